@@ -1,0 +1,36 @@
+"""Typesetting of names and numbers. Whatever a user typed comes out as text."""
+
+import re
+
+_GREEK = {"alpha", "beta", "gamma", "delta", "eta", "lambda", "mu", "rho", "sigma", "tau", "Omega", "Sigma"}
+_ESCAPES = {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    **{character: "\\" + character for character in "{}$&#_%"},
+}
+
+
+def text(words: str) -> str:
+    """`words` as literal text inside a formula."""
+    return r"\text{" + "".join(_ESCAPES.get(c, c if c.isprintable() else " ") for c in words) + "}"
+
+
+def symbol(name: str, index: str = "") -> str:
+    """A name as a symbol: M0 is M₀, gamma0 is γ₀, and a longer name is set upright."""
+    match = re.fullmatch(rf"({'|'.join(sorted(_GREEK))}|[A-Za-z])(\d*|c)", name)
+    if match is None:
+        base, subscripts = text(name), [index]
+    else:
+        base, subscripts = ("\\" if match[1] in _GREEK else "") + match[1], [match[2], index]
+    subscript = ",".join(filter(None, subscripts))
+    return f"{base}_{{{subscript}}}" if subscript else base
+
+
+def number(value: float) -> str:
+    mantissa, _, exponent = f"{value:.6g}".partition("e")
+    if not exponent:
+        return mantissa
+    return ("" if mantissa == "1" else rf"{mantissa}\cdot ") + f"10^{{{int(exponent)}}}"

@@ -1,0 +1,32 @@
+"""Large margin nearest neighbours (Weinberger and Saul, 2009)."""
+
+from typing import Any
+
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+
+def lmnn(
+    tasks: Tasks,
+    k: int = 3,
+    push: float = 1.0,
+    ridge: float = 0.0,
+    *,
+    shared: bool = False,
+    neighbours: Any = None,
+    neighbour_metric: Any = None,
+) -> Problem:
+    """Σ_t ( LMNN_t(M_t) + ridge‖M_t‖² ), over PSD `M`: each task on its own.
+
+    With `shared`, all tasks use one matrix `M`, still learnt from triplets within each task.
+    The other arguments are those of `mt_lmnn`.
+    """
+    M = PSD("M", per_task=not shared)
+    objective = LMNNLoss(k, push, neighbours, neighbour_metric).named("loss") + Weight(ridge, "ridge") * Frobenius(
+        M
+    ).named("ridge")
+    return Problem(tasks, M, objective, "lmnn")

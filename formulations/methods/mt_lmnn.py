@@ -1,0 +1,41 @@
+"""Multi-task large margin nearest neighbours (Parameswaran and Weinberger, 2010)."""
+
+from typing import Any
+
+from mtml_convex.formulations.expressions import identity
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+
+def mt_lmnn(
+    tasks: Tasks,
+    k: int = 3,
+    gamma0: float = 1.0,
+    gamma: Any = 10.0,
+    push: float = 1.0,
+    *,
+    neighbours: Any = None,
+    neighbour_metric: Any = None,
+) -> Problem:
+    """γ₀‖M₀ − I‖² + Σ_t ( γ_t‖M_t‖² + LMNN_t(M₀ + M_t) ), over PSD `M0` and `M`.
+
+    Args:
+        tasks: The data.
+        k: How many class-mates each row is pulled towards.
+        gamma0: How firmly the shared part is held to the identity.
+        gamma: The price of a task's own part, one number or one per task. A larger one shares more.
+        push: The weight of pushing impostors away, against pulling class-mates in.
+        neighbours: Target neighbours to use instead, in the form of `Problem.neighbours`.
+        neighbour_metric: A matrix, or one per task name, under which to choose the neighbours.
+    """
+    M0, M = PSD("M0"), PSD("M", per_task=True)
+    objective = (
+        Weight(gamma0, "gamma0") * Frobenius(M0, identity).named("shared")
+        + Weight(gamma, "gamma") * Frobenius(M).named("own")
+        + LMNNLoss(k, push, neighbours, neighbour_metric).named("loss")
+    )
+    return Problem(tasks, M0 + M, objective, "mt_lmnn")

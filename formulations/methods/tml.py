@@ -1,0 +1,76 @@
+"""Transfer metric learning by learning task relationships (Zhang and Yeung, 2010)."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.columns import Labels
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
+from mtml_convex.formulations.variables import PSD, TaskCovariance
+from mtml_convex.formulations.weight import Weight
+
+
+def tml(
+    tasks: Tasks,
+    lambda1: float = 0.02,
+    lambda2: float = 0.04,
+    margin: float = 0.5,
+    *,
+    sample: int | None = None,
+    random_state: int = 0,
+) -> Problem:
+    """Σ_t ( RDML_t(M_t) + (λ₁/2)‖M_t‖² ) + (λ₂/2) tr(V Ω⁻¹ Vᵀ), over PSD `M` and `Omega`, tr Ω = 1.
+
+    V = [vec M_1 … vec M_T]. `sample` caps the pairs of each task.
+    """
+    M, Omega = PSD("M", per_task=True), TaskCovariance("Omega")
+    objective = (
+        PairLoss(margin, sample=sample, random_state=random_state).named("loss")
+        + Weight(lambda1, "lambda1") / 2 * Frobenius(M).named("ridge")
+        + Weight(lambda2, "lambda2") / 2 * TaskRelationship(M, Omega).named("coupling")
+    )
+    return Problem(tasks, M, objective, "tml")
+
+
+def tml_transfer(
+    tasks: Tasks,
+    sources: Any,
+    lambda1: float = 0.02,
+    lambda2: float = 0.04,
+    margin: float = 0.5,
+    *,
+    sample: int | None = None,
+    random_state: int = 0,
+) -> Problem:
+    """`tml` for one new task, related to n given source metrics by Ω = [[(1 − w)/n · I, v], [vᵀ, w]]."""
+    _, given = _stack("sources", sources)
+    M, Omega = PSD("M", per_task=True), TaskCovariance("Omega", sources=len(given))
+    objective = (
+        PairLoss(margin, sample=sample, random_state=random_state).named("loss")
+        + Weight(lambda1, "lambda1") / 2 * Frobenius(M).named("ridge")
+        + Weight(lambda2, "lambda2") / 2 * SourceRelationship(M, Omega, given).named("coupling")
+    )
+    return Problem(tasks, M, objective, "tml_transfer")
+
+
+def tml_omega_step(metrics: Any) -> Problem:
+    """tr(V Ω⁻¹ Vᵀ) over `Omega` alone, for given metrics: a stack, or a mapping from task names."""
+    names, given = _stack("metrics", metrics)
+    none, d = np.empty(0, dtype=np.int64), given.shape[-1]
+    tasks = Tasks(np.empty((0, d)), tuple(Task(name, none, Labels(none, ()), none, none) for name in names), (d,))
+    M, Omega = PSD("M", per_task=True), TaskCovariance("Omega")
+    return Problem(tasks, M, TaskRelationship(M, Omega).named("coupling"), "tml_omega_step").fix(M=given)
+
+
+def _stack(name: str, metrics: Any) -> tuple[list[Hashable], Floats]:
+    by_name = isinstance(metrics, Mapping)
+    stack = checks.finite_array(name, list(metrics.values()) if by_name else metrics, (None, None, None))
+    return list(metrics) if by_name else list(range(len(stack))), stack

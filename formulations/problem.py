@@ -1,0 +1,202 @@
+"""A problem: tasks, a metric, and an objective over constrained variables."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Ints, Values
+from mtml_convex.formulations.expressions import Metric
+from mtml_convex.formulations.neighbours import split_by_task
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.term import Objective, Term
+from mtml_convex.formulations.typeset import typeset
+from mtml_convex.formulations.variables import Variable
+
+#: A value this close to its set, relative to its size, is outside it only by rounding.
+FEASIBILITY = 1e-9
+
+
+class Problem:
+    """Minimise `objective`, whose losses measure distances with `metric`.
+
+    Attributes:
+        terms: The objective's terms by name.
+        variables: The variables by name, fixed ones included.
+        fixed: The values of the variables that `fix` has made constant.
+    """
+
+    def __init__(self, tasks: Tasks, metric: Metric, objective: Term | Objective, name: str = "custom") -> None:
+        self.tasks = check_tasks(tasks)
+        if not isinstance(metric, Metric):
+            raise TypeError(f"metric must be a PSD variable, a sum of them or another Metric; got {metric!r}.")
+        if not isinstance(objective, Term | Objective):
+            raise TypeError(f"objective must be a term or a sum of terms; got {type(objective).__name__}.")
+        metric.check(tasks)
+        terms = objective.terms if isinstance(objective, Objective) else (objective,)
+        for term in terms:
+            term.weights(tasks)  # refuses weights that do not match the tasks
+        self.name, self.metric = name, metric
+        self.variables = _variables_by_name([*metric.variables, *(v for term in terms for v in term.variables)])
+        self.terms = _terms_by_name([term.bind(tasks) for term in terms], reserved=set(self.variables))
+        self.fixed: dict[str, Floats] = {}
+
+    @property
+    def free(self) -> dict[str, Variable]:
+        """The variables that are not fixed."""
+        return {name: variable for name, variable in self.variables.items() if name not in self.fixed}
+
+    @property
+    def auxiliary(self) -> dict[str, Variable]:
+        """The free variables, such as Ω, that follow in closed form from the others."""
+        return {v.name: v for term in self.terms.values() for v in term.auxiliary if v.name not in self.fixed}
+
+    @property
+    def nonconvex_parts(self) -> tuple[str, ...]:
+        """In words, whatever keeps the problem from being convex."""
+        parts = [f"the term {name!r}" for name, term in self.terms.items() if not term.convex]
+        if not self.metric.convex:
+            names = checks.listing(dict.fromkeys(variable.name for variable in self.metric.variables))
+            parts.insert(0, f"the metric ({type(self.metric).__name__}), which is not linear in {names}")
+        return tuple(parts)
+
+    @property
+    def convex(self) -> bool:
+        return not self.nonconvex_parts
+
+    @property
+    def neighbours(self) -> dict[Hashable, Ints] | None:
+        """Each task's (anchor, target) pairs of table rows, if a loss uses target neighbours."""
+        for term in self.terms.values():
+            targets = getattr(term, "targets", None)
+            if targets is not None:
+                return split_by_task(self.tasks, targets)
+        return None
+
+    def point(self, values: Mapping[str, Any]) -> Point:
+        """`values` checked, with the fixed variables and any auxiliary ones left out filled in."""
+        known = {**self.fixed, **self.check_values(values)}
+        missing = [name for name in self.free if name not in known and name not in self.auxiliary]
+        if missing:
+            raise ValueError(
+                f"Values are needed for {checks.listing(n for n in self.free if n not in self.auxiliary)}; "
+                f"got none for {checks.listing(missing)}. verify can minimise over variables left out."
+            )
+        point = Point(self.tasks, self.metric, known)
+        for term in self.terms.values():
+            if any(variable.name not in known for variable in term.auxiliary):
+                known.update(term.best_auxiliary(point) | known)
+        return point
+
+    def check_values(self, values: Mapping[str, Any]) -> dict[str, Floats]:
+        """Values for some variables, as arrays of the right shapes. A per-task one may be keyed by task."""
+        if not isinstance(values, Mapping):
+            raise TypeError(f"Values must map the names {checks.listing(self.free)} to arrays; got {type(values)}.")
+        checked = {}
+        for name, value in values.items():
+            if name not in self.variables:
+                raise ValueError(f"There is no variable {name!r}; the variables are {checks.listing(self.variables)}.")
+            variable = self.variables[name]
+            if variable.per_task and isinstance(value, Mapping):
+                if set(value) != set(self.tasks.names):
+                    raise ValueError(
+                        f"{name} must name the tasks {checks.listing(self.tasks.names)}; got {checks.listing(value)}."
+                    )
+                value = [value[task] for task in self.tasks.names]
+            elif variable.per_task and len(self.tasks) == 1 and np.shape(value) == variable.item_shape(self.tasks):
+                value = [value]
+            checked[name] = checks.finite_array(name, value, variable.shape(self.tasks))
+            if name in self.fixed and not np.array_equal(checked[name], self.fixed[name]):
+                raise ValueError(f"{name} is fixed in this problem; got another value for it. Leave it out.")
+        return checked
+
+    def term_values(self, values: Mapping[str, Any]) -> dict[str, float]:
+        """Each weighted term, over all pairs or triplets."""
+        point = self.point(values)
+        return {name: term.weighted_value(point) for name, term in self.terms.items()}
+
+    def objective(self, values: Mapping[str, Any]) -> float:
+        """The objective, over all pairs or triplets. Whether `values` are feasible is for `verify` to say."""
+        return sum(self.term_values(values).values())
+
+    def metrics(self, values: Mapping[str, Any]) -> Mapping[Hashable, Floats]:
+        """Each task's whole metric, by task name."""
+        return _Metrics(self.tasks, self.metric, {**self.fixed, **self.check_values(values)})
+
+    def fix(self, /, **values: Any) -> "Problem":
+        """The same problem with some variables held at given values."""
+        fixed = copy(self)
+        fixed.fixed = {name: value for name, value in self.fixed.items() if name not in values}
+        for name, value in fixed.check_values(values).items():
+            violation = self.variables[name].violation(value, self.tasks)
+            if violation > FEASIBILITY:
+                raise ValueError(
+                    f"{name} must be a valid {type(self.variables[name]).__name__} value to be fixed; it lies "
+                    f"outside that set by {violation:.1e} of its size. "
+                    f"Use problem.variables[{name!r}].project(value, problem.tasks)."
+                )
+            fixed.fixed[name] = value.copy()
+        return fixed
+
+    def relaxation(self) -> "Problem":
+        """A convex problem whose optimum is at most this one's. A convex problem is its own."""
+        if self.convex:
+            return self
+        from mtml_convex.formulations.relaxation import relax  # it builds Problems itself
+
+        return relax(self)
+
+    def latex(self) -> str:
+        """The problem as a LaTeX formula, without the delimiters of math mode."""
+        return typeset(self.tasks, self.metric, self.terms.values(), self.variables.values(), self.fixed)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+    def __repr__(self) -> str:
+        return (
+            f"Problem({self.name!r}: {len(self.tasks)} tasks, {self.tasks.n_features} features; "
+            f"variables {', '.join(self.free)}; terms {', '.join(self.terms)})"
+        )
+
+
+class _Metrics(Mapping[Hashable, Floats]):
+    """Builds a matrix only when it is asked for, since low-rank methods run where d × d per task is too much."""
+
+    def __init__(self, tasks: Tasks, metric: Metric, values: Values) -> None:
+        self._tasks, self._metric, self._values = tasks, metric, values
+
+    def __getitem__(self, name: Hashable) -> Floats:
+        return np.array(self._metric.matrix(self._values, self._tasks, self._tasks.index(name)))
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._tasks.names)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return f"<metrics of the tasks {checks.listing(self)}>"
+
+
+def _variables_by_name(variables: list[Variable]) -> dict[str, Variable]:
+    named: dict[str, Variable] = {}
+    for variable in variables:
+        if named.setdefault(variable.name, variable) != variable:
+            raise ValueError(f"Variables must have distinct names; got {named[variable.name]} and {variable}.")
+    return named
+
+
+def _terms_by_name(terms: list[Term], reserved: set[str]) -> dict[str, Term]:
+    """Multipliers are keyed by the names of terms and of variables, so the two must not collide."""
+    named: dict[str, Term] = {}
+    for term in terms:
+        name, repeat = term.name, 1
+        while name in named or name in reserved:
+            repeat += 1
+            name = f"{term.name}_{repeat}"
+        named[name] = term
+    return named

@@ -1,0 +1,130 @@
+"""Hinge losses on pairs, with s = +1 for a similar pair and −1 for a dissimilar one."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.hinges import AllPairs, Hinges, ListedHinges
+from mtml_convex.formulations.neighbours import nearest
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.variables import Free
+
+
+@dataclass(frozen=True, eq=False)
+class PairLoss(HingeLoss):
+    """[margin − s(threshold − d(i, j))]₊ over all pairs i < j of a task, or the user's pairs.
+
+    Attributes:
+        margin: One number, or one per pair with the tasks' pairs end to end.
+        threshold: A number, a per-task `Free` variable, or "euclidean" for each pair's own ‖z‖².
+        average: "task" for each task's mean, "all" to divide by the pairs of all tasks, or "none" to sum.
+        sample: Use at most this many pairs a task, drawn uniformly with the seed `random_state`.
+    """
+
+    margin: Any = 0.5
+    threshold: Any = 1.0
+    average: str = "task"
+    sample: int | None = None
+    random_state: int = 0
+    #: Once bound, how many pairs each task has.
+    counts: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64), init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.choice("average", self.average, ["task", "all", "none"])
+        checks.integer("random_state", self.random_state, least=0)
+        if self.sample is not None:
+            checks.integer("sample", self.sample)
+        if isinstance(self.threshold, str):
+            checks.choice("threshold", self.threshold, ["euclidean"])
+        elif not isinstance(self.threshold, Free):
+            checks.number("threshold", self.threshold)
+        elif self.threshold.dimensions or not self.threshold.per_task:
+            raise ValueError(f"A variable threshold must be Free(name, per_task=True); got {self.threshold}.")
+
+    def bind(self, tasks: Tasks) -> Self:
+        counts = np.array([PairGrid(task).count if task.has_labels else len(listed_pairs(task)[0]) for task in tasks])
+        counts = counts if self.sample is None else np.minimum(counts, self.sample)
+        warn_of_idle_tasks(tasks, [_has_dissimilar_pair(task) for task in tasks], "a pair of rows of different classes")
+        if np.ndim(self.margin) == 0:
+            return self._with(counts=counts, margin=checks.number("margin", self.margin, least=0))
+        return self._with(counts=counts, margin=checks.finite_array("margin", self.margin, (int(counts.sum()),)))
+
+    def hinges(self, tasks: Tasks, index: int) -> Hinges:
+        """The hinges, with a variable threshold taken as 0."""
+        task = tasks.members[index]
+        divisor = {"task": self.counts[index], "all": self.counts.sum(), "none": 1}[self.average]
+        weight = 1 / max(int(divisor), 1)
+        threshold = 0.0 if isinstance(self.threshold, str | Free) else float(self.threshold)
+        baseline = tasks.centred(index) if isinstance(self.threshold, str) else None
+        if task.has_labels and self.sample is None and np.ndim(self.margin) == 0:
+            return AllPairs(len(task.rows), weight, PairGrid(task), self.margin, threshold, baseline)
+        pairs, similar = listed_pairs(task, self.sample, self.random_state)
+        start = self.counts[:index].sum()
+        margin = self.margin[start : start + len(pairs)] if np.ndim(self.margin) else self.margin
+        if baseline is not None:
+            margin = margin - np.where(similar, 1, -1) * Distances.euclidean(baseline).pairs(*pairs.T)
+        return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, margin).shifted(threshold)
+
+    def hinges_at(self, point: Point, index: int) -> Hinges:
+        hinges = self.hinges(point.tasks, index)
+        return hinges.shifted(float(point[self.threshold][index])) if isinstance(self.threshold, Free) else hinges
+
+    def settings(self) -> dict[str, float]:
+        return {} if np.ndim(self.margin) else {"m": self.margin}
+
+    def latex(self) -> str:
+        if isinstance(self.threshold, Free):
+            threshold = self.threshold.latex()
+        else:
+            threshold = r"\|x_i - x_j\|^2" if isinstance(self.threshold, str) else f"{self.threshold:g}"
+        mean = {"task": r"\frac{1}{|P_t|} ", "all": r"\frac{1}{N} ", "none": ""}[self.average]
+        margin = "m_{ij}" if np.ndim(self.margin) else "m"
+        return rf"{mean}\sum_{{(i, j) \in P_t}} \big[{margin} - s_{{ij}} \big({threshold} - d_t(i, j)\big)\big]_+"
+
+
+@dataclass(frozen=True, eq=False)
+class UnlabelledLoss(HingeLoss):
+    """2/(U(U − 1)) · Σ [margin − 1 + d(i, j)]₊ over neighbouring pairs of a task's U unlabelled rows.
+
+    A pair counts if either row is among the other's k nearest unlabelled rows.
+    """
+
+    k: int = 3
+    margin: float = 0.5
+    #: Once bound, each task's pairs as positions in its rows.
+    links: tuple[Ints, ...] = field(default=(), init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.integer("k", self.k)
+        checks.number("margin", self.margin, least=0)
+
+    def bind(self, tasks: Tasks) -> Self:
+        found = [task.local(nearest(tasks.X, task.unlabelled, task.unlabelled, self.k)) for task in tasks]
+        return self._with(links=tuple(np.unique(np.sort(pairs, axis=1), axis=0) for pairs in found))
+
+    def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
+        task, pairs = tasks.members[index], self.links[index]
+        rows = len(task.unlabelled)
+        weight = 2 / max(rows * (rows - 1), 2)
+        return ListedHinges.of_pairs(len(task.rows), weight, pairs, np.ones(len(pairs), dtype=bool), self.margin - 1)
+
+    def settings(self) -> dict[str, float]:
+        return {"k": self.k, "m": self.margin}
+
+    def latex(self) -> str:
+        return r"\frac{2}{U_t (U_t - 1)} \sum_{i \sim_k j \text{ unlabelled}} \big[m - 1 + d_t(i, j)\big]_+"
+
+
+def _has_dissimilar_pair(task: Task) -> bool:
+    if not task.has_labels:
+        return not listed_pairs(task)[1].all()
+    sides: list[Floats | Ints] = [task.labels.codes[task.local(rows)] for rows in (task.anchors, task.candidates)]
+    return all(len(side) for side in sides) and len(np.union1d(*sides)) > 1

@@ -1,0 +1,145 @@
+"""Couplings through a learnt covariance Ω of the tasks."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.linalg import compose, symmetrise
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.quadratic import require_per_task
+from mtml_convex.formulations.variables import PSD, TaskCovariance, Variable
+
+#: Eigenvalues of Ω below this are zero but for rounding.
+SINGULAR = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class TaskRelationship(Term):
+    """tr(V Ω⁻¹ Vᵀ) for V = [vec M_1 … vec M_T]. At the best Ω it is the squared nuclear norm of V.
+
+    A singular Ω takes its pseudo-inverse, and gives +∞ unless V's rows lie in its range.
+    `prox` and `conjugate` are those of the term with Ω at its best.
+    """
+
+    M: PSD
+    Omega: TaskCovariance
+    floor = 0.0
+
+    def __post_init__(self) -> None:
+        require_per_task(self.M)
+
+    @property
+    def auxiliary(self) -> tuple[Variable, ...]:
+        return (self.Omega,)
+
+    def stacked(self, metrics: Floats) -> Floats:
+        """Vᵀ: a row for each metric that Ω relates."""
+        return metrics.reshape(len(metrics), -1)
+
+    def value(self, point: Point) -> float:
+        values, vectors = np.linalg.eigh(symmetrise(point[self.Omega]))
+        along = np.square(vectors.T @ self.stacked(point[self.M])).sum(axis=1)
+        if along[values < SINGULAR].sum() > SINGULAR * along.sum():
+            return np.inf
+        return float((along / np.maximum(values, SINGULAR)).sum())
+
+    def best_auxiliary(self, point: Point) -> dict[str, Floats]:
+        vectors, values, _ = np.linalg.svd(self.stacked(point[self.M]), full_matrices=False)
+        if not values.any():
+            return {self.Omega.name: np.eye(len(vectors)) / len(vectors)}
+        return {self.Omega.name: compose(values / values.sum(), vectors)}
+
+    def prox(self, value: Floats, step: float) -> Floats:
+        left, values, right = np.linalg.svd(self.stacked(value), full_matrices=False)
+        return ((left * np.maximum(values - shrinkage(values, step), 0.0)) @ right).reshape(value.shape)
+
+    def conjugate(self, slope: Floats) -> float:
+        return float(np.linalg.norm(self.stacked(slope), 2) ** 2 / 4)
+
+    def latex(self) -> str:
+        columns = self.M.latex()
+        return (
+            rf"\operatorname{{tr}}\big(V {self.Omega.latex()}^{{-1}} V^\top\big)"
+            rf"\big|_{{V = [\operatorname{{vec}} {columns}]_t}}"
+        )
+
+
+def shrinkage(singular_values: Floats, step: float) -> float:
+    """What the prox of step · ‖V‖_*² takes off each of V's descending singular values."""
+    kept = np.arange(1, len(singular_values) + 1)
+    return float((2 * step * np.cumsum(singular_values) / (1 + 2 * step * kept)).max())
+
+
+@dataclass(frozen=True, eq=False)
+class SourceRelationship(Term):
+    """tr(V Ω⁻¹ Vᵀ) for V = [vec S_1 … vec S_n, vec M], with n given `sources` and one task to learn.
+
+    With u = n v/(1 − w), the best Ω leaves the least over u of (‖S‖ √(n + ‖u‖²) + ‖M − Σ u_s S_s‖)².
+    That u is a ridge regression of M on the sources, so one scalar, the ridge, is left to find.
+    """
+
+    M: PSD
+    Omega: TaskCovariance
+    sources: Any
+    floor = 0.0
+
+    auxiliary = TaskRelationship.auxiliary
+    value = TaskRelationship.value
+
+    def bind(self, tasks: Tasks) -> Self:
+        require_per_task(self.M)
+        if len(tasks) != 1:
+            raise ValueError(f"Transfer learns one task; got {len(tasks)}. Choose it with tasks.select([name]).")
+        sources = checks.finite_array("sources", self.sources, (self.Omega.sources, *self.M.item_shape(tasks)))
+        if not sources.any():
+            raise ValueError("sources must hold at least one metric that is not zero; got only zeros.")
+        return self._with(sources=np.array([checks.symmetric_matrix("each of sources", s) for s in sources]))
+
+    def stacked(self, metrics: Floats) -> Floats:
+        """Vᵀ: a row for each metric that Ω relates."""
+        return np.concatenate([self.sources, metrics]).reshape(len(self.sources) + 1, -1)
+
+    def best_auxiliary(self, point: Point) -> dict[str, Floats]:
+        mix, rest = self._regress(point[self.M], least_ridge=0.0)
+        n, distance = len(mix), np.linalg.norm(rest)
+        spread = np.linalg.norm(self.sources) * np.sqrt(n + mix @ mix)
+        level = spread / (spread + distance) / (n + mix @ mix)
+        own = level * (mix @ mix) + distance / (spread + distance)
+        return {self.Omega.name: np.block([[level * np.eye(n), level * mix[:, None]], [level * mix, own]])}
+
+    def prox(self, value: Floats, step: float) -> Floats:
+        size = np.linalg.norm(self.sources)
+        mix, rest = self._regress(value, least_ridge=2 * step * size**2)
+        distance = np.linalg.norm(rest)
+        removed = 2 * step * (size * np.sqrt(len(mix) + mix @ mix) + distance) / (1 + 2 * step)
+        return value - rest * (removed / distance if removed < distance else 1.0)
+
+    def _regress(self, metric: Floats, least_ridge: float) -> tuple[Floats, Floats]:
+        """The best u, and what it leaves of `metric`."""
+        n, size = len(self.sources), np.linalg.norm(self.sources)
+        left, values, right = np.linalg.svd(self.sources.reshape(n, -1), full_matrices=False)
+        inside = right @ metric.ravel()
+        outside = np.linalg.norm(metric.ravel() - inside @ right)
+
+        def excess(log_ridge: float) -> float:
+            shrunk = inside / (values**2 + np.exp(log_ridge))
+            distance_per_ridge = np.hypot(outside / np.exp(log_ridge), np.linalg.norm(shrunk))
+            return float(np.sqrt(n + np.square(values * shrunk).sum()) - size * distance_per_ridge)
+
+        low = np.log(max(least_ridge, 1e-24 * size**2))
+        high = np.log(2 * size * np.linalg.norm(metric) + np.exp(low))
+        ridge = np.exp(low if excess(low) >= 0 else brentq(excess, low, high, xtol=1e-14))
+        mix = left @ (values * inside / (values**2 + ridge))
+        return mix, metric - np.tensordot(mix, self.sources, 1)
+
+    def latex(self) -> str:
+        return (
+            rf"\operatorname{{tr}}\big(V {self.Omega.latex()}^{{-1}} V^\top\big)\big|_{{V = [\operatorname{{vec}} S_1 "
+            rf"\dots \operatorname{{vec}} S_n, \operatorname{{vec}} {self.M.latex()}]}}"
+        )

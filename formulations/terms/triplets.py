@@ -1,0 +1,114 @@
+"""Losses on triplets: an anchor, a target that should be near it and an impostor that should not."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Ints
+from mtml_convex.formulations.comparisons import PairGrid, join_on_anchor, listed_triplets, warn_of_idle_tasks
+from mtml_convex.formulations.hinges import AllTriplets, Hinges, ListedHinges
+from mtml_convex.formulations.neighbours import nearest_by_class, target_neighbours
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.loss import HingeLoss
+
+_NEED = "two rows of one class and a row of another"
+
+
+@dataclass(frozen=True, eq=False)
+class LMNNLoss(HingeLoss):
+    """Σ_i Σ_{j ∈ N_k(i)} ( d(i, j) + push · Σ_{l: y_l ≠ y_i} [1 + d(i, j) − d(i, l)]₊ ).
+
+    N_k(i) are the k nearest rows of i's class: Euclidean, or under `neighbour_metric`, or as `neighbours`
+    lists them. A task given by triplets pulls each distinct (i, j) once and pushes on its triplets.
+    """
+
+    k: int = 3
+    push: float = 1.0
+    neighbours: Any = field(default=None, repr=False)
+    neighbour_metric: Any = field(default=None, repr=False)
+    #: Once bound, the rows (task position, anchor, target).
+    targets: Ints | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.integer("k", self.k)
+        checks.number("push", self.push, least=0)
+
+    def bind(self, tasks: Tasks) -> Self:
+        bound = self._with(targets=target_neighbours(tasks, self.k, self.neighbours, self.neighbour_metric))
+        warn_of_idle_tasks(tasks, [bound.hinges(tasks, index).count > 0 for index in range(len(tasks))], _NEED)
+        return bound
+
+    def pulled(self, tasks: Tasks, index: int) -> Ints:
+        task = tasks.members[index]
+        if not task.has_labels:
+            return np.unique(listed_triplets(task)[:, :2], axis=0)
+        return task.local(_of_task(self.targets, index))
+
+    def hinges(self, tasks: Tasks, index: int) -> Hinges:
+        task = tasks.members[index]
+        if task.has_labels:
+            return AllTriplets(len(task.rows), float(self.push), PairGrid(task), self.pulled(tasks, index))
+        triplets = listed_triplets(task)
+        return ListedHinges(len(task.rows), float(self.push), triplets, np.ones(len(triplets)))
+
+    def settings(self) -> dict[str, float]:
+        return {"k": self.k, "push": self.push}
+
+    def latex(self) -> str:
+        return (
+            r"\sum_i \sum_{j \in N_k(i)} \Big( d_t(i, j) + \text{push} \sum_{l:\, y_l \ne y_i} "
+            r"\big[1 + d_t(i, j) - d_t(i, l)\big]_+ \Big)"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TripletLoss(HingeLoss):
+    """The mean of [1 + d(i, j) − d(i, l)]₊ over a task's triplets.
+
+    These are the user's, or each row's k nearest class-mates × its `impostors` nearest rows of other classes.
+    """
+
+    k: int = 3
+    impostors: int = 10
+    neighbours: Any = field(default=None, repr=False)
+    #: Once bound, the rows (task position, anchor, target) and (task position, anchor, impostor).
+    targets: Ints | None = field(default=None, init=False, repr=False)
+    intruders: Ints | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.integer("k", self.k)
+        checks.integer("impostors", self.impostors)
+
+    def bind(self, tasks: Tasks) -> Self:
+        intruders = [np.empty((0, 3), dtype=np.int64)]
+        for index, task in enumerate(tasks):
+            if task.has_labels:
+                pairs = nearest_by_class(tasks.X, task, self.impostors, same_class=False)
+                intruders.append(np.column_stack([np.full(len(pairs), index), pairs]))
+        targets = target_neighbours(tasks, self.k, self.neighbours)
+        bound = self._with(targets=targets, intruders=np.concatenate(intruders))
+        warn_of_idle_tasks(tasks, [bound.hinges(tasks, index).count > 0 for index in range(len(tasks))], _NEED)
+        return bound
+
+    def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
+        task = tasks.members[index]
+        if task.has_labels:
+            triplets = task.local(join_on_anchor(_of_task(self.targets, index), _of_task(self.intruders, index)))
+        else:
+            triplets = listed_triplets(task)
+        return ListedHinges(len(task.rows), 1 / max(len(triplets), 1), triplets, np.ones(len(triplets)))
+
+    def settings(self) -> dict[str, float]:
+        return {"k": self.k, "impostors": self.impostors}
+
+    def latex(self) -> str:
+        return r"\frac{1}{|\mathcal{T}_t|} \sum_{(i, j, l) \in \mathcal{T}_t} \big[1 + d_t(i, j) - d_t(i, l)\big]_+"
+
+
+def _of_task(rows: Ints | None, index: int) -> Ints:
+    if rows is None:
+        raise ValueError("The loss has not chosen its neighbours yet. Take it from Problem(...).terms.")
+    start, stop = np.searchsorted(rows[:, 0], [index, index + 1])
+    return rows[start:stop, 1:]

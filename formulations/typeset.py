@@ -1,0 +1,52 @@
+"""Lays a problem out as one LaTeX formula."""
+
+from collections.abc import Container, Iterable
+
+from mtml_convex.formulations import latex
+from mtml_convex.formulations.expressions import Metric
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.variables import Variable
+
+_LINE_LENGTH = 150  # characters of source; roughly what fits the width of a page
+
+
+def typeset(
+    tasks: Tasks, metric: Metric, terms: Iterable[Term], variables: Iterable[Variable], fixed: Container[str]
+) -> str:
+    terms, variables = list(terms), list(variables)
+    free = [variable for variable in variables if variable.name not in fixed]
+    constraints = [line for variable in free if (line := variable.constraint_latex())]
+    constraints += [rf"{variable.latex()} \text{{ fixed}}" for variable in variables if variable.name in fixed]
+    first, *rest = _wrap([_summand(term) for term in terms], " + ")
+    rows = [(r"\text{minimise}", first), *(("", rf"{{}} + {line}") for line in rest)]
+    rows += _labelled(r"\text{subject to}", constraints)
+    if any(term.uses_metric for term in terms):
+        rows.append((r"\text{where}", f"d_t(i, j) = {metric.distance_latex()}"))
+    settings = [f"T = {len(tasks)}"]
+    for term in terms:
+        settings += filter(None, [term.weight.setting(tasks)])
+        settings += [f"{latex.symbol(name)} = {latex.number(value)}" for name, value in term.settings().items()]
+    rows += _labelled(r"\text{with}", list(dict.fromkeys(settings)))
+    body = " \\\\\n".join(rf"{label} \quad & {line}" for label, line in rows)
+    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
+
+
+def _summand(term: Term) -> str:
+    coefficient, total = term.weight.latex(), r"\sum_t" if term.per_task else ""
+    factors = [total, coefficient] if term.weight.per_task else [coefficient, total]
+    return " ".join(filter(None, [*factors, term.latex()]))
+
+
+def _labelled(label: str, items: list[str]) -> list[tuple[str, str]]:
+    return [("" if place else label, line) for place, line in enumerate(_wrap(items, r",\quad "))]
+
+
+def _wrap(items: list[str], separator: str) -> list[str]:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) <= _LINE_LENGTH:
+            lines[-1] += separator + item
+        else:
+            lines.append(item)
+    return lines

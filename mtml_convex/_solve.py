@@ -1,0 +1,133 @@
+"""`solve`: chooses a route and runs it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.errors import ConvergenceWarning, warn
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Iterate, Result, Status
+
+# Each module has solve(problem, options). They load on demand: most pull in Numba, CVXPY or PyTorch.
+_ROUTES = {
+    "first-order": "first_order",
+    "clarabel": "exact",
+    "scs": "exact",
+    "mosek": "exact",
+    "copt": "exact",
+    "qics": "entropy_cones",
+    "projected-gradient": "classic.projected_gradient",
+    "alternating": "classic.alternating",
+    "online": "classic.online",
+    "dual-averaging": "classic.dual_averaging",
+    "gradient": "local",
+}
+SOLVERS = ("auto", *_ROUTES)
+
+_ADVICE = {
+    Status.INACCURATE: "It could get no closer. Standardise the features, loosen tol or try another solver.",
+    Status.ITERATION_LIMIT: "Raise max_iter, or pass this result as warm_start; standardising the features helps.",
+    Status.TIME_LIMIT: "Raise time_limit, or pass this result as warm_start.",
+    Status.INTERRUPTED: "Pass this result as warm_start to go on.",
+    Status.INFEASIBLE: "No point meets the constraints.",
+    Status.UNBOUNDED: "The objective falls without limit.",
+}
+
+
+def solve(
+    problem: Any,
+    solver: str = "auto",
+    tol: float = 1e-4,
+    *,
+    atol: float = 1e-9,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    warm_start: Result | Mapping[str, Any] | None = None,
+    random_state: Any = 0,
+    callback: Callable[[Iterate], Any] | None = None,
+    progress: bool | None = None,
+    device: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Solve a problem, and say how far the answer is from optimal.
+
+    The status is "optimal" only if objective − lower_bound ≤ max(tol · |objective|, atol). A limit or
+    Ctrl-C gives the best feasible point so far with its true gap, and a `ConvergenceWarning`.
+
+    Args:
+        problem: A `Problem`, or the `Hierarchy` that `hmml` gives.
+        solver: "auto" is "first-order" where that can take the problem, else "clarabel"; for a problem
+            that is not convex it is "gradient". The others are "scs", "mosek", "copt", "qics", and the
+            papers' own "projected-gradient", "alternating", "online" and "dual-averaging".
+        tol: The relative gap to prove.
+        atol: The absolute gap that suffices, for an optimum near zero.
+        max_iter: The most iterations, as the solver counts them.
+        time_limit: Seconds after which to stop at the next opportunity.
+        warm_start: An earlier result, or values for some variables, to start from.
+        random_state: The seed of a stochastic solver.
+        callback: Called with an `Iterate` after each iteration. Returning True stops the solve.
+        progress: Whether to show a bar with the gap. By default it shows on a terminal.
+        device: The PyTorch device of a neural metric.
+        solver_options: Settings of the chosen solver.
+    """
+    checks.choice("solver", solver, SOLVERS)
+    options = Options(
+        solver,
+        tol,
+        atol,
+        max_iter,
+        time_limit,
+        random_state=random_state,
+        callback=callback,
+        progress=progress,
+        device=device,
+        solver_options={} if solver_options is None else solver_options,
+    )
+    if isinstance(problem, Problem):
+        result = solve_quietly(problem, options, warm_start)
+    else:
+        from mtml_convex.formulations.hierarchy import Hierarchy
+
+        if not isinstance(problem, Hierarchy):
+            raise TypeError(
+                f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
+            )
+        result = _route("hierarchy").solve(problem, options, warm_start, solve_quietly)
+    if result.status in _ADVICE:
+        gap = "no proven gap" if result.gap is None else f"a gap of {result.gap:.1e} (tol={tol:g})"
+        advice = " ".join([*result.notes, _ADVICE[result.status]])
+        warn(
+            f"The solver {result.solver!r} ended {result.status.value!r} with {gap}. {advice}",
+            ConvergenceWarning,
+        )
+    return result
+
+
+def solve_quietly(problem: Problem, options: Options, warm_start: Result | Mapping[str, Any] | None = None) -> Result:
+    """Solve one problem, leaving any warning to the caller."""
+    if options.solver == "auto":
+        options = replace(options, solver=_choose(problem))
+    if warm_start is not None:
+        is_result = isinstance(warm_start, Result)
+        values = warm_start.variables if isinstance(warm_start, Result) else warm_start
+        if not isinstance(values, Mapping):
+            raise TypeError(f"warm_start must be a Result with variables, or a dict of them; got {warm_start!r}.")
+        start = problem.check_values({name: v for name, v in values.items() if name not in problem.fixed})
+        multipliers = getattr(warm_start, "multipliers", None) if is_result else None
+        options = replace(options, start=start, start_multipliers=multipliers)
+    is_local = not problem.convex and options.solver in ("alternating", "online")
+    result: Result = _route("local" if is_local else _ROUTES[options.solver]).solve(problem, options)
+    return result
+
+
+def _choose(problem: Problem) -> str:
+    if not problem.convex:
+        return "gradient"
+    return "clarabel" if _route("first_order").obstacles(problem) else "first-order"
+
+
+def _route(module: str) -> Any:
+    return import_module(f"mtml_convex.solvers.{module}")

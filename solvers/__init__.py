@@ -1,0 +1,1 @@
+"""How problems are solved. Internal: the public names are those of mtml_convex."""
