@@ -1,0 +1,85 @@
+"""What the scores have in common: reading the metric, and matching two sets of tasks."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.solvers.result import Result
+
+Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
+
+_NEGATIVE = 1e-6  # of the largest eigenvalue; external solvers leave errors well below this
+
+
+def as_embedding(metrics: Any) -> Embed:
+    """A function that maps a task's rows to where its distance is Euclidean."""
+    if metrics is None:
+        return lambda name, rows: rows
+    if isinstance(metrics, Result):
+        return _of_result(metrics)
+    if callable(metrics):
+        return metrics  # type: ignore[no-any-return]
+    return lambda name, rows: rows @ _root(metrics, name, rows.shape[1])
+
+
+def check_alike(known: Tasks, scored: Tasks) -> None:
+    """Raise unless `known` has the columns of `scored`, and each of its tasks."""
+    if check_tasks(known).n_features != check_tasks(scored).n_features:
+        raise ValueError(f"Both tables must have {known.n_features} features; got {scored.n_features} in one.")
+    if known.feature_names and scored.feature_names and known.feature_names != scored.feature_names:
+        raise ValueError(
+            f"Both tables must have the columns {checks.listing(known.feature_names)} in that order; "
+            f"got {checks.listing(scored.feature_names)}."
+        )
+    unseen = [name for name in scored.names if name not in known.names]
+    if unseen:
+        raise ValueError(f"Tasks must be among {checks.listing(known.names)}; got {checks.listing(unseen)}.")
+
+
+def codes_of(task: Task, rows: Ints, among: Task | None = None) -> Ints:
+    """The classes of some labelled table rows, numbered as `among` numbers them and -1 where it lacks them."""
+    if not task.has_labels or not len(rows):
+        raise ValueError(f"This needs labelled rows; task {task.name!r} has none. Pairs are scored by verification.")
+    codes = task.labels.codes[task.local(rows)]
+    if among is None:
+        return codes
+    places = {label: code for code, label in enumerate(among.labels.classes)}
+    return np.array([places.get(label, MISSING) for label in task.labels.classes])[codes]
+
+
+def _of_result(result: Result) -> Embed:
+    problem, values = result.problem, result.variables
+    if not isinstance(problem, Problem):
+        raise ValueError("A hierarchy has no one metric for a task. Score it with the HMML estimator.")
+    if values is None:
+        raise ValueError(f"The result must hold a solution; it ended {result.status.value!r} with none.")
+
+    def embed(name: Hashable, rows: Floats) -> Floats:
+        if rows.shape[1] != problem.tasks.n_features:
+            raise ValueError(
+                f"The rows must have the {problem.tasks.n_features} features solved for; got {rows.shape[1]}."
+            )
+        return problem.metric.embed(values, problem.tasks, problem.tasks.index(name), rows)
+
+    return embed
+
+
+def _root(metrics: Any, name: Hashable, order: int) -> Floats:
+    label = "metrics"
+    if isinstance(metrics, Mapping):
+        if name not in metrics:
+            raise ValueError(f"metrics must hold a matrix for task {name!r}; it has {checks.listing(metrics)}.")
+        label, metrics = f"metrics[{name!r}]", metrics[name]
+    matrix = checks.symmetric_matrix(label, metrics, order)
+    values = np.linalg.eigvalsh(matrix)
+    if values[0] < -_NEGATIVE * np.abs(values).max():
+        raise ValueError(f"{label} must be positive semidefinite; got an eigenvalue of {values[0]:g}.")
+    return square_root(matrix)

@@ -1,0 +1,85 @@
+"""Ranking a gallery for each query: CMC, mean average precision and 1-call@K."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Bools, Floats, Ints, row_blocks
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.scores._inputs import as_embedding, check_alike, codes_of
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval:
+    """How one task's queries fared. With no query to score, each figure is NaN.
+
+    Attributes:
+        ranks: For each query scored, the rank of the first row of its class, counting from 1.
+        average_precisions: For each query scored, the mean precision at the rows of its class.
+        left_out: How many queries were not scored, because the gallery has no row of their class.
+        gallery_size: How many rows were ranked.
+    """
+
+    ranks: Ints
+    average_precisions: Floats
+    left_out: int
+    gallery_size: int
+
+    @property
+    def cmc(self) -> Floats:
+        """The cumulative match curve: `cmc[K - 1]` is `one_call(K)`."""
+        if not len(self.ranks):
+            return np.full(self.gallery_size, np.nan)
+        return np.cumsum(np.bincount(self.ranks - 1, minlength=self.gallery_size)) / len(self.ranks)
+
+    @property
+    def mean_average_precision(self) -> float:
+        return float(self.average_precisions.mean()) if len(self.ranks) else np.nan
+
+    def one_call(self, K: int) -> float:
+        """1-call@K: the share of queries with a row of their class among the first K."""
+        return float(self.cmc[min(checks.integer("K", K), self.gallery_size) - 1])
+
+    def __repr__(self) -> str:
+        return (
+            f"Retrieval(rank 1: {self.one_call(1):.3f}, mAP: {self.mean_average_precision:.3f}, "
+            f"{len(self.ranks)} queries, {self.left_out} left out)"
+        )
+
+
+def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Any = None) -> dict[Hashable, Retrieval]:
+    """For each task, rank its candidates in `gallery` by their distance from each of its anchors in `queries`.
+
+    Without `gallery`, the candidates are those of `queries`, and no row retrieves itself. For camera pairs
+    that ranks the second camera's rows for each of the first's. A tie in distance goes to the lower row.
+    """
+    searched = check_tasks(queries) if gallery is None else gallery
+    check_alike(searched, queries)
+    embed, found = as_embedding(metrics), {}
+    for task in queries:
+        pool = searched[task.name]
+        wanted, codes = codes_of(task, task.anchors, pool), codes_of(pool, pool.candidates)
+        both = embed(task.name, np.vstack([queries.X[task.anchors], searched.X[pool.candidates]]))
+        asked, listed = both[: len(wanted)], both[len(wanted) :]
+        parts = []
+        for part in row_blocks(len(asked), len(listed)):
+            distance, relevant = cdist(asked[part], listed, "sqeuclidean"), wanted[part, None] == codes
+            if gallery is None:
+                itself = task.anchors[part, None] == pool.candidates
+                distance[itself], relevant[itself] = np.inf, False
+            parts.append(_rank(distance, relevant))
+        ranks, precisions = (np.concatenate(column) for column in zip(*parts, strict=True))
+        found[task.name] = Retrieval(ranks, precisions, len(asked) - len(ranks), len(listed))
+    return found
+
+
+def _rank(distance: Floats, relevant: Bools) -> tuple[Ints, Floats]:
+    """The first relevant rank and the average precision of each query that has a relevant row."""
+    scored = relevant.any(axis=1)
+    hits = np.take_along_axis(relevant[scored], np.argsort(distance[scored], axis=1, kind="stable"), axis=1)
+    precision = np.cumsum(hits, axis=1) / np.arange(1, hits.shape[1] + 1)
+    return hits.argmax(axis=1) + 1, (precision * hits).sum(axis=1) / hits.sum(axis=1)
