@@ -198,5 +198,5 @@ def _terms_by_name(terms: list[Term], reserved: set[str]) -> dict[str, Term]:
         while name in named or name in reserved:
             repeat += 1
             name = f"{term.name}_{repeat}"
-        named[name] = term
+        named[name] = term if name == term.name else term.named(name)
     return named
