@@ -1,0 +1,111 @@
+"""An answer as a complete feasible point, with the variables that it left out at their best."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mtml_convex._verify import feasibility
+from mtml_convex._verify.budget import Budget
+from mtml_convex._verify.search import Bracket
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.variables import PSD
+
+#: Filling an answer in may use up this share of the tolerance.
+COMPLETION_SHARE = 0.1
+
+
+@dataclass(eq=False)
+class Candidate:
+    """The point to judge. The answer's own objective lies between `objective − below` and `objective + above`.
+
+    These two are zero unless something had to be solved for, which is never done exactly.
+    """
+
+    values: Values | None = None
+    terms: dict[str, float] | None = None
+    below: float = 0.0
+    above: float = 0.0
+    violations: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def objective(self) -> float:
+        return np.inf if self.terms is None else sum(self.terms.values())
+
+    @property
+    def violated(self) -> bool:
+        return max(self.violations.values(), default=0.0) > feasibility.ROUNDING
+
+    def complete(self, problem: Problem, given: Values, budget: Budget) -> None:
+        """Take these feasible values, and minimise over the variables that they leave out."""
+        left_out = [name for name in problem.free if name not in given]
+        if left_out:
+            self.notes.append(
+                f"The objective is minimised over {checks.listing(left_out)}, which the answer leaves out."
+            )
+        values: Values | None = given
+        if any(name not in problem.auxiliary for name in left_out):
+            values = None if self.violated else self._minimise(problem.fix(**given), budget)
+        if values is not None:
+            self.values = dict(problem.point(values).values)
+            self.terms = problem.term_values(self.values)
+
+    def _minimise(self, rest: Problem, budget: Budget) -> Values | None:
+        found = Bracket(rest)
+
+        def settled() -> bool:
+            gap = found.objective - found.bound
+            return bool(np.isfinite(gap) and gap <= COMPLETION_SHARE * budget.allowance(found.objective))
+
+        found.narrow(budget, until=settled)
+        self.below += max(found.objective - found.bound, 0.0)
+        return found.values if np.isfinite(found.objective) else None
+
+
+def from_variables(problem: Problem, given: Values, budget: Budget) -> Candidate:
+    repaired, violations = feasibility.repair(problem, given)
+    candidate = Candidate(violations=violations)
+    candidate.complete(problem, repaired, budget)
+    if candidate.values is not None and not candidate.violated:
+        _enter_domain(problem, candidate, given)
+    return candidate
+
+
+def _enter_domain(problem: Problem, candidate: Candidate, given: Values) -> None:
+    """Step off the edge of a term's domain, where rounding can leave a good answer with an infinite objective.
+
+    A singular Ω or common metric does that, and so does a constraint missed by a hair.
+    """
+    if np.isfinite(candidate.objective) or candidate.values is None:
+        return
+    for inside in _inner_points(problem, candidate.values, given):
+        for step in feasibility.ROUNDING * np.logspace(-6, 0, 7):
+            moved = {name: (1 - step) * candidate.values[name] + step * value for name, value in inside.items()}
+            values = {**candidate.values, **moved}
+            terms = problem.term_values(values)
+            if sum(terms.values()) < candidate.objective:
+                best = values, terms, step
+                candidate.terms = terms
+        if np.isfinite(candidate.objective):
+            candidate.values, candidate.terms, step = best
+            candidate.notes.append(
+                f"The objective is infinite at the answer by rounding alone, so {checks.listing(inside)} moved "
+                f"{step:.0e} of the way to a point where it is finite."
+            )
+            return
+
+
+def _inner_points(problem: Problem, values: Values, given: Values) -> list[dict[str, Floats]]:
+    """Directions to try: the best auxiliary variables, positive definite matrices, and zero."""
+    main = {name: values[name] for name in problem.free if name not in problem.auxiliary}
+    best = problem.point(main).values
+    matrices = {name: value for name, value in main.items() if isinstance(problem.variables[name], PSD)}
+    units = feasibility.matrix_units(problem.tasks, *matrices.values()).min(axis=0) * np.eye(problem.tasks.n_features)
+    points = [
+        {name: best[name] for name in problem.auxiliary if name in given},
+        {name: value + units for name, value in matrices.items()},
+        {name: np.zeros_like(value) for name, value in matrices.items()},
+    ]
+    return [point for point in points if point]

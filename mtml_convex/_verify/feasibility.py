@@ -1,0 +1,87 @@
+"""How far values lie outside their sets, in units that do not depend on the scale of the features.
+
+A raw eigenvalue says little: −1e-6 is nothing along a feature of spread 1, and a whole margin along one
+of spread 1000. So each entry is divided by the size at which it starts to matter before it is projected.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.expressions import Affine
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.variables import PSD, BasisMetric, Variable
+
+#: A violation up to this is put down to a solver's rounding.
+ROUNDING = 1e-4
+
+
+def repair(problem: Problem, values: Values) -> tuple[dict[str, Floats], dict[str, float]]:
+    """`values` moved onto their sets, and how far each part had to move."""
+    repaired, violations = {}, {}
+    for name, value in values.items():
+        variable = problem.variables[name]
+        repaired[name], distances = project(variable, value, _units(problem, variable, values), problem.tasks)
+        violations |= labelled(name, distances, problem.tasks)
+    return repaired, violations
+
+
+def project(variable: Variable, value: Floats, units: Floats, tasks: Tasks) -> tuple[Floats, Floats]:
+    """The nearest point of the variable's set in these units, and the distance to it: one per task, or one."""
+    scaled = value / units
+    projected = variable.project(scaled, tasks)
+    distances = np.sqrt(np.square(projected - scaled).sum(axis=tuple(range(variable.per_task, value.ndim))))
+    return (projected * units if distances.any() else value), distances
+
+
+def labelled(name: str, distances: Floats, tasks: Tasks) -> dict[str, float]:
+    if distances.ndim == 0:
+        return {name: float(distances)}
+    return {f"{name}[{task!r}]": float(distance) for task, distance in zip(tasks.names, distances, strict=True)}
+
+
+def matrix_units(tasks: Tasks, *matrices: Floats) -> Floats:
+    """s sᵀ for each task, where s² is the largest of the matrices' diagonals and the least entry that matters.
+
+    An entry matters to a regulariser from about 1, and to the distances from about 1/variance.
+    """
+    squares = 1 / np.maximum(_variances(tasks), 1.0)
+    for matrix in matrices:
+        squares = np.maximum(squares, np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
+    roots = np.sqrt(squares)
+    return roots[:, :, None] * roots[:, None, :]
+
+
+def _units(problem: Problem, variable: Variable, values: Values) -> Floats:
+    tasks, value, metric = problem.tasks, values[variable.name], problem.metric
+    if isinstance(variable, PSD):
+        # A part may be all rounding, as a task's own is under a strong coupling; the whole metric is the measure.
+        known = {**problem.fixed, **values}
+        parts = metric.summands if isinstance(metric, Affine) else ()
+        others = [part.evaluate(known, tasks) for part in parts if all(v.name in known for v in part.variables)]
+        units = matrix_units(tasks, value, *others)
+        return units if variable.per_task else _shared(units)
+    basis = _bases(problem).get(variable.name)
+    if basis is None:
+        return np.array(np.abs(value).max(initial=1.0))
+    spread = np.maximum(_variances(tasks).max(axis=0) @ np.square(basis.T), np.finfo(float).eps)
+    largest = np.abs(value).max(initial=1.0)
+    return np.minimum((np.abs(value) * spread).max(initial=1.0) / spread, largest)
+
+
+def _shared(units: Floats) -> Floats:
+    """A shared matrix must do for every task, so it takes the finest units."""
+    roots = np.sqrt(np.diagonal(units, axis1=1, axis2=2).min(axis=0))
+    return np.outer(roots, roots)
+
+
+def _bases(problem: Problem) -> Mapping[str, Floats]:
+    parts = problem.metric.summands if isinstance(problem.metric, Affine) else ()
+    return {part.weights.name: part.basis for part in parts if isinstance(part, BasisMetric)}
+
+
+def _variances(tasks: Tasks) -> Floats:
+    rows = map(tasks.centred, range(len(tasks)))
+    return np.array([np.square(centred).sum(axis=0) / max(len(centred), 1) for centred in rows])

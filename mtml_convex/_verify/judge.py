@@ -1,0 +1,134 @@
+"""Gathers evidence about one candidate until a verdict is proven."""
+
+import numpy as np
+
+from mtml_convex._verify import slips
+from mtml_convex._verify.budget import Budget
+from mtml_convex._verify.candidate import Candidate
+from mtml_convex._verify.feasibility import ROUNDING
+from mtml_convex._verify.report import Report, Verdict
+from mtml_convex._verify.search import Bracket
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import lower_bound
+from mtml_convex.solvers.multipliers import Multipliers
+
+# A move onto the constraints smaller than this is floating-point noise, and not worth a note.
+_NOISE = 1e-12
+
+
+class Judge:
+    """Holds a candidate beside the best point and the best bound known for its problem."""
+
+    def __init__(self, problem: Problem, candidate: Candidate, budget: Budget) -> None:
+        self.problem, self.candidate, self.budget = problem, candidate, budget
+        self.best = Bracket(problem)
+        self.notes = list(candidate.notes)
+        if candidate.values is not None and np.isfinite(candidate.objective):
+            self.best.offer_point(candidate.values, candidate.objective)
+
+    @property
+    def verdict(self) -> Verdict:
+        candidate = self.candidate
+        if candidate.violated or self._infinite_terms:
+            return Verdict.INFEASIBLE
+        if candidate.values is None:
+            return Verdict.UNDECIDED
+        allowance = self.budget.allowance(candidate.objective)
+        # A better point is asked about first: it needs no trust in the convexity of a user's own term.
+        if candidate.objective - candidate.below - self.best.objective > allowance:
+            return Verdict.SUBOPTIMAL
+        if candidate.objective + candidate.above - self.best.bound <= allowance:
+            return Verdict.OPTIMAL
+        return Verdict.UNDECIDED
+
+    def use_multipliers(self, multipliers: Multipliers) -> None:
+        if self.problem.convex and not self._settled():
+            self.best.offer_bound(lower_bound(self.problem, multipliers, self.candidate.values))
+
+    def search(self) -> None:
+        if self.problem.convex:
+            self.best.narrow(self.budget, until=self._settled)
+        elif not self._settled():
+            self._bound_by_relaxation()
+            self.best.narrow(self.budget, until=self._settled, start=self.candidate.values)
+
+    def report(self, given: Values) -> Report:
+        """`given` holds the variables that the user passed by name."""
+        best, candidate, verdict = self.best, self.candidate, self.verdict
+        notes = [*self.notes, *self._feasibility_notes()]
+        if verdict is Verdict.SUBOPTIMAL:
+            notes += slips.whole_as_own(self.problem, given, candidate, best)
+        if verdict is Verdict.UNDECIDED:
+            notes += [self._why_undecided(), *dict.fromkeys(self.budget.obstacles)]
+        bound = min(best.bound, best.objective) if np.isfinite(best.bound) else None
+        return Report(
+            self.problem,
+            verdict,
+            self.budget.options.tol,
+            variables=candidate.values,
+            terms=candidate.terms,
+            best_variables=best.values,
+            best_terms=None if best.values is None else self.problem.term_values(best.values),
+            lower_bound=bound,
+            from_relaxation=bound is not None and not self.problem.convex,
+            violations=candidate.violations,
+            notes=tuple(notes),
+        )
+
+    @property
+    def _infinite_terms(self) -> list[str]:
+        return [name for name, value in (self.candidate.terms or {}).items() if not np.isfinite(value)]
+
+    def _settled(self) -> bool:
+        return self.candidate.values is None or self.verdict is not Verdict.UNDECIDED
+
+    def _bound_by_relaxation(self) -> None:
+        try:
+            relaxed = Bracket(self.problem.relaxation())
+        except UnsupportedError as error:
+            self.notes.append(f"The problem is not convex, and there is no lower bound. {error}")
+            return
+
+        def settled() -> bool:
+            self.best.offer_bound(relaxed.bound)
+            gap = relaxed.objective - relaxed.bound
+            return self._settled() or bool(np.isfinite(gap) and gap <= self.budget.allowance(relaxed.objective) / 10)
+
+        relaxed.narrow(self.budget, until=settled)
+        self.notes.append(
+            "The problem is not convex. The lower bound is that of its convex relaxation, and may lie below "
+            "every point of the problem itself."
+        )
+
+    def _feasibility_notes(self) -> list[str]:
+        violations = self.candidate.violations
+        outside = [part for part, violation in violations.items() if violation > ROUNDING]
+        worst = max(violations.values(), default=0.0)
+        if outside:
+            return [
+                f"{checks.listing(outside, quote=False)}: outside the feasible set by up to {worst:.1e} of its size, "
+                f"where rounding could explain {ROUNDING:.0e}. A metric must be symmetric, with no negative eigenvalue."
+            ]
+        if self._infinite_terms:
+            return [f"The answer lies outside the domain of {checks.listing(self._infinite_terms)}, which is infinite."]
+        if worst > _NOISE:
+            return [f"The answer missed its constraints by {worst:.1e} of its size; its projection was judged."]
+        return []
+
+    def _why_undecided(self) -> str:
+        if self.budget.spent:
+            return "The search was stopped before it could decide. Raise time_limit, or pass multipliers."
+        if self.best.unbounded:
+            return "A solver found that the objective falls without limit, in which case no answer is optimal."
+        if self.candidate.values is None:
+            return "No value with a finite objective was found for the variables left out. Pass them too."
+        if self.candidate.below > self.budget.allowance(self.candidate.objective):
+            return "The best value of the variables left out could not be proven. Pass them too."
+        if not self.problem.convex:
+            return "A local search from the answer found no point that is better by the tolerance."
+        if not np.isfinite(self.best.bound):
+            return "No point was found that is better by the tolerance, but there is no lower bound to prove it."
+        return "The optimum could not be bracketed tightly enough. Loosen tol, or standardise the features."

@@ -1,0 +1,59 @@
+"""Brackets a problem's optimum ever more tightly."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mtml_convex._verify.budget import Budget
+from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.result import Result, Status
+
+#: The shares of the tolerance to solve to, one after another.
+_SHARES = (0.1, 0.01, 1e-4)
+
+
+class Bracket:
+    """The best feasible point and the best lower bound known for one problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.values: Values | None = None
+        self.objective, self.bound = np.inf, -np.inf
+        self.unbounded = False
+
+    def offer_point(self, values: Values, objective: float) -> None:
+        if objective < self.objective or self.values is None:
+            self.values, self.objective = values, objective
+
+    def offer_bound(self, bound: float | None) -> None:
+        self.bound = self.bound if bound is None else max(self.bound, bound)
+
+    def narrow(self, budget: Budget, until: Callable[[], bool], start: Values | None = None) -> None:
+        """Solve until the condition holds, time is out or no solver can do better."""
+        if until():
+            return
+        for result in _solves(self.problem, budget, start):
+            if result.variables is not None and result.objective is not None:
+                self.offer_point(result.variables, result.objective)
+            self.offer_bound(result.lower_bound)
+            self.unbounded |= result.status is Status.UNBOUNDED
+            if self.unbounded or until():
+                return
+
+
+def _solves(problem: Problem, budget: Budget, start: Result | Values | None) -> Iterator[Result]:
+    """Ever tighter solves while they succeed, and then a second opinion from the other route."""
+    used = None
+    for share in _SHARES:
+        result = None if budget.spent else budget.solve(problem, share, start=start)
+        if result is None:
+            break
+        yield result
+        used, start = result.solver, result
+        if result.status is not Status.OPTIMAL:
+            break
+    if used == "first-order" and budget.suits_interior_point(problem) and not budget.spent:
+        result = budget.solve(problem, _SHARES[1], "clarabel")
+        if result is not None:
+            yield result

@@ -1,0 +1,42 @@
+"""Likely reasons why an answer failed."""
+
+import numpy as np
+
+from mtml_convex._verify import feasibility
+from mtml_convex._verify.candidate import Candidate
+from mtml_convex._verify.search import Bracket
+from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.expressions import Sum
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.variables import PSD
+
+# A slip is mentioned only if undoing it leaves less than this share of what is wrong.
+_UNEXPLAINED = 0.2
+
+
+def whole_as_own(problem: Problem, given: Values, candidate: Candidate, best: Bracket) -> list[str]:
+    """A note if a task's own part looks like its whole metric."""
+    if not isinstance(problem.metric, Sum) or candidate.values is None or best.values is None:
+        return []
+    return [
+        f"{own.name} looks like each task's whole metric, but it stands for the task's own part, to which the "
+        f"shared part is added. Subtract that, or pass the whole metrics as metrics=."
+        for own in problem.metric.parts
+        if isinstance(own, PSD) and own.per_task and own.name in given
+        if _resembles_whole(problem, own, given, best.values) or _subtracting_helps(problem, own, candidate, best)
+    ]
+
+
+def _resembles_whole(problem: Problem, own: PSD, given: Values, best: Values) -> bool:
+    from_whole = np.linalg.norm(given[own.name] - problem.point(best).metrics)
+    return bool(from_whole < _UNEXPLAINED * np.linalg.norm(given[own.name] - best[own.name]))
+
+
+def _subtracting_helps(problem: Problem, own: PSD, candidate: Candidate, best: Bracket) -> bool:
+    assert candidate.values is not None
+    main = {name: candidate.values[name] for name in problem.free if name not in problem.auxiliary}
+    shared = problem.point(main).metrics - main[own.name]
+    repaired, violations = feasibility.repair(problem, main | {own.name: main[own.name] - shared})
+    if max(violations.values()) > feasibility.ROUNDING:
+        return False
+    return problem.objective(repaired) - best.objective < _UNEXPLAINED * (candidate.objective - best.objective)

@@ -1,0 +1,106 @@
+"""`verify`: reads an answer in any of its forms and has it judged."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mtml_convex._verify import whole_metrics
+from mtml_convex._verify.budget import Budget
+from mtml_convex._verify.candidate import from_variables
+from mtml_convex._verify.judge import Judge
+from mtml_convex._verify.report import Report
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.multipliers import Multipliers
+from mtml_convex.solvers.result import Result
+
+
+def verify(
+    problem: Any,
+    answer: Result | Mapping[Any, Any] | None = None,
+    *,
+    metrics: Any = None,
+    factors: Any = None,
+    multipliers: Multipliers | None = None,
+    tol: float = 1e-4,
+    atol: float = 1e-9,
+    time_limit: float | None = None,
+) -> Report:
+    """Say whether an answer is feasible and how far it is from optimal, whoever produced it.
+
+    The verdict is "optimal" if objective − lower_bound ≤ max(tol · |objective|, atol), and "suboptimal" if a
+    feasible point is better by more than that. Both numbers are recomputed; a Result's own are not used.
+
+    Args:
+        problem: A `Problem`, or the `Hierarchy` that `hmml` gives.
+        answer: A `Result`, or variables by name. The objective is minimised over any that are left out.
+            For a hierarchy, its Result, or such an answer for each node.
+        metrics: Instead of `answer`, each task's whole metric: by task name, in order, or one for all.
+        factors: Instead of `metrics`, each task's L, whose metric is LᵀL.
+        multipliers: Multipliers to compute a bound from; by default the answer's own, if it has any.
+            Unless they prove the answer optimal, the problem is solved for better ones.
+        tol: The relative distance from the optimum to accept.
+        atol: The absolute distance that suffices, for an optimum near zero.
+        time_limit: Seconds after which to stop solving and settle for "undecided".
+    """
+    budget = Budget(tol, atol, time_limit)
+    forms = {"answer": answer, "metrics": metrics, "factors": factors}
+    passed = [name for name, form in forms.items() if form is not None]
+    if len(passed) != 1:
+        raise ValueError(f"Pass exactly one of answer, metrics and factors; got {' and '.join(passed) or 'none'}.")
+    if multipliers is not None and not isinstance(multipliers, Mapping):
+        raise TypeError(f"multipliers must be a mapping like Result.multipliers; got {type(multipliers).__name__}.")
+    if not isinstance(problem, Problem):
+        raise TypeError(
+            f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
+        )
+    return _verify_one(problem, budget, multipliers, **forms)
+
+
+def _verify_one(
+    problem: Problem,
+    budget: Budget,
+    multipliers: Multipliers | None = None,
+    answer: Any = None,
+    metrics: Any = None,
+    factors: Any = None,
+) -> Report:
+    given: dict[str, Floats] = {}
+    if answer is not None:
+        given = _read_variables(problem, answer)
+        candidate = from_variables(problem, given, budget)
+    elif metrics is not None:
+        candidate = whole_metrics.from_metrics(problem, whole_metrics.read_metrics(problem.tasks, metrics), budget)
+    else:
+        candidate = whole_metrics.from_metrics(problem, whole_metrics.read_factors(problem.tasks, factors), budget)
+    judge = Judge(problem, candidate, budget)
+    if multipliers is not None:
+        judge.use_multipliers(multipliers)
+    elif (own := getattr(answer, "multipliers", None)) is not None:
+        try:
+            judge.use_multipliers(own)
+        except (ValueError, TypeError) as error:  # the answer may come from a different problem
+            judge.notes.append(f"The answer's multipliers do not fit this problem and were not used: {error}")
+    judge.search()
+    return judge.report(given)
+
+
+def _read_variables(problem: Problem, answer: Any) -> dict[str, Floats]:
+    if isinstance(answer, Result):
+        if answer.variables is None:
+            raise ValueError(f"The result has no variables to verify; its status is {answer.status.value!r}.")
+        answer = answer.variables
+    if not isinstance(answer, Mapping):
+        raise TypeError(
+            f"answer must be a Result, or map the names {checks.listing(problem.free)} to arrays; got "
+            f"{type(answer).__name__}. Pass whole metrics as metrics=."
+        )
+    if answer and set(answer) == set(problem.tasks.names) and not set(answer) <= set(problem.variables):
+        raise ValueError(
+            f"answer must name the variables {checks.listing(problem.free)}; got the names of the tasks. "
+            "Pass each task's whole metric as metrics=."
+        )
+    given = {name: value for name, value in problem.check_values(answer).items() if name in problem.free}
+    if problem.free and not given:
+        raise ValueError(f"answer must hold at least one of the variables {checks.listing(problem.free)}; got none.")
+    return given
