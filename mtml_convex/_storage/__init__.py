@@ -1,0 +1,71 @@
+"""Model files: a zip of one JSON document and NumPy arrays. docs/model-files.md gives the format."""
+
+import os
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+from mtml_convex._storage import archive
+from mtml_convex._storage.decode import Decoder
+from mtml_convex._storage.encode import Encoder
+from mtml_convex.solvers.atomic import atomic_path
+
+__all__ = ["dumps", "load", "loads", "save"]
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator, `Problem`, `Hierarchy`, `Result` or `Tasks` to a file that `load` reads.
+
+    The file holds the training rows, and no pickle. A file already at `path` is replaced only once the new
+    one is complete.
+
+    Raises:
+        UnsupportedError: If `obj` holds something that the format cannot, such as a term of your own.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a file name, as in save(model, 'model.mtml'); got {type(path).__name__}.")
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        _write(obj, file)
+
+
+def load(path: str | os.PathLike[str], module: Any = None) -> Any:
+    """Read what `save` wrote, in this release or an earlier one. No code in the file is run.
+
+    Args:
+        path: The file.
+        module: If the model was made with your own `torch.nn.Module`, one of the same architecture. The stored
+            weights go into a copy of it.
+
+    Raises:
+        ValueError: If the file is damaged, is no model file, or comes from a newer release.
+    """
+    with Path(path).expanduser().open("rb") as file:
+        return _read(file, os.fspath(path), module)
+
+
+def dumps(obj: Any) -> bytes:
+    """The bytes that `save` would write. `obj` may be a dict that holds plain data beside a problem."""
+    file = BytesIO()
+    _write(obj, file)
+    return file.getvalue()
+
+
+def loads(data: bytes, source: str = "The data") -> Any:
+    """Read what `dumps` gave. Errors call it `source`."""
+    return _read(BytesIO(data), source, None)
+
+
+def _write(obj: Any, file: IO[bytes]) -> None:
+    encoder = Encoder()
+    root = encoder.encode(obj, type(obj).__name__)
+    archive.write(file, {"root": root, "objects": encoder.objects}, encoder.arrays)
+
+
+def _read(file: IO[bytes], source: str, module: Any) -> Any:
+    document, arrays = archive.read(file, source)
+    try:
+        return Decoder(document["objects"], arrays, source, module).decode(document["root"])
+    except archive.ModelFileError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise archive.damaged(source, f"its contents do not fit the format: {error!r}") from error

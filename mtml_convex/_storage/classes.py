@@ -1,0 +1,132 @@
+"""Every class that a model file may hold, under its name in the format.
+
+The names and fields here are the format. A class may move or be renamed, but a change to its fields needs a new
+`archive.VERSION` and a migration. Nothing is ever imported by a name that a file gives.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+MODULE = "torch_module"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A class whose attributes are restored as they were, so that nothing chosen from the data is chosen again."""
+
+    module: str
+    name: str
+    attributes: str = ""
+
+    @property
+    def fields(self) -> list[str]:
+        return self.attributes.split()
+
+    def resolve(self) -> Any:
+        return getattr(import_module(f"mtml_convex.{self.module}"), self.name)
+
+    def state(self, value: Any) -> dict[str, Any]:
+        return {field: getattr(value, field) for field in self.fields}
+
+    def build(self, state: Mapping[str, Any]) -> Any:
+        if set(state) != set(self.fields):
+            raise ValueError(f"{self.name} needs the fields {self.fields}; got {list(state)}")
+        value = object.__new__(self.resolve())
+        vars(value).update({field: state[field] for field in self.fields})
+        return value
+
+
+class _Term(Stored):
+    @property
+    def fields(self) -> list[str]:
+        return [*super().fields, "weight", "_name"]
+
+
+class _Tasks(Stored):
+    @property
+    def fields(self) -> list[str]:
+        return ["X", "members", "views", "feature_names", "image_shape", "aux", *super().fields]
+
+    def build(self, state: Mapping[str, Any]) -> Any:
+        state["X"].flags.writeable = False
+        return super().build(state)
+
+
+class _Preprocessor(Stored):
+    """scikit-learn owns these attributes, so all are stored, and laid over the installed version's defaults."""
+
+    def resolve(self) -> Any:
+        return getattr(import_module(f"sklearn.{self.module}"), self.name)
+
+    def state(self, value: Any) -> dict[str, Any]:
+        return dict(vars(value))
+
+    def build(self, state: Mapping[str, Any]) -> Any:
+        value = self.resolve()(**{field: state[field] for field in self.fields})
+        vars(value).update(state)
+        return value
+
+
+_F, _T = "formulations.", "formulations.terms."
+
+CLASSES: dict[str, Stored] = {
+    # Data
+    "labels": Stored(_F + "columns", "Labels", "codes classes"),
+    "task": Stored(_F + "task", "Task", "name rows labels anchors candidates pairs similar triplets"),
+    "tasks": _Tasks(_F + "tasks", "Tasks"),
+    "table": _Tasks("_tables.table", "Table", "record"),
+    "table_record": Stored("_tables.record", "Record", "label task classes tasks columns reading notes"),
+    "table_column": Stored("_tables.columns", "Column", "name kind reason categories unit fill"),
+    "table_reading": Stored("_tables.reading", "Reading", "missing na not_na header decimal"),
+    # Variables and metrics
+    "psd": Stored(_F + "variables", "PSD", "name per_task by_view"),
+    "non_negative": Stored(_F + "variables", "NonNegative", "name per_task size"),
+    "free": Stored(_F + "variables", "Free", "name per_task dimensions"),
+    "task_covariance": Stored(_F + "variables", "TaskCovariance", "name per_task sources"),
+    "basis_metric": Stored(_F + "variables", "BasisMetric", "weights basis"),
+    "constant": Stored(_F + "expressions", "Constant", "value name"),
+    "sum": Stored(_F + "expressions", "Sum", "parts"),
+    # Terms
+    "weight": Stored(_F + "weight", "Weight", "value name factor"),
+    "frobenius": _Term(_T + "quadratic", "Frobenius", "A B"),
+    "trace": _Term(_T + "quadratic", "Trace", "A L"),
+    "graph_coupling": _Term(_T + "quadratic", "GraphCoupling", "M graph"),
+    "task_relationship": _Term(_T + "relationship", "TaskRelationship", "M Omega"),
+    "source_relationship": _Term(_T + "relationship", "SourceRelationship", "M Omega sources"),
+    "group_sparsity": _Term(_T + "sparsity", "GroupSparsity", "W"),
+    "view_weighting": _Term(_T + "views", "ViewWeighting", "M b gamma eta p"),
+    "von_neumann": _Term(_T + "von_neumann", "VonNeumann", "A B"),
+    "lmnn_loss": _Term(_T + "triplets", "LMNNLoss", "k push neighbours neighbour_metric targets"),
+    "triplet_loss": _Term(_T + "triplets", "TripletLoss", "k impostors neighbours targets intruders"),
+    "pair_loss": _Term(_T + "pairs", "PairLoss", "margin threshold average sample random_state counts"),
+    "unlabelled_loss": _Term(_T + "pairs", "UnlabelledLoss", "k margin links"),
+    "mcml_loss": _Term(_T + "mcml", "MCMLLoss", "sample random_state"),
+    # Problems and results
+    "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms fixed"),
+    "hinge_multipliers": Stored("solvers.multipliers", "HingeMultipliers", "task rows values reference"),
+    "iterate": Stored("solvers.result", "Iterate", "iteration seconds objective lower_bound"),
+    "result": Stored(
+        "solvers.result",
+        "Result",
+        "problem status solver objective lower_bound variables multipliers terms history iterations seconds "
+        "solver_status notes nodes",
+    ),
+    # scikit-learn
+    "standard_scaler": _Preprocessor("preprocessing", "StandardScaler"),
+    "min_max_scaler": _Preprocessor("preprocessing", "MinMaxScaler"),
+    "max_abs_scaler": _Preprocessor("preprocessing", "MaxAbsScaler"),
+    "robust_scaler": _Preprocessor("preprocessing", "RobustScaler"),
+    "normalizer": _Preprocessor("preprocessing", "Normalizer"),
+    "pca": _Preprocessor("decomposition", "PCA"),
+    "truncated_svd": _Preprocessor("decomposition", "TruncatedSVD"),
+    "pipeline": _Preprocessor("pipeline", "Pipeline", "steps"),
+}
+
+PREPROCESSORS = tuple(stored.name for stored in CLASSES.values() if isinstance(stored, _Preprocessor))
+
+
+def name_of(kind: type) -> str | None:
+    """The format's name for exactly this class. A subclass has code of its own, and so has none."""
+    return next((name for name, s in CLASSES.items() if s.name == kind.__name__ and s.resolve() is kind), None)

@@ -1,0 +1,85 @@
+"""Turns objects into JSON values, a table of objects and a list of arrays."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mtml_convex._storage import classes
+from mtml_convex._storage.values import KINDS
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.expressions import Expression, identity
+from mtml_convex.formulations.term import Term
+
+
+class Encoder:
+    """Stores each object and array once, however often it is referred to."""
+
+    def __init__(self) -> None:
+        self.objects: list[dict[str, Any]] = []
+        self.arrays: list[np.ndarray] = []
+        # Holding each value keeps its id from being reused.
+        self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def encode(self, value: Any, where: str) -> Any:
+        """`value` as JSON data. `where` is its place in the whole, for error messages."""
+        if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+            return value
+        if value is identity:
+            return {"identity": None}
+        if isinstance(value, np.generic):
+            return {"scalar": [value.dtype.str, self.encode(value.item(), where)]}
+        if isinstance(value, list):
+            return [self.encode(item, where) for item in value]
+        if isinstance(value, Mapping):
+            return {"dict": [[self.encode(k, where), self.encode(v, f"{where}[{k!r}]")] for k, v in value.items()]}
+        for tag, kind in KINDS.items():
+            if isinstance(value, kind.type):
+                return {tag: self.encode(kind.pack(value), where)}
+        if id(value) not in self._seen:
+            reference = self._array(value, where) if isinstance(value, np.ndarray) else self._object(value, where)
+            self._seen[id(value)] = value, reference
+        return self._seen[id(value)][1]
+
+    def _array(self, array: np.ndarray, where: str) -> dict[str, Any]:
+        if array.dtype.hasobject:
+            return {"object_array": [list(array.shape), self.encode(array.ravel().tolist(), where)]}
+        self.arrays.append(np.asarray(array))
+        return {"array": len(self.arrays) - 1}
+
+    def _object(self, value: Any, where: str) -> dict[str, Any]:
+        if _is_module(value):
+            name, state = classes.MODULE, _module_state(value)
+        elif (found := classes.name_of(type(value))) is not None:
+            name, state = found, classes.CLASSES[found].state(value)
+        else:
+            raise UnsupportedError(f"Cannot save {where}, which is a {type(value).__name__}. {_advice(value)}")
+        fields = {field: self.encode(part, f"{where}.{field}") for field, part in state.items()}
+        self.objects.append({"class": name, "fields": fields})
+        return {"object": len(self.objects) - 1}
+
+
+def _is_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def _module_state(module: Any) -> dict[str, Any]:
+    weights = {name: tensor.detach().cpu().numpy() for name, tensor in module.state_dict().items()}
+    return {"name": type(module).__name__, "weights": weights, "training": module.training}
+
+
+def _advice(value: Any) -> str:
+    if isinstance(value, Term | Expression):
+        return (
+            "A model file holds no code, so only the built-in terms, variables and metrics. Save the values with "
+            "save(result.variables, path), and build the problem again in your own code."
+        )
+    if hasattr(value, "fit"):
+        return (
+            f"A model file holds the estimators of mtml_convex and scikit-learn's {', '.join(classes.PREPROCESSORS)}, "
+            "but no subclass of them. Apply any other step to the data yourself, before the estimator."
+        )
+    return "A model file holds no code: only estimators, problems, results and plain data. Replace it with those."

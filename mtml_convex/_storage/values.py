@@ -1,0 +1,65 @@
+"""Small value types, such as those of task names, each stored as {tag: plain data}."""
+
+import datetime as dt
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex.solvers.result import Status
+
+
+class Kind(NamedTuple):
+    type: Any
+    pack: Callable[[Any], Any]
+    unpack: Callable[[Any], Any]
+
+
+_BIT_GENERATORS = {
+    kind.__name__: kind
+    for kind in (np.random.MT19937, np.random.PCG64, np.random.PCG64DXSM, np.random.Philox, np.random.SFC64)
+}
+
+
+def _bits(state: dict[str, Any]) -> Any:
+    bits = _BIT_GENERATORS[state["bit_generator"]]()
+    bits.state = state
+    return bits
+
+
+def _random_state(state: dict[str, Any]) -> np.random.RandomState:
+    generator = np.random.RandomState(_bits(state))
+    generator.set_state(state)
+    return generator
+
+
+def _in_order(members: Any) -> list[Any]:
+    return sorted(members, key=repr)
+
+
+# The first match counts, so a subclass stands before its base.
+KINDS = {
+    "status": Kind(Status, str, Status),
+    "float": Kind(float, repr, float),  # infinities and NaN, which JSON lacks
+    "tuple": Kind(tuple, list, tuple),
+    "set": Kind(set, _in_order, set),
+    "frozenset": Kind(frozenset, _in_order, frozenset),
+    "range": Kind(range, lambda v: [v.start, v.stop, v.step], lambda v: range(*v)),
+    "bytes": Kind(bytes, bytes.hex, bytes.fromhex),
+    "decimal": Kind(Decimal, str, Decimal),
+    "uuid": Kind(UUID, str, UUID),
+    "timestamp": Kind(pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "datetime": Kind(dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat),
+    "date": Kind(dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    "time": Kind(dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    "duration": Kind(dt.timedelta, lambda v: pd.Timedelta(v).value, pd.Timedelta),
+    "period": Kind(pd.Period, lambda v: [str(v), v.freqstr], lambda v: pd.Period(*v)),
+    "interval": Kind(pd.Interval, lambda v: [v.left, v.right, v.closed], lambda v: pd.Interval(*v)),
+    "series": Kind(pd.Series, lambda v: [v.to_numpy(), list(v.index)], lambda v: pd.Series(*v)),
+    "frame": Kind(pd.DataFrame, lambda v: [v.to_numpy(), list(v.index), list(v.columns)], lambda v: pd.DataFrame(*v)),
+    "generator": Kind(np.random.Generator, lambda v: v.bit_generator.state, lambda v: np.random.Generator(_bits(v))),
+    "random_state": Kind(np.random.RandomState, lambda v: v.get_state(legacy=False), _random_state),
+}
