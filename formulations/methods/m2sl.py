@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mtml_convex.formulations.kernels import KernelTasks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.pairs import PairLoss
@@ -18,15 +19,37 @@ def m2sl(
     eta: float = 0.5,
     p: float = 2.0,
     sigma: Any = 0.5,
+    kernel: Any = None,
     *,
+    components: int | None = 30,
+    bandwidth: float = 1.0,
     sample: int | None = None,
     random_state: int = 0,
 ) -> Problem:
     """Σ_{t=0..T} ( Σ_v γ_t‖M_t^v‖²/(2b_t^v) + (η/2)‖b_t‖_p² ) + (C/N) Σ_t Σ_pairs [σ − s(‖z‖² − d_t)]₊.
 
     d_t is the distance under M₀ + M_t. `M0` and `M` are PSD with one block per view; `b0` and `b` weigh
-    the views.
+    the views. N counts the pairs of all tasks.
+
+    Args:
+        tasks: The data, with its views.
+        gamma0: The price of the shared part. It must be positive, as must `gamma` and `eta`.
+        gamma: The price of a task's own part, one number or one per task. A larger one shares more.
+        C: The weight of the loss.
+        eta: The price of large view weights.
+        p: The norm on the view weights, above 1. Near 1 it favours few views.
+        sigma: How much nearer than in Euclidean distance a similar pair should be, and how much farther a
+            dissimilar one: one number, or one per pair with the tasks' pairs end to end.
+        kernel: "rbf", "laplacian", "poly" (cubic) or "linear", or a list with one per view. The problem is then
+            posed on each view's kernel-PCA coordinates, and `problem.tasks.transform` maps new rows to them.
+        components: The most coordinates that a view keeps. None keeps all.
+        bandwidth: The kernel's width, as a multiple of the view's mean squared distance ("rbf"), mean L1
+            distance ("laplacian") or mean squared norm ("poly").
+        sample: Use at most this many pairs a task.
+        random_state: The seed of that sample, and of the 2000 rows on which a larger table's kernel is formed.
     """
+    if kernel is not None:
+        tasks = KernelTasks.of(tasks, kernel, components, bandwidth, random_state)
     views = len(check_tasks(tasks).views)
     M0, M = PSD("M0", by_view=True), PSD("M", per_task=True, by_view=True)
     b0, b = NonNegative("b0", size=views), NonNegative("b", per_task=True, size=views)

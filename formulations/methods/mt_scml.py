@@ -3,6 +3,7 @@
 from typing import Any
 
 from mtml_convex.formulations import checks
+from mtml_convex.formulations.basis import basis_or_default
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.sparsity import GroupSparsity
@@ -12,12 +13,29 @@ from mtml_convex.formulations.weight import Weight
 
 
 def mt_scml(
-    tasks: Tasks, basis: Any, k: int = 3, impostors: int = 10, beta: float = 0.01, *, neighbours: Any = None
+    tasks: Tasks,
+    basis: Any = None,
+    k: int = 3,
+    impostors: int = 10,
+    beta: float = 0.01,
+    *,
+    neighbours: Any = None,
+    random_state: int = 0,
 ) -> Problem:
-    """Σ_t mean over triplets of [1 + d(i, j) − d(i, l)]₊ + β Σ_b ‖W_:b‖₂, with M_t = Σ_b W_tb b bᵀ, `W` ≥ 0."""
-    basis = checks.finite_array("basis", basis, (None, None))
+    """Σ_t mean over triplets of [1 + d(i, j) − d(i, l)]₊ + β Σ_b ‖W_:b‖₂, with M_t = Σ_b W_tb b bᵀ, `W` ≥ 0.
+
+    Args:
+        tasks: The data.
+        basis: The vectors b, one a row; by default `lda_basis(tasks)`. It is kept as `problem.metric.basis`.
+        k: How many class-mates j each row has in its triplets.
+        impostors: How many of its nearest rows l of other classes each of those is set against.
+        beta: The price of using a basis vector in any task. It must be positive; a larger one keeps fewer.
+        neighbours: Target neighbours to use instead, in the form of `Problem.neighbours`.
+        random_state: The seed of the default basis.
+    """
+    beta = checks.number("beta", beta, above=0)
+    basis = basis_or_default(tasks, basis, random_state)
     W = NonNegative("W", per_task=True, size=len(basis))
-    objective = TripletLoss(k, impostors, neighbours).named("loss") + Weight(
-        checks.number("beta", beta, above=0), "beta"
-    ) * GroupSparsity(W).named("sparsity")
-    return Problem(tasks, BasisMetric(W, basis), objective, "mt_scml")
+    loss = TripletLoss(k, impostors, neighbours).named("loss")
+    sparsity = Weight(beta, "beta") * GroupSparsity(W).named("sparsity")
+    return Problem(tasks, BasisMetric(W, basis), loss + sparsity, "mt_scml")

@@ -1,0 +1,48 @@
+"""How far two metrics agree on the order of distances (Yang, Huang and Liu, 2013)."""
+
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.distances import Distances
+
+_NORMAL_ROWS = 10_000
+_TIE = 1e-12
+
+
+def geometry_preserving_probability(
+    A: Any, B: Any, X: Any = None, *, samples: int = 100_000, random_state: int = 0
+) -> float:
+    """The probability that metrics A and B order the distances of two random pairs alike, ties included.
+
+    It is 1 for proportional metrics and about ½ for unrelated ones. The estimate has a standard error of
+    about 0.5/√samples or less.
+
+    Args:
+        A: A symmetric d × d matrix.
+        B: Another.
+        X: Rows from which to draw two different pairs, each of two different rows. By default the rows
+            are standard normal.
+        samples: How many pairs of pairs to draw.
+        random_state: The seed.
+    """
+    A = checks.symmetric_matrix("A", A)
+    B = checks.symmetric_matrix("B", B, len(A))
+    samples = checks.integer("samples", samples)
+    rng = np.random.default_rng(checks.integer("random_state", random_state, least=0))
+    rows = rng.standard_normal((_NORMAL_ROWS, len(A))) if X is None else checks.finite_array("X", X, (None, len(A)))
+    if len(rows) < 3:
+        raise ValueError(f"X must have at least 3 rows to give two different pairs; got {len(rows)}.")
+    pairs = np.empty((0, 2, 2), dtype=np.int64)
+    while len(pairs) < samples:
+        drawn = np.sort(rng.integers(len(rows), size=(samples, 2, 2)), axis=2)
+        valid = (drawn[..., 0] != drawn[..., 1]).all(axis=1) & (drawn[:, 0] != drawn[:, 1]).any(axis=1)
+        pairs = np.concatenate([pairs, drawn[valid]])[:samples]
+
+    def order(metric: Floats) -> Floats:
+        first, second = Distances.under(rows - rows[0], metric).pairs(*pairs.reshape(-1, 2).T).reshape(-1, 2).T
+        return np.sign(first - second) * (np.abs(first - second) > _TIE * np.abs(first + second))
+
+    return float(np.mean(order(A) == order(B)))

@@ -1,0 +1,222 @@
+"""A problem for each parent of a class tree, and prediction down that tree."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Values, row_blocks
+from mtml_convex.formulations.class_tree import ClassTree
+from mtml_convex.formulations.columns import MISSING, Labels, read_labels
+from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.term import Objective
+from mtml_convex.formulations.terms.quadratic import Frobenius, Trace
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.typeset import typeset
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+#: From a row's distances to a child's nearest rows, and to its siblings', to how much the child is favoured.
+Rule = Callable[[Floats, Floats], Floats]
+
+_SHARPNESS = 4.0
+_M0, _M = PSD("M0"), PSD("M", per_task=True)
+
+
+def distance_ratio(inside: Floats, outside: Floats) -> Floats:
+    """A multiple of log(outside/inside), so that the scale of each child's metric drops out."""
+    floor = 1e-9 * (inside + outside) + 1e-300
+    return _SHARPNESS * (np.log(outside + floor) - np.log(inside + floor))
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """What `hmml` gives: an ordinary `Problem` for each node of `tree` that has several children.
+
+    A node's problem depends on the solution of the node above it, so `solve` works from the root down.
+    """
+
+    tasks: Tasks
+    tree: ClassTree
+    k: int
+    gamma0: float
+    gamma: Any
+    alpha: Any
+    beta: float
+    push: float
+
+    name: ClassVar[str] = "hmml"
+    convex: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not self.nodes:
+            raise ValueError(f"Nothing can be learnt from one class; got {checks.listing(self.classes)} alone.")
+        for node in self.nodes:
+            self._objective(node, identity)  # refuses bad weights now, and not halfway down the tree
+
+    @property
+    def nodes(self) -> tuple[Hashable, ...]:
+        """The nodes that have a problem, each after the one above it."""
+        return tuple(node for node, children in self.tree.children.items() if len(children) > 1)
+
+    @property
+    def classes(self) -> tuple[Hashable, ...]:
+        """The classes, in the order of the columns of `probabilities`."""
+        return self._labels.classes
+
+    def problem(self, node: Hashable, parent_part: Any = None) -> Problem:
+        """A node's problem, whose tasks are its children. Below the top it needs M_p, as `parent_part` gives it."""
+        if (parent_part is None) != (self._above(node) is None):
+            wanted = "must be given" if parent_part is None else "must be left out"
+            raise ValueError(
+                f"parent_part {wanted} for node {node!r}: every node but the top one, {self.nodes[0]!r}, has one. "
+                "After a solve, each node's problem is result.nodes[node].problem."
+            )
+        labels = self._child_labels(node)
+        rows = np.flatnonzero(labels.codes != MISSING)
+        members = tuple(
+            Task.between(child, rows[labels.codes[rows] == code], rows, labels)
+            for code, child in enumerate(labels.classes)
+        )
+        tasks = Tasks(self.tasks.X, members, self.tasks.views, self.tasks.feature_names, self.tasks.image_shape)
+        Mp = None if parent_part is None else Constant(parent_part, "P")
+        return Problem(tasks, _M0 + _M, self._objective(node, Mp), "hmml_node")
+
+    def parent_part(self, node: Hashable, variables: Mapping[Hashable, Values]) -> Floats | None:
+        """M_p: the node's own part in the problem above it, from each solved node's variables. None at the top."""
+        above = self._above(node)
+        return None if above is None else variables[above[0]]["M"][above[1]]
+
+    def probabilities(self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3) -> Floats:
+        """A score for each row of X and each of `classes`; a row's scores add up to 1.
+
+        Under each child's metric (`result.metrics`), a row has a mean squared distance a to the child's
+        `n_neighbors` nearest rows, and b to those of its siblings. A node shares its score among its
+        children in proportion to (b/a)⁴. The scores are not calibrated.
+        """
+        return np.exp(self.log_scores(metrics, X, n_neighbors))
+
+    def predict(self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3) -> list[Hashable]:
+        """The class of highest score for each row of X."""
+        return [self.classes[code] for code in self.log_scores(metrics, X, n_neighbors).argmax(axis=1)]
+
+    def log_scores(
+        self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3, rule: Rule = distance_ratio
+    ) -> Floats:
+        """The logarithms of `probabilities`, or those under another rule of (a, b)."""
+        rows = checks.finite_array("X", X, (None, self.tasks.n_features))
+        checks.integer("n_neighbors", n_neighbors)
+        scores = {self.tree.root: np.zeros(len(rows))}
+        for node, children in self.tree.children.items():
+            favour = np.zeros((1, len(rows)))
+            if len(children) > 1:
+                favour = rule(*self._nearest(node, metrics, rows, n_neighbors))
+            scores.update(zip(children, scores[node] + log_softmax(favour, axis=0), strict=True))
+        return np.column_stack([scores[label] for label in self.classes])
+
+    def latex(self) -> str:
+        """A node's problem as a LaTeX formula, without the delimiters of math mode."""
+        node = self.nodes[0]
+        children = self.tree.children[node]
+        none = np.empty(0, dtype=np.int64)
+        tasks = Tasks(self.tasks.X, tuple(Task.labelled(c, none, self._labels) for c in children), self.tasks.views)
+        formula = typeset(tasks, _M0 + _M, self._objective(node, Constant(None, "P")).terms, [_M0, _M], ())
+        scope = (
+            r"\text{at} \quad & \text{each parent, over its children } t \text{; } P \text{ is the parent's own part}\\"
+            "\n"
+            r"& \text{(at the top, whose } T \text{ is shown, } \beta = 0 \text{)}"
+        )
+        return formula.replace("\n\\end{aligned}", f" \\\\\n{scope}\n\\end{{aligned}}")
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+    def __repr__(self) -> str:
+        return f"Hierarchy({len(self.classes)} classes, {self.tasks.n_features} features; nodes {checks.listing(self.nodes)})"
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return pooled_labels(self.tasks)
+
+    def _objective(self, node: Hashable, Mp: Constant | None) -> Objective:
+        objective = (
+            Weight(checks.number("gamma0", self.gamma0, least=0), "gamma0") * Frobenius(_M0, identity).named("shared")
+            + self._child_weight("alpha", self.alpha, node) * Trace(_M0 + _M).named("trace")
+            + self._child_weight("gamma", self.gamma, node) * Frobenius(_M).named("own")
+            + LMNNLoss(self.k, self.push).named("loss")
+        )
+        beta = Weight(checks.number("beta", self.beta, least=0), "beta")
+        return objective if Mp is None else objective + beta * Frobenius(_M0, Mp).named("parent")
+
+    def _child_weight(self, name: str, value: Any, node: Hashable) -> Weight:
+        if not isinstance(value, Mapping):
+            return Weight(checks.number(name, value, least=0), name)
+        absent = [child for child in self.tree.children[node] if child not in value]
+        if absent:
+            raise ValueError(f"{name} must be one number, or name every node; it lacks {checks.listing(absent)}.")
+        return Weight({child: value[child] for child in self.tree.children[node]}, name)
+
+    def _above(self, node: Hashable) -> tuple[Hashable, int] | None:
+        """The nearest node above that has a problem, and which of its children leads here."""
+        if node not in self.nodes:
+            raise KeyError(
+                f"There is no problem at {node!r}; the nodes that have one are {checks.listing(self.nodes)}."
+            )
+        while node != self.tree.root:
+            node, child = self.tree.parents[node], node
+            if len(self.tree.children[node]) > 1:
+                return node, self.tree.children[node].index(child)
+        return None
+
+    def _child_labels(self, node: Hashable) -> Labels:
+        """For each row of the table, the child of `node` that it falls under."""
+        children = self.tree.children[node]
+        under = {leaf: code for code, child in enumerate(children) for leaf in self.tree.leaves(child)}
+        lookup = np.array([*(under.get(label, MISSING) for label in self.classes), MISSING])
+        return Labels(lookup[self._labels.codes], children)
+
+    def _nearest(self, node: Hashable, metrics: Mapping[Hashable, Floats], rows: Floats, k: int) -> Floats:
+        """Shape (2, children, rows): the mean distance to each child's k nearest rows, and to its siblings'."""
+        labels = self._child_labels(node)
+        known, codes = self.tasks.X[labels.codes != MISSING], labels.codes[labels.codes != MISSING]
+        found = np.empty((2, len(labels.classes), len(rows)))
+        for code, child in enumerate(labels.classes):
+            if not isinstance(metrics, Mapping) or child not in metrics:
+                raise ValueError(f"metrics must hold a matrix for node {child!r}, as result.metrics does.")
+            factor = square_root(metrics[child])
+            queries, embedded = rows @ factor, known @ factor
+            found[:, code] = [_mean_nearest(queries, embedded[side], k) for side in (codes == code, codes != code)]
+        return found
+
+
+def pooled_labels(tasks: Tasks) -> Labels:
+    """One label for each row of the table, taking equal labels in different tasks as one class."""
+    values = np.full(len(tasks.X), None, dtype=object)
+    for task in tasks:
+        if not task.has_labels:
+            raise ValueError(f"A class tree needs class labels; task {task.name!r} has only pairs or triplets.")
+        for code, label in enumerate(task.labels.classes):
+            for row in task.rows[task.labels.codes == code]:
+                if values[row] is not None and values[row] != label:
+                    raise ValueError(
+                        f"A class tree needs one label a row; row {row} has {values[row]!r} and {label!r}. Choose "
+                        "one task with tasks.select([name]); coarser label columns can be passed as tree."
+                    )
+                values[row] = label
+    return read_labels("y", values, len(values))
+
+
+def _mean_nearest(queries: Floats, pool: Floats, k: int) -> Floats:
+    k, means = min(k, len(pool)), np.empty(len(queries))
+    for part in row_blocks(len(queries), len(pool)):
+        means[part] = np.partition(cdist(queries[part], pool, "sqeuclidean"), k - 1, axis=1)[:, :k].mean(axis=1)
+    return means

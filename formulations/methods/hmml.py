@@ -1,0 +1,45 @@
+"""Hierarchical multi-task metric learning (Zheng, Fan, Zhang and Gao, 2017)."""
+
+from typing import Any
+
+from mtml_convex.formulations.class_tree import ClassTree, read_tree
+from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.hierarchy import Hierarchy, pooled_labels
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+
+
+def hmml(
+    tasks: Tasks,
+    tree: Any = None,
+    k: int = 3,
+    gamma0: float = 1.0,
+    gamma: Any = 10.0,
+    alpha: Any = 0.1,
+    beta: float = 1.0,
+    push: float = 1.0,
+    *,
+    random_state: int = 0,
+) -> Hierarchy:
+    """At each parent p: γ₀‖M₀ − I‖² + β‖M₀ − M_p‖² + Σ_t ( α_t tr(M₀ + M_t) + γ_t‖M_t‖² + LMNN_t(M₀ + M_t) ).
+
+    The tasks t are p's children: anchors and targets lie in child t, and impostors in its siblings. M_p is p's
+    own part in the problem above; at the top β = 0. An only child is passed through.
+
+    Args:
+        tasks: The data. Several tasks are pooled, and equal labels in them are one class.
+        tree: A `ClassTree`, nested dicts and lists, a dict from child to parent, or a DataFrame of label
+            columns from coarse to fine. By default `ClassTree.from_data` builds one.
+        k: How many rows of its own child each row is pulled towards.
+        gamma0: How firmly a node's shared part is held to the identity.
+        gamma: The price of a child's own part: one number, or a dict with one for every node.
+        alpha: The price of a metric's trace, which lowers its rank; given like `gamma`.
+        beta: How firmly a node's shared part is held to the node's own part one level up.
+        push: The weight of pushing impostors away, against pulling targets in.
+        random_state: The seed for building the tree.
+    """
+    labels = pooled_labels(check_tasks(tasks))
+    if tree is None:
+        known = labels.codes != MISSING
+        y = [labels.classes[code] for code in labels.codes[known]]
+        tree = ClassTree.from_data(tasks.X[known], y, random_state=random_state)
+    return Hierarchy(tasks, read_tree(tree).pruned(labels.classes), k, gamma0, gamma, alpha, beta, push)

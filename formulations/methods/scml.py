@@ -1,0 +1,39 @@
+"""Sparse compositional metric learning (Shi, Bellet and Sha, 2014)."""
+
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.basis import basis_or_default
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Trace
+from mtml_convex.formulations.terms.triplets import TripletLoss
+from mtml_convex.formulations.variables import BasisMetric, NonNegative
+from mtml_convex.formulations.weight import Weight
+
+
+def scml(
+    tasks: Tasks,
+    basis: Any = None,
+    k: int = 3,
+    impostors: int = 10,
+    beta: float = 0.01,
+    *,
+    shared: bool = False,
+    neighbours: Any = None,
+    random_state: int = 0,
+) -> Problem:
+    """Σ_t ( mean over triplets of [1 + d(i, j) − d(i, l)]₊ + β Σ_b W_tb ), with M_t = Σ_b W_tb b bᵀ, `W` ≥ 0.
+
+    Each task is learnt on its own, though the default basis pools the directions of all tasks. With
+    `shared`, all tasks use one vector `W`. The other arguments are those of `mt_scml`.
+    """
+    beta = checks.number("beta", beta, above=0)
+    basis = basis_or_default(tasks, basis, random_state)
+    W = NonNegative("W", per_task=not shared, size=len(basis))
+    # The sum of the weights is the trace of the metric that they give to unit vectors.
+    total = Trace(BasisMetric(W, basis / np.linalg.norm(basis, axis=1, keepdims=True)))
+    objective = TripletLoss(k, impostors, neighbours).named("loss") + Weight(beta, "beta") * total.named("sparsity")
+    return Problem(tasks, BasisMetric(W, basis), objective, "scml")
