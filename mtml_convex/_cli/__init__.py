@@ -1,0 +1,70 @@
+"""The `mtml` command. Each command's module imports only click at its top, so that help comes at once."""
+
+import os
+import re
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mtml_convex import __version__
+from mtml_convex._cli.options import say
+
+_COMMANDS = ("demo", "fit", "predict", "compare", "report", "export", "verify")
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{name}").command if name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except KeyboardInterrupt:
+                say("Interrupted.")
+                ctx.exit(_INTERRUPTED)
+            except BrokenPipeError:
+                raise  # click ends quietly, as `mtml predict ... | head` expects
+            except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+                if os.environ.get("MTML_DEBUG"):
+                    raise
+                say(f"Error: {_explain(error)}")
+                ctx.exit(1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"There is not enough memory. Use fewer rows or features. {error}"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return _with_option_names(str(error))
+
+
+def _with_option_names(message: str) -> str:
+    """The library's messages name its arguments, which are options here."""
+    message = message.replace("turn `header` off", "pass --no-header")
+    return re.sub(r"`(drop|keep|categorical|missing|na|separator|decimal|encoding|sheet)`", r"--\1", message)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {_with_option_names(str(message))}")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="mtml")
+def main() -> None:
+    """Multi-task metric learning with certificates of optimality.
+
+    Start with `mtml demo`, then `mtml fit FILE --label COLUMN --task COLUMN`.
+    """

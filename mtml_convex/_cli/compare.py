@@ -1,0 +1,98 @@
+"""`mtml compare`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mtml_convex._cli import options
+
+
+@click.command("compare")
+@options.table_options
+@click.option("--method", "methods", type=options.METHOD, multiple=True, help="A method to try. May be repeated.")
+@click.option(
+    "--set",
+    "arguments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="An argument of each method that has it. May be repeated.",
+)
+@click.option("--try", "grid", metavar="NAME=A,B,...", multiple=True, help="Values to try, such as gamma=1,10,100.")
+@options.scaling_options
+@click.option("--folds", type=click.IntRange(min=2), default=3, show_default=True, help="Cross-validation folds.")
+@click.option("--tol", type=click.FloatRange(min=0), help="The relative gap to prove in each fit.")
+@click.option("--time-limit", metavar="SECONDS", type=click.FloatRange(min=0), help="The most time for each fit.")
+@click.option("--jobs", type=int, help="How many fits to run at once; -1 for one on each core.")
+@options.seed_option
+@click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the best model, refitted on all rows.")
+@click.option("--csv", type=options.OUTPUT, help="Write the table of tasks to this file.")
+@click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
+def command(out: Path | None, csv: Path | None, as_json: bool, **settings: Any) -> None:
+    """Find out whether sharing helps each task.
+
+    Cross-validates methods (mt-lmnn by default) beside three baselines: Euclidean distance, a metric for each
+    task alone, and one metric for all. Names any task that harms the others.
+    """
+    from mtml_convex._cli import setup
+    from mtml_convex._compare import compare
+    from mtml_convex._storage import save
+    from mtml_convex._tables.writing import write_csv
+
+    for path in filter(None, (out, csv)):
+        options.check_output(path, settings["files"])
+    if out and csv and out.resolve() == csv.resolve():
+        raise ValueError(f"--out and --csv must be different files; both are {out}.")
+    candidates, table = _candidates(settings), setup.read_tasks(settings)
+    limits = {name: settings[name] for name in ("tol", "time_limit") if settings[name] is not None}
+    comparison = compare(
+        table,
+        candidates,
+        preprocessor=setup.preprocessor(settings, table),
+        cv=settings["folds"],
+        n_jobs=settings["jobs"],
+        random_state=settings["seed"],
+        **limits,
+    )
+    click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
+    if csv is not None:
+        write_csv(_flat(comparison.tasks), csv)
+    if out is not None:
+        comparison.model.table_ = table.record
+        save(comparison.model, out)
+        options.say(f"Saved the best model to {out}.")
+
+
+def _candidates(settings: dict[str, Any]) -> list[Any]:
+    from mtml_convex._cli import setup
+    from mtml_convex._estimators import METHODS
+
+    methods = list(dict.fromkeys(settings["methods"])) or ["mt-lmnn"]
+    fixed, grid = (
+        setup.read_arguments(*pair) for pair in [("--set", settings["arguments"]), ("--try", settings["grid"])]
+    )
+    setup.check_arguments([*fixed, *grid], methods)
+    candidates = []
+    for method in methods:
+        own = setup.argument_names(method)
+        model = METHODS[method](**{name: value for name, value in fixed.items() if name in own})
+        tried = {name: _values(values) for name, values in grid.items() if name in own}
+        # With no grid, compare would bring its own, and overrule the user's values.
+        tried |= {name: [value] for name, value in fixed.items() if name in own and name not in tried}
+        candidates.append((model, tried) if tried else model)
+    return candidates
+
+
+def _values(given: Any) -> list[Any]:
+    return given.split(",") if isinstance(given, str) else list(given) if isinstance(given, tuple | list) else [given]
+
+
+def _flat(frame: Any) -> Any:
+    return frame.reset_index() if frame.index.name else frame
+
+
+def _as_json(comparison: Any) -> str:
+    frames = {name: _flat(getattr(comparison, name)) for name in ("methods", "tasks", "suspects")}
+    tables = {name: json.loads(frame.to_json(orient="records")) for name, frame in frames.items()}
+    return json.dumps({"best": comparison.best, "harmful": list(comparison.harmful), **tables})

@@ -1,0 +1,69 @@
+"""`mtml demo`."""
+
+from typing import Any
+
+import click
+
+_TOL = 1e-6
+_GAMMA0, _GAMMA, _RIDGE = 1.0, 10.0, 1.0
+
+
+@click.command("demo")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed with which the digits are dealt.")
+def command(seed: int) -> None:
+    """Learn on handwritten digits, with no download.
+
+    Solves one problem by two independent routes, checks that they agree, and compares test errors.
+    """
+    from mtml_convex import formulations as F
+    from mtml_convex.datasets import digit_tasks
+
+    train, test = digit_tasks(random_state=seed)
+    click.echo(
+        f"Handwritten digits in {len(train)} small tasks, each with its own five digits:\n"
+        f"{len(train.X)} training images, {len(test.X)} test images, {train.n_features} principal components.\n"
+    )
+    result = _solve_twice(F.mt_lmnn(train, gamma0=_GAMMA0, gamma=_GAMMA))
+    _show_errors(train, test, result)
+    click.echo("\nNext, on your own table:  mtml compare FILE --label COLUMN --task COLUMN")
+
+
+def _solve_twice(problem: Any) -> Any:
+    from mtml_convex._solve import solve
+
+    click.echo("Multi-task LMNN, solved twice (a first run also compiles the solver):")
+    click.echo(f"  {'solver':12} {'status':10} {'objective':>12} {'lower bound':>12} {'gap':>8}")
+    results = []
+    for solver in ("first-order", "clarabel"):
+        result = solve(problem, solver, _TOL)
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
+        if result.status != "optimal":
+            raise click.ClickException(f"{solver} proved no optimum: {result!r}.")
+        numbers = f"{result.objective:12.6f} {result.lower_bound:12.6f} {result.gap:8.1e}"
+        click.echo(f"  {solver:12} {result.status.value:10} {numbers}")
+        results.append(result)
+    low, high = sorted(float(result.objective or 0) for result in results)
+    if high - low > _TOL * high:
+        raise click.ClickException(f"The routes disagree, {low!r} against {high!r}. Please report this.")
+    click.echo(f"The routes agree: their objectives differ by {(high - low) / high:.1e} of the value.\n")
+    return results[0]
+
+
+def _show_errors(train: Any, test: Any, result: Any) -> None:
+    from mtml_convex import formulations as F
+    from mtml_convex._solve import solve
+    from mtml_convex.scores import knn_accuracy
+
+    metrics = {
+        "Euclidean": None,
+        "per task": solve(F.lmnn(train, ridge=_RIDGE)),
+        "shared metric": solve(F.lmnn(train, ridge=_RIDGE, shared=True)),
+        "multi-task": result,
+    }
+    errors = [[1 - score for score in knn_accuracy(train, test, metric).values()] for metric in metrics.values()]
+    click.echo("Test error of 3 nearest neighbours:")
+    click.echo(f"  {'task:digits':12}" + "".join(f"{name:>15}" for name in metrics))
+    rows = [*zip(train.names, *errors, strict=True), ("mean", *(sum(column) / len(column) for column in errors))]
+    for name, *values in rows:
+        click.echo(f"  {name:12}" + "".join(f"{value:15.1%}" for value in values))

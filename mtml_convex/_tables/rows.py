@@ -1,0 +1,170 @@
+"""From files to rows of features: for training, and again for new rows."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex._tables import cells, labels
+from mtml_convex._tables.columns import Column, infer
+from mtml_convex._tables.files import open_sheets
+from mtml_convex._tables.limits import check_size
+from mtml_convex._tables.reading import Dialect, Reading
+from mtml_convex._tables.record import Record
+from mtml_convex._tables.sheet import Sheet
+from mtml_convex._tables.stack import Stack, require_columns
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The user's word on some columns."""
+
+    features: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows that were kept. `origin` tells them apart for the user: file, line and any id columns."""
+
+    features: pd.DataFrame
+    labels: np.ndarray
+    tasks: np.ndarray
+    origin: pd.DataFrame
+    record: Record
+
+
+def read_training_rows(
+    paths: Sequence[Path], label: str, task: str | None, choices: Choices, reading: Reading, dialect: Dialect
+) -> Rows:
+    roles = [label] if task is None else [label, task]
+    sheets = [sheet for path in paths for sheet in open_sheets(path, roles, label, reading, dialect)]
+    label, *named = _own_names(sheets[0], roles)
+    task = named[0] if named else None
+    choices = Choices(*(tuple(_own_names(sheets[0], names)) for names in vars(choices).values()))
+    if label == task or {label, task} & {*choices.features, *choices.drop, *choices.keep, *choices.categorical}:
+        raise ValueError("The label and the task must be two different columns, and neither a feature nor dropped.")
+    others = [name for name in sheets[0].names if name not in (label, task)]
+    chosen = set(choices.features or others) - set(choices.drop)
+    stack = Stack(sheets, [label, *named, *(name for name in others if name in chosen)])
+    notes = [note for sheet in sheets for note in sheet.notes] + _extra_columns(sheets)
+    keep = {*choices.keep, *choices.features}
+    columns = [
+        infer(stack, name, name in keep, name in choices.categorical)
+        if name in chosen
+        else Column(name, "unused", "as asked")
+        for name in others
+    ]
+    y = labels.read_names(stack.texts(label), label, notes)
+    labels.check_classes(y, label)
+    ids = labels.file_tasks(stack) if task is None else labels.read_names(stack.texts(task), task, notes)
+    if task is not None and (taskless := pd.isna(ids)).any():
+        notes.append(f"{stack.first(task, taskless)}; rows with no task are left out. (Fill in any merged cells.)")
+    if (unlabelled := pd.isna(y)).any():
+        notes.append(f"{stack.first(label, unlabelled)}; those rows are unlabelled.")
+    blocks = _encode(stack, columns, notes)
+    columns = [column.with_fill(blocks[column.name]) if column.used else column for column in columns]
+    marks = {dialect.decimal} if dialect.decimal else set().union(*(sheet.marks_seen for sheet in sheets))
+    reading = replace(reading, decimal=marks.pop() if len(marks) == 1 else None)
+    rows = _finish(stack, Record(label, task, (), (), tuple(columns), reading), blocks, y, ids, notes)
+    classes, tasks = (tuple(sorted(set(names) - {None})) for names in (rows.labels, rows.tasks))
+    return replace(rows, record=replace(rows.record, classes=classes, tasks=tasks))
+
+
+def read_new_rows(paths: Sequence[Path], record: Record, dialect: Dialect, task_name: str | None = None) -> Rows:
+    """Rows treated as `record` says. They need no labels, nor a task column if `task_name` gives the task of all."""
+    one_task = record.tasks[0] if len(record.tasks) == 1 else None
+    required = [column.name for column in record.used]
+    optional = [record.label, *(column.name for column in record.columns if column.kind == "id")]
+    if record.task is not None:
+        (required if task_name is None and one_task is None else optional).append(record.task)
+    wanted = [*required, *optional]
+    sheets = [sheet for path in paths for sheet in open_sheets(path, wanted, record.label, record.reading, dialect)]
+    stack = Stack(sheets, required, optional)
+    notes = [note for sheet in sheets for note in sheet.notes]
+    y = labels.read_names(stack.texts(record.label), record.label, notes, record.classes)
+    ids = labels.read_names(_task_texts(stack, record, task_name, one_task), record.task or "", notes, record.tasks)
+    return _finish(stack, record, _encode(stack, record.columns, notes), y, ids, notes)
+
+
+def _task_texts(stack: Stack, record: Record, task_name: str | None, one_task: Hashable) -> np.ndarray:
+    if task_name is None and record.task is not None and stack.has(record.task):
+        texts = stack.texts(record.task)
+        if (texts == "").any():
+            raise ValueError(f"{stack.first(record.task, texts == '')}, but each row needs a task. Fill it in.")
+        return texts
+    if task_name is None and one_task is None:
+        return labels.file_tasks(stack)
+    return np.full(len(stack), cells.text(one_task if task_name is None else task_name), dtype=object)
+
+
+def _own_names(sheet: Sheet, names: Sequence[str]) -> list[str]:
+    """The sheet's own spelling of each name."""
+    found = {name: cells.match_names([name], sheet.names).get(name) for name in names}
+    require_columns(sheet, [name for name, at in found.items() if at is None])
+    return [sheet.names[found[name] or 0] for name in names]
+
+
+def _extra_columns(sheets: Sequence[Sheet]) -> list[str]:
+    notes = []
+    for sheet in sheets[1:]:
+        shared = set(cells.match_names(sheets[0].names, sheet.names).values())
+        if extra := [name for at, name in enumerate(sheet.names) if at not in shared]:
+            notes.append(f"{sheet.source}: left out {checks.listing(extra)}, which {sheets[0].source} lacks.")
+    return notes
+
+
+def _encode(stack: Stack, columns: Sequence[Column], notes: list[str]) -> dict[str, Floats]:
+    if not any(column.used for column in columns):
+        reasons = checks.listing((f"{column.name!r} ({column.reason})" for column in columns), 12, quote=False)
+        raise ValueError(
+            f"{stack.sheets[0].source} has no column to use as a feature"
+            + (f"; left out are {reasons}. List those to use under `keep`." if columns else ".")
+        )
+    check_size("The encoded table", rows=len(stack), columns=sum(len(column.features) for column in columns))
+    return {column.name: column.encode(stack, notes) for column in columns if column.used}
+
+
+def _finish(
+    stack: Stack, record: Record, blocks: dict[str, Floats], y: np.ndarray, ids: np.ndarray, notes: list[str]
+) -> Rows:
+    kept = ~pd.isna(ids) & _handle_missing(stack, record, blocks, notes)
+    if not kept.any():
+        raise ValueError(f"No row is left to use. {' '.join(notes)}")
+    names = record.features
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two features would be named {pd.Series(names).mode()[0]!r}. Rename that column.")
+    features = pd.DataFrame(np.hstack(list(blocks.values()))[kept], columns=names)
+    origin = pd.DataFrame(
+        {"file": np.array([s.source for s in stack.sheets], object)[stack.sheet_of], "line": stack.lines}
+    )
+    for column in record.columns:
+        if column.kind == "id" and stack.has(column.name):
+            origin.insert(origin.shape[1], column.name, stack.texts(column.name), allow_duplicates=True)
+    return Rows(features, y[kept], ids[kept], origin[kept].reset_index(drop=True), replace(record, notes=tuple(notes)))
+
+
+def _handle_missing(stack: Stack, record: Record, blocks: dict[str, Floats], notes: list[str]) -> Bools:
+    """Fill the blocks in place, and say which rows to keep."""
+    gaps = {name: gap for name, block in blocks.items() if (gap := np.isnan(block[:, 0])).any()}
+    if not gaps:
+        return np.ones(len(stack), dtype=bool)
+    if record.reading.missing == "error":
+        raise ValueError(f"{stack.first(*next(iter(gaps.items())))}. Fill it in, or set `missing` to 'fill' or 'drop'.")
+    complete = ~np.any(list(gaps.values()), axis=0)
+    counts = checks.listing((f"{gap.sum()} in {name!r}" for name, gap in gaps.items()), 20, quote=False)
+    if record.reading.missing == "drop":
+        notes.append(f"Left out {(~complete).sum()} of {len(stack)} rows for their missing cells: {counts}.")
+        return complete
+    for column in record.used:
+        if column.name in gaps:
+            blocks[column.name][gaps[column.name]] = column.fill
+    total = sum(gap.sum() for gap in gaps.values())
+    notes.append(f"Filled {total} missing cells with the training median, or each category's share: {counts}.")
+    return np.ones(len(stack), dtype=bool)

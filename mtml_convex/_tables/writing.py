@@ -1,0 +1,34 @@
+"""CSV output that a spreadsheet shows as it is."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mtml_convex.solvers.atomic import atomic_path
+
+# Where a cell can begin, in a spreadsheet that splits at any usual separator, and what starts a formula there.
+_FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@＝＋－＠])""")
+_NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]+)?")
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """The frame as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = frame.astype(object).map(_as_text).set_axis([_as_text(name) for name in frame.columns], axis=1)
+    return str(safe.to_csv(index=False, lineterminator="\n"))
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npz", ".tsv", ".json"):
+        raise ValueError(f"The output is CSV, so its name should end in .csv; got {path}.")
+    text = to_csv(frame)
+    with atomic_path(path) as draft:
+        # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+        draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+
+
+def _as_text(cell: Any) -> Any:
+    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
+        return cell
+    return _FORMULA.sub(r"\1'", cell)
