@@ -1,0 +1,94 @@
+"""Estimators of the methods that are not convex. Each takes its defaults from its builder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.learner import defaults, parameters
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.methods.dmml import dmml
+from mtml_convex.formulations.methods.mtdcml import mtdcml
+from mtml_convex.formulations.methods.mtmlcs import mtmlcs
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result
+
+_cs, _dmml, _dcml = map(defaults, (mtmlcs, dmml, mtdcml))
+
+
+class FactoredEstimator(MetricEstimator):
+    """A method that never forms a d × d matrix."""
+
+    def _matrix_order(self, tasks: Tasks) -> int:
+        return 0
+
+
+@parameters
+class MTMLCS(FactoredEstimator):
+    """A shared projection, and a metric per task within its subspace. See `formulations.mtmlcs`."""
+
+    rank: int | None = _cs["rank"]
+    k: int = _cs["k"]
+    push: float = _cs["push"]
+    neighbours: Any = _cs["neighbours"]
+    neighbour_metric: Any = _cs["neighbour_metric"]
+
+    _builder = mtmlcs
+
+    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
+        # Each R is known only up to a rotation, so the metrics are averaged and not the factors.
+        return {"R": square_root(np.mean(values["R"].mT @ values["R"], axis=0))}
+
+
+class _NeuralEstimator(FactoredEstimator):
+    """A network is not blind to an offset as a matrix is, so the rows are centred unless the network is the user's."""
+
+    network: Any
+
+    def _learn_table(self, X: Any, y: Any, task: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+        tasks = super()._learn_table(X, y, task, unlabelled, aux)
+        self.centre_ = tasks.X.mean(axis=0) if self.network is None else np.zeros(tasks.n_features)
+        return replace(tasks, X=self._coordinates(tasks.X))
+
+    def _coordinates(self, rows: Floats) -> Floats:
+        return rows - self.centre_  # type: ignore[no-any-return]
+
+
+@parameters
+class DMML(_NeuralEstimator):
+    """A network with shared first layers and a last layer per task. See `formulations.dmml`."""
+
+    hidden: Sequence[int] = _dmml["hidden"]
+    tau: float = _dmml["tau"]
+    beta: float = _dmml["beta"]
+    ridge: float = _dmml["ridge"]
+    shared: int | None = _dmml["shared"]
+    network: Any = _dmml["network"]
+    sample: int | None = _dmml["sample"]
+    device: str | None = None
+
+    _builder = dmml
+
+
+@parameters
+class MTDCML(_NeuralEstimator):
+    """One network for all tasks, helped by the auxiliary labels `fit(..., aux=...)`. See `formulations.mtdcml`.
+
+    All of it is shared, so `add_task` only keeps the new task's rows for voting.
+    """
+
+    network: Any = _dcml["network"]
+    margin: float = _dcml["margin"]
+    alpha: Any = _dcml["alpha"]
+    outputs: int = _dcml["outputs"]
+    sample: int | None = _dcml["sample"]
+    device: str | None = None
+
+    _builder = mtdcml
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        return self._with_shared_part(self._later_problem(tasks, alpha=0.0), fitted)

@@ -1,0 +1,67 @@
+"""The estimator of the method whose tasks are the nodes of a class tree."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from mtml_convex._estimators.base import Group, MetricEstimator
+from mtml_convex._estimators.learner import defaults, parameters
+from mtml_convex._estimators.triplets import GAMMA_PATH
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.methods.hmml import hmml
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result
+
+_hmml = defaults(hmml)
+
+
+@parameters
+class HMML(MetricEstimator):
+    """A metric for each node of a class tree, and prediction down that tree. See `formulations.hmml`.
+
+    The table's tasks are pooled for learning; a row's task only limits the classes predicted for it.
+    `metrics_` is keyed by node, and `transform` and the distances use the mean of those metrics.
+    """
+
+    tree: Any = _hmml["tree"]
+    k: int = _hmml["k"]
+    gamma0: float = _hmml["gamma0"]
+    gamma: Any = _hmml["gamma"]
+    alpha: Any = _hmml["alpha"]
+    beta: float = _hmml["beta"]
+    push: float = _hmml["push"]
+
+    _builder = hmml
+    _path = GAMMA_PATH
+    _takes_label_columns = False
+
+    def _embed(self, name: Hashable, rows: Floats) -> Floats:
+        return rows @ _mean_root(self._homes[name])
+
+    def _embed_shared(self, rows: Floats) -> Floats:
+        return rows @ _mean_root(self.result_)
+
+    def _probabilities(self, group: Group, rows: Floats) -> Floats:
+        result = self._homes[group.name] if group.fitted else self.result_
+        hierarchy, places = result.problem, {label: place for place, label in enumerate(self._classes)}
+        scores = np.full((len(rows), len(places)), -np.inf)
+        scores[:, [places[c] for c in hierarchy.classes]] = hierarchy.log_scores(result.metrics, rows, self.n_neighbors)
+        allowed = self._task(group.name).labels.classes if group.fitted else ()
+        if allowed:
+            scores[:, [place for label, place in places.items() if label not in allowed]] = -np.inf
+        return softmax(scores, axis=1)  # type: ignore[no-any-return]
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        raise UnsupportedError(
+            "HMML has no part that belongs to one of the table's tasks: its metrics belong to the nodes of the "
+            "class tree. Fit it again with the new rows."
+        )
+
+
+def _mean_root(result: Result) -> Floats:
+    return square_root(np.mean(list((result.metrics or {}).values()), axis=0))

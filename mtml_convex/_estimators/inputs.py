@@ -1,0 +1,146 @@
+"""Separates the task column from the features, and matches new tables to the one that was fitted."""
+
+from collections import Counter
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from mtml_convex._estimators import limits
+from mtml_convex.formulations import checks, columns
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.tasks import Tasks
+
+
+def as_table(X: Any) -> Any:
+    """`X` as a DataFrame, a sparse matrix, or an array with a row per sample. Its cells are not yet checked."""
+    if isinstance(X, Tasks):
+        raise TypeError("X must be an array or a DataFrame here; got a Tasks. Pass its rows and task=.")
+    if hasattr(X, "shape"):
+        limits.check_table((X.nnz,) if sparse.issparse(X) else tuple(X.shape))
+    if sparse.issparse(X):
+        return X
+    if hasattr(X, "columns"):
+        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+        repeated = [name for name, count in Counter(frame.columns).items() if count > 1]
+        if repeated:
+            raise ValueError(f"Columns must have distinct names; got {checks.listing(repeated)} more than once.")
+        return frame
+    array = np.asarray(X)
+    if array.dtype.kind in "US":  # NumPy makes text of every cell when one column is text
+        array = np.array(X, dtype=object)
+    return check_array(array, dtype=None, ensure_all_finite=False, allow_nd=True)
+
+
+def column_names(table: Any) -> list[str] | None:
+    """The names to match columns by. As in scikit-learn, columns that are merely numbered have none."""
+    if isinstance(table, pd.DataFrame) and any(isinstance(name, str) for name in table.columns):
+        return [str(name) for name in table.columns]
+    return None
+
+
+def width(table: Any) -> int:
+    return int(np.prod(table.shape[1:]))
+
+
+def find_column(table: Any, task_column: Any) -> int:
+    """The position of the task column, which is given by name or by position."""
+    if sparse.issparse(table) or table.ndim != 2:
+        raise ValueError("task_column needs a dense table, not images or a sparse matrix. Pass task= instead.")
+    names = column_names(table)
+    if isinstance(task_column, Integral) and not isinstance(task_column, bool):
+        if not -width(table) <= int(task_column) < width(table):
+            raise ValueError(f"task_column must be a position from 0 to {width(table) - 1}; got {task_column!r}.")
+        return int(task_column) % width(table)
+    if names is None:
+        raise ValueError(
+            f"task_column must be a position, since X has no column names; got {task_column!r}. Pass a DataFrame; "
+            "in a Pipeline, use set_output(transform='pandas')."
+        )
+    if task_column not in names:
+        raise ValueError(f"task_column must be one of the columns {checks.listing(names, 30)}; got {task_column!r}.")
+    return names.index(task_column)
+
+
+def split_column(table: Any, position: int) -> tuple[Any, Any]:
+    """The table without one column, and that column."""
+    rest = np.arange(width(table)) != position
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[:, rest], table.iloc[:, position]
+    return table[:, rest], table[:, position]
+
+
+def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The named columns in that order. Others, such as the label, are ignored."""
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    missing = [name for name in names if name not in frame.columns]
+    if missing:
+        raise ValueError(
+            f"X must have the columns seen in fit; it lacks {checks.listing(missing, 30)} and has "
+            f"{checks.listing(frame.columns, 30)}."
+        )
+    return frame[names]
+
+
+def flat(features: Any, names: list[str] | None) -> Any:
+    """The features as a preprocessor sees them: two axes, and the same names at every call."""
+    if sparse.issparse(features):
+        return features
+    if isinstance(features, pd.DataFrame):
+        return features.to_numpy() if names is None else features.set_axis(names, axis=1)
+    rows = features.reshape(len(features), -1)
+    return rows if names is None else pd.DataFrame(rows, columns=names).infer_objects()
+
+
+def preprocessed(output: Any) -> Any:
+    """A preprocessor's output, made dense."""
+    limits.check_table(tuple(output.shape))
+    return output.toarray() if sparse.issparse(output) else output
+
+
+def as_floats(features: Any) -> Floats:
+    return columns.read_features(checked_objects(features))[0]
+
+
+def checked_objects(features: Any) -> Any:
+    """Cells that are neither numbers nor text raise the TypeError that scikit-learn's estimators do."""
+    if isinstance(features, np.ndarray) and features.dtype == object:
+        for cell in features.flat:
+            if cell is not None and cell is not pd.NA and not isinstance(cell, str):
+                float(cell)
+    return features
+
+
+def check_labels(y: Any, estimator: str) -> Any:
+    """`y` as one label column, or as a DataFrame of several."""
+    if y is None:
+        raise ValueError(f"{estimator} requires y to be passed, but the target y is None. Or pass a Tasks as X.")
+    if sparse.issparse(y):
+        raise TypeError("y must be dense; got a sparse matrix. Pass y.toarray().")
+    if not isinstance(y, pd.DataFrame | pd.Series | pd.Categorical | dict | list | np.ndarray):
+        y = np.asarray(y)
+    if not isinstance(y, dict) and np.ndim(y) not in (1, 2):
+        raise ValueError(f"y must be a column of labels, or one column per task; got shape {np.shape(y)}.")
+    several = isinstance(y, dict) or np.ndim(y) == 2
+    frame = pd.DataFrame(y) if several else pd.Series(y).to_frame()
+    for _, column in frame.items():
+        _check_discrete(column)
+    return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
+
+
+def _check_discrete(column: pd.Series) -> None:
+    if column.dtype.kind != "f":
+        return
+    values = column.dropna().to_numpy(dtype=np.float64)
+    if np.isinf(values).any():
+        raise ValueError("Input y contains infinity, which is no class. Use NaN for a row without a label.")
+    distinct = np.unique(values)
+    # Grades such as 3.5 are classes; fractions that hardly ever repeat are measurements.
+    if (distinct != distinct.round()).any() and len(distinct) > max(2, len(values) / 2):
+        raise ValueError(
+            f"Unknown label type: y looks continuous, with {len(distinct)} distinct values in {len(values)} rows. "
+            "Labels must be classes: bin it, for instance with pandas.qcut."
+        )

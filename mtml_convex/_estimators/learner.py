@@ -1,0 +1,278 @@
+"""The fitting half of every estimator: from a table to tasks, a problem and its result."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from inspect import signature
+from numbers import Integral
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from mtml_convex._estimators import inputs, limits
+from mtml_convex._solve import solve
+from mtml_convex.formulations import checks, columns
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result
+
+_Class = TypeVar("_Class")
+
+
+def defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """A builder's arguments after the first, with their defaults. Estimators take theirs from here."""
+    return {name: parameter.default for name, parameter in list(signature(function).parameters.items())[1:]}
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True)
+def parameters(cls: type[_Class]) -> type[_Class]:
+    """Write the `__init__` that scikit-learn asks for: every argument named, and stored unchanged."""
+    return dataclass(eq=False, repr=False, kw_only=True)(cls)
+
+
+_solve = defaults(solve)
+
+
+@parameters
+class Learner(BaseEstimator):
+    """A subclass names its builder, declares that builder's arguments, and says what its tasks share."""
+
+    task_column: str | int | None = None
+    n_neighbors: int = 3
+    preprocessor: Any = None
+    unseen_task: str = "error"
+    solver: str = _solve["solver"]
+    tol: float = _solve["tol"]
+    max_iter: int | None = _solve["max_iter"]
+    time_limit: float | None = _solve["time_limit"]
+    random_state: Any = _solve["random_state"]
+
+    _builder: ClassVar[Callable[..., Any]]
+    _takes_label_columns: ClassVar[bool] = True
+    #: The settings that `compare` tries, as factors on the estimator's own, from the most regularised down.
+    _path: ClassVar[tuple[dict[str, float], ...]] = ({},)
+
+    def fit(self, X: Any, y: Any = None, task: Any = None, *, unlabelled: Any = None, aux: Any = None) -> Self:
+        """Learn a metric for each task.
+
+        Args:
+            X: An array or a DataFrame; or a `Tasks`, which may hold pairs or triplets, with nothing else.
+            y: A label per row, None or NaN where there is none. With several columns, each is a task.
+            task: A task per row, if `task_column` is not set. With neither there is one task.
+            unlabelled: A boolean mask of rows whose labels are to be ignored.
+            aux: Auxiliary label columns by name, for the methods that use them.
+        """
+        return self._fit(X, y, task, unlabelled=unlabelled, aux=aux)
+
+    def make_problem(self, X: Any, y: Any = None, task: Any = None, **columns: Any) -> Any:
+        """The problem that `fit` would solve, on the preprocessed features. The estimator is not changed."""
+        fresh = clone(self)
+        return fresh._problem(fresh._learn_table(X, y, task, **columns))
+
+    def add_task(self, X: Any, y: Any, name: Hashable, **settings: Any) -> Self:
+        """Learn a new task from its rows against the frozen shared part. No other task changes.
+
+        `settings` override the estimator's arguments for this task, such as `gamma` if that is per task.
+        """
+        check_is_fitted(self)
+        if name in self.task_names_:
+            raise ValueError(f"name must be new; the model already has the task {name!r}. Use fit to relearn it.")
+        rows = self._rows(X, task_given=True)[0]
+        tasks = Tasks.from_arrays(rows, inputs.check_labels(y, type(self).__name__))
+        tasks = self._like_fitted(replace(tasks, members=(replace(tasks.members[0], name=name),)))
+        learner = clone(self).set_params(**settings)
+        self.added_ = [*self.added_, learner._solve(learner._transfer_problem(tasks, self.result_))]
+        return self
+
+    @property
+    def task_names_(self) -> tuple[Hashable, ...]:
+        return tuple(self._homes)
+
+    @property
+    def metrics_(self) -> Mapping[Hashable, Floats] | None:
+        """Each task's matrix on the preprocessed features; None for a neural metric."""
+        parts = [result.metrics for result in (self.result_, *self.added_)]
+        if len(parts) == 1 or parts[0] is None:
+            return parts[0]
+        return {name: matrix for part in parts for name, matrix in (part or {}).items()}
+
+    @property
+    def n_iter_(self) -> int:
+        """The solver's iterations; a closed form, or a start that was already optimal, counts as one."""
+        return max(1, self.result_.iterations)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "result_")
+
+    def _fit(
+        self, X: Any, y: Any = None, task: Any = None, solving: Mapping[str, Any] | None = None, **columns: Any
+    ) -> Self:
+        # Working on a copy means that a failed fit leaves an earlier one whole.
+        fresh = clone(self)
+        result = fresh._solve(fresh._problem(fresh._learn_table(X, y, task, **columns)), **(solving or {}))
+        return self._adopt(fresh, result)
+
+    def _adopt(self, fresh: "Learner", result: Result) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        vars(self).update({name: value for name, value in vars(fresh).items() if name.endswith("_")})
+        self.result_: Result = result
+        self.added_: list[Result] = []
+        self.thresholds_: dict[Hashable, float] = {}
+        return self
+
+    def _arguments(self, builder: Callable[..., Any] | None = None) -> dict[str, Any]:
+        """This estimator's value for each argument of a builder."""
+        values = self.get_params(deep=False) | {"random_state": self._seed()}
+        return {name: values[name] for name in defaults(builder or type(self)._builder) if name in values}
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return checks.integer("random_state", self.random_state, least=0)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _problem(self, tasks: Tasks, **changes: Any) -> Any:
+        limits.check_tasks(tasks, self._matrix_order(tasks))
+        return type(self)._builder(tasks, **self._arguments() | changes)
+
+    def _matrix_order(self, tasks: Tasks) -> int:
+        """The order of the matrix that the method holds for each task."""
+        return tasks.n_features
+
+    def _later_problem(self, tasks: Tasks, **changes: Any) -> Any:
+        """The method's problem for tasks that come after the fit, over rows that `_rows` has prepared."""
+        # Neighbours that the user chose are rows of the fitted table.
+        return self._problem(tasks, **{name: None for name in ["neighbours"] if hasattr(self, name)} | changes)
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        """The problem of one new task, given the result for the others. By default it fixes the shared variables."""
+        return self._with_shared_part(self._later_problem(tasks), fitted)
+
+    @staticmethod
+    def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
+        return problem.fix(**{name: solution(fitted)[name] for name, v in problem.variables.items() if not v.per_task})
+
+    def _add_apart(self, tasks: Tasks, **solving: Any) -> None:
+        """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
+        tasks = self._preprocess_tasks(tasks)
+        self.added_ += [self._solve(self._later_problem(tasks.select([name])), **solving) for name in tasks.names]
+
+    def _solve(self, problem: Any, **solving: Any) -> Result:
+        result = solve(problem, **self._arguments(solve) | solving)
+        if result.variables is None and result.nodes is None:
+            raise ValueError(f"There is no metric to keep: the solver ended {result.status.value!r}.")
+        return result
+
+    @property
+    def _homes(self) -> dict[Hashable, Result]:
+        """The result that holds each task."""
+        return {name: result for result in (self.result_, *self.added_) for name in result.problem.tasks.names}
+
+    def _learn_table(self, X: Any, y: Any, task: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+        """Note the table's layout, fit the preprocessor, and give the tasks over its output."""
+        checks.integer("n_neighbors", self.n_neighbors)
+        checks.choice("unseen_task", self.unseen_task, ["error", "shared"])
+        self.task_position_: int | None = None
+        if isinstance(X, Tasks):
+            if any(given is not None for given in (y, task, unlabelled, aux)):
+                raise ValueError("A Tasks holds its own labels and tasks; got others beside it. Pass it alone.")
+            return self._learn_tasks(X)
+        table = inputs.as_table(X)
+        labels = inputs.check_labels(y, type(self).__name__)
+        self._note_columns(inputs.width(table), inputs.column_names(table))
+        if self.task_column is not None:
+            if task is not None:
+                raise ValueError(f"Tasks come from task_column={self.task_column!r} or from task=; got both.")
+            self.task_position_ = inputs.find_column(table, self.task_column)
+            table, task = inputs.split_column(table, self.task_position_)
+        features = self._learn_preprocessor(table, labels if labels.ndim == 1 else None)
+        return make_tasks(features, labels, task, getattr(self, "views", None), unlabelled, aux)
+
+    def _learn_tasks(self, tasks: Tasks) -> Tasks:
+        self._note_columns(tasks.n_features, tasks.feature_names)
+        views = getattr(self, "views", None) or (tasks.views if len(tasks.views) > 1 else None)
+        features = self._learn_preprocessor(tasks.X.reshape(len(tasks.X), *(tasks.image_shape or [-1])), None)
+        if self.preprocessor is not None:
+            table, names, image_shape = columns.read_features(features)
+            tasks = replace(tasks, X=table, feature_names=names, image_shape=image_shape)
+        return replace(tasks, views=columns.read_views(views, tasks.n_features))
+
+    def _note_columns(self, count: int, names: Any) -> None:
+        self.n_features_in_ = count
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _learn_preprocessor(self, features: Any, y: Any) -> Any:
+        if self.preprocessor is None:
+            self.preprocessor_ = None
+            return inputs.checked_objects(features)
+        if isinstance(self.preprocessor, type) or not hasattr(self.preprocessor, "fit_transform"):
+            raise TypeError(f"preprocessor must be a transformer, such as StandardScaler(); got {self.preprocessor!r}.")
+        self.preprocessor_ = clone(self.preprocessor)
+        rows = inputs.flat(features, self._feature_names)
+        output = inputs.preprocessed(self.preprocessor_.fit_transform(rows, y))
+        is_image = features.ndim > 2 and output.shape == rows.shape
+        return np.reshape(np.asarray(output), features.shape) if is_image else output
+
+    @property
+    def _feature_names(self) -> list[str] | None:
+        """The names of the fitted table's columns, less the task column."""
+        if not hasattr(self, "feature_names_in_"):
+            return None
+        return [name for place, name in enumerate(self.feature_names_in_) if place != self.task_position_]
+
+    def _like_fitted(self, tasks: Tasks) -> Tasks:
+        """New tasks over preprocessed rows, with the layout of the fitted ones."""
+        old = self.result_.problem.tasks
+        return replace(tasks, views=old.views, feature_names=old.feature_names, image_shape=old.image_shape)
+
+    def _preprocess_tasks(self, tasks: Tasks) -> Tasks:
+        """New tasks with their table matched to the fitted one and preprocessed."""
+        table = inputs.flat(tasks.X, list(tasks.feature_names) if tasks.feature_names else None)
+        return self._like_fitted(replace(tasks, X=self._rows(table, task_given=True)[0]))
+
+    def _rows(self, X: Any, *, task_given: bool = False) -> tuple[Floats, Any]:
+        """The preprocessed features of a new table, and its task column if it has one."""
+        table, names, ids = inputs.as_table(X), self._feature_names, None
+        has_column = self.task_position_ is not None
+        if names is not None and inputs.column_names(table) is not None:
+            column = self.feature_names_in_[self.task_position_] if has_column else self.task_column
+            ids = inputs.select_columns(table, [column])[column] if column in inputs.column_names(table) else None
+            table = inputs.select_columns(table, names)
+        elif inputs.width(table) == self.n_features_in_:
+            if self.task_position_ is not None:
+                table, ids = inputs.split_column(table, self.task_position_)
+        elif not (has_column and task_given and inputs.width(table) == self.n_features_in_ - 1):
+            raise ValueError(
+                f"X has {inputs.width(table)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input{', the task column included' * has_column}."
+            )
+        if self.preprocessor_ is not None:
+            table = inputs.preprocessed(self.preprocessor_.transform(inputs.flat(table, names)))
+        return self._coordinates(inputs.as_floats(table)), ids
+
+    def _coordinates(self, rows: Floats) -> Floats:
+        """Preprocessed rows in the coordinates that the metric acts on."""
+        return rows
+
+
+def make_tasks(features: Any, labels: Any, task: Any, views: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+    """Tasks from one label column and a task column, or from several label columns."""
+    if not isinstance(labels, pd.DataFrame):
+        return Tasks.from_arrays(features, labels, task, views=views, unlabelled=unlabelled, aux=aux)
+    if any(given is not None for given in (task, unlabelled, aux)):
+        raise ValueError(
+            f"With {labels.shape[1]} label columns each is a task, so task_column, task, unlabelled and aux do "
+            "not apply. Leave them out; a missing label marks an unlabelled row."
+        )
+    return Tasks.from_label_columns(features, labels, views=views)
+
+
+def solution(result: Result) -> Mapping[str, Floats]:
+    """The variables of a result that an estimator kept, which always has some."""
+    assert result.variables is not None
+    return result.variables

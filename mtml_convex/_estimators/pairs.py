@@ -1,0 +1,122 @@
+"""Estimators of the methods that learn full matrices from pairs. Each takes its defaults from its builder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
+from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.expressions import Constant
+from mtml_convex.formulations.kernels import KernelTasks
+from mtml_convex.formulations.methods.m2sl import m2sl
+from mtml_convex.formulations.methods.mtmcml import mtmcml
+from mtml_convex.formulations.methods.tml import tml, tml_transfer
+from mtml_convex.formulations.methods.tmtl import tmtl
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.weight import Weight
+from mtml_convex.solvers.result import Result
+
+_m2sl, _tml, _mcml, _tmtl = map(defaults, (m2sl, tml, mtmcml, tmtl))
+
+
+@parameters
+class M2SL(AdditiveEstimator):
+    """A shared and an own matrix for each view, with learnt view weights. See `formulations.m2sl`.
+
+    `views` counts the columns of each view, after the preprocessor and without the task column.
+    With a kernel, `metrics_` act on the kernel coordinates.
+    """
+
+    gamma0: float = _m2sl["gamma0"]
+    gamma: Any = _m2sl["gamma"]
+    C: float = _m2sl["C"]
+    eta: float = _m2sl["eta"]
+    p: float = _m2sl["p"]
+    sigma: Any = _m2sl["sigma"]
+    kernel: Any = _m2sl["kernel"]
+    components: int | None = _m2sl["components"]
+    bandwidth: float = _m2sl["bandwidth"]
+    sample: int | None = _m2sl["sample"]
+    views: Sequence[int] | None = None
+
+    _builder = m2sl
+    _path = ({"C": 0.1}, {"C": 1.0}, {"C": 10.0})
+
+    def _matrix_order(self, tasks: Tasks) -> int:
+        if self.kernel is None:
+            return tasks.n_features
+        return len(tasks.views) * (self.components if isinstance(self.components, int) else 0)
+
+    def _coordinates(self, rows: Floats) -> Floats:
+        tasks = self.result_.problem.tasks
+        return tasks.transform(rows) if isinstance(tasks, KernelTasks) else rows
+
+    def _later_problem(self, tasks: Tasks, **changes: Any) -> Any:
+        return super()._later_problem(tasks, kernel=None, **changes)
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        # The loss is a mean over all tasks' pairs; this C gives a new pair the weight that a fitted one had.
+        new, old = (problem.terms["loss"].counts.sum() for problem in (self._later_problem(tasks), fitted.problem))
+        return self._with_shared_part(self._later_problem(tasks, C=self.C * new / old), fitted)
+
+
+@parameters
+class TML(MetricEstimator):
+    """A matrix per task, coupled by a learnt task covariance. See `formulations.tml`.
+
+    `add_task` solves `formulations.tml_transfer`, with the fitted tasks as its sources.
+    """
+
+    lambda1: float = _tml["lambda1"]
+    lambda2: float = _tml["lambda2"]
+    margin: float = _tml["margin"]
+    sample: int | None = _tml["sample"]
+
+    _builder = tml
+    _path = tuple({"lambda1": factor, "lambda2": factor} for factor in (10.0, 1.0, 0.1))
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        return tml_transfer(tasks, solution(fitted)["M"], **self._arguments(tml_transfer))
+
+
+@parameters
+class MTMCML(MetricEstimator):
+    """Multi-task maximally collapsing metric learning. See `formulations.mtmcml`.
+
+    `add_task` links the new task to every fitted one with weight 1.
+    """
+
+    coupling: float = _mcml["coupling"]
+    ridge: float = _mcml["ridge"]
+    graph: Any = _mcml["graph"]
+    sample: int | None = _mcml["sample"]
+
+    _builder = mtmcml
+    _path = ({"coupling": 10.0, "ridge": 10.0}, {"coupling": 10.0, "ridge": 1.0}, {"coupling": 1.0, "ridge": 1.0})
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        alone, sources = self._later_problem(tasks, graph=None), solution(fitted)["M"]
+        # Up to a constant, the links to and from T fixed metrics are 2T‖M − their mean‖².
+        links = Frobenius(alone.metric, Constant(np.mean(sources, axis=0), "Mc")).named("coupling")
+        coupling = 2 * len(sources) * Weight(self.coupling, "coupling") * links
+        return Problem(tasks, alone.metric, alone.terms["loss"] + alone.terms["ridge"] + coupling, "mtmcml_transfer")
+
+
+@parameters
+class TMTL(AdditiveEstimator):
+    """KISSME of all tasks plus a share of each task's own, in closed form. See `formulations.tmtl`."""
+
+    mu: float = _tmtl["mu"]
+    ridge: float = _tmtl["ridge"]
+
+    _builder = tmtl
+    _path = (
+        {"ridge": 10.0, "mu": 1.0},
+        {"ridge": 1.0, "mu": 0.1},
+        {"ridge": 1.0, "mu": 1.0},
+        {"ridge": 0.1, "mu": 1.0},
+    )

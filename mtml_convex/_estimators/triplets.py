@@ -1,0 +1,102 @@
+"""Estimators of the convex methods that learn from triplets. Each takes its defaults from its builder."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
+from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.methods.common_metric import common_metric, gpmtml
+from mtml_convex.formulations.methods.mt_lmnn import mt_lmnn
+from mtml_convex.formulations.methods.mt_scml import mt_scml
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result
+
+_lmnn, _common, _gp, _scml = map(defaults, (mt_lmnn, common_metric, gpmtml, mt_scml))
+
+GAMMA_PATH = (
+    {"gamma0": 100.0, "gamma": 100.0},
+    {"gamma0": 10.0, "gamma": 10.0},
+    {"gamma0": 1.0, "gamma": 10.0},
+    {"gamma0": 1.0, "gamma": 1.0},
+)
+#: A basis vector with less than this share of the largest weight is unused, up to the solver's accuracy.
+_UNUSED = 1e-6
+
+
+@parameters
+class MTLMNN(AdditiveEstimator):
+    """Multi-task large margin nearest neighbours: a shared matrix plus one per task. See `formulations.mt_lmnn`."""
+
+    k: int = _lmnn["k"]
+    gamma0: float = _lmnn["gamma0"]
+    gamma: Any = _lmnn["gamma"]
+    push: float = _lmnn["push"]
+    neighbours: Any = _lmnn["neighbours"]
+    neighbour_metric: Any = _lmnn["neighbour_metric"]
+
+    _builder = mt_lmnn
+    _path = GAMMA_PATH
+
+
+class _NearCommon(MetricEstimator):
+    _path = GAMMA_PATH
+
+    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
+        return {"M": values["Mc"]}
+
+
+@parameters
+class CommonMetric(_NearCommon):
+    """A matrix per task, each held near a common one. See `formulations.common_metric`."""
+
+    k: int = _common["k"]
+    gamma0: float = _common["gamma0"]
+    gamma: Any = _common["gamma"]
+    push: float = _common["push"]
+    prior: Any = _common["prior"]
+    divergence: str = _common["divergence"]
+    neighbours: Any = _common["neighbours"]
+    neighbour_metric: Any = _common["neighbour_metric"]
+
+    _builder = common_metric
+
+
+@parameters
+class GPMTML(_NearCommon):
+    """Geometry-preserving multi-task metric learning. See `formulations.gpmtml`."""
+
+    k: int = _gp["k"]
+    gamma0: float = _gp["gamma0"]
+    gamma: Any = _gp["gamma"]
+    push: float = _gp["push"]
+    prior: Any = _gp["prior"]
+    neighbours: Any = _gp["neighbours"]
+    neighbour_metric: Any = _gp["neighbour_metric"]
+
+    _builder = gpmtml
+
+
+@parameters
+class MTSCML(MetricEstimator):
+    """Each task weighs a few vectors that all tasks choose together. See `formulations.mt_scml`.
+
+    `add_task` lets a new task weigh the chosen vectors only.
+    """
+
+    basis: Any = _scml["basis"]
+    k: int = _scml["k"]
+    impostors: int = _scml["impostors"]
+    beta: float = _scml["beta"]
+    neighbours: Any = _scml["neighbours"]
+
+    _builder = mt_scml
+    _path = ({"beta": 10.0}, {"beta": 1.0}, {"beta": 0.1})
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        usage = np.linalg.norm(solution(fitted)["W"], axis=0)
+        problem: Problem = self._later_problem(tasks, basis=fitted.problem.metric.basis[usage >= _UNUSED * usage.max()])
+        return problem
