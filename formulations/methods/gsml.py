@@ -1,0 +1,29 @@
+"""Generalised sparse metric learning (Huang, Ying and Campbell, 2009)."""
+
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Trace
+from mtml_convex.formulations.terms.triplets import TripletLoss
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+
+def gsml(
+    tasks: Tasks, k: int = 3, impostors: int = 10, gamma: Any = 0.01, L: Any = None, *, neighbours: Any = None
+) -> Problem:
+    """Σ_t ( mean over triplets of [1 + d(i, j) − d(i, l)]₊ + γ tr(L M_t) ), over PSD `M`. Our reading.
+
+    Each task is on its own, with the triplets of `mt_scml`. L is positive definite, and the identity by
+    default, when a larger γ gives a lower rank.
+    """
+    if L is not None:
+        checks.number("L's least eigenvalue", np.linalg.eigvalsh(checks.symmetric_matrix("L", L)).min(), above=0)
+    M = PSD("M", per_task=True)
+    loss, trace = TripletLoss(k, impostors, neighbours), Trace(M, identity if L is None else Constant(L, "L"))
+    return Problem(tasks, M, loss.named("loss") + Weight(gamma, "gamma") * trace.named("trace"), "gsml")

@@ -1,0 +1,31 @@
+"""Information-theoretic metric learning (Davis, Kulis, Jain, Sra and Dhillon, 2007)."""
+
+from typing import Any
+
+from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.log_det import BoundLoss, LogDet
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+
+def itml(
+    tasks: Tasks,
+    gamma: Any = 1.0,
+    bounds: Any = None,
+    prior: Any = None,
+    *,
+    sample: int | None = None,
+    random_state: int = 0,
+) -> Problem:
+    """Σ_t ( LogDet(M_t, prior) + γ Σ_pairs φ(ξ/ξ₀) ), over PSD `M`: each task on its own. Our reading.
+
+    φ(r) = r − log r − 1. A similar pair has d ≤ ξ and ξ₀ = u; a dissimilar one has d ≥ ξ and ξ₀ = l. The
+    slack ξ is set at its best. `bounds` is (u, l), in squared distances: by default the 5th and 95th
+    percentiles of each task's pairs under the prior, which is the identity by default. Pairs of two equal
+    rows are left out. `sample` caps the pairs of each task.
+    """
+    M, P = PSD("M", per_task=True), identity if prior is None else Constant(prior, "prior")
+    slack = BoundLoss(bounds, P, sample=sample, random_state=random_state)
+    return Problem(tasks, M, LogDet(M, P).named("prior") + Weight(gamma, "gamma") * slack.named("loss"), "itml")

@@ -1,0 +1,24 @@
+"""Robust metric learning (Huang, Jin, Xu and Liu, 2010)."""
+
+from typing import Any
+
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.triplets import TripletLoss
+from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+
+
+def rml(
+    tasks: Tasks, k: int = 3, impostors: int = 10, eta: float = 0.8, ridge: Any = 1.0, *, neighbours: Any = None
+) -> Problem:
+    """Σ_t ( the sum of the largest ⌈ηN_t⌉ triplet hinges + ridge‖M_t‖² ), over PSD `M`. Our reading.
+
+    Each task is on its own, with the N_t triplets of `mt_scml`. η is the share of them believed right; as
+    it is not known which, the loss takes the worst case.
+    """
+    M = PSD("M", per_task=True)
+    loss = WorstTriplets(TripletLoss(k, impostors, neighbours), eta).named("loss")
+    return Problem(tasks, M, loss + Weight(ridge, "ridge") * Frobenius(M).named("ridge"), "rml")

@@ -1,0 +1,7 @@
+"""The exact route: a problem as a cone program, solved by Clarabel, SCS, MOSEK or COPT."""
+
+from mtml_convex.solvers.exact.driver import solve
+from mtml_convex.solvers.exact.scope import cvxpy_form
+from mtml_convex.solvers.exact.translation import to_cvxpy
+
+__all__ = ["cvxpy_form", "solve", "to_cvxpy"]

@@ -1,0 +1,158 @@
+"""The outside solvers: their settings, and their failures put into words."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.solvers.exact.interruptible import call_clarabel
+from mtml_convex.solvers.exact.size import Size
+from mtml_convex.solvers.exact.translation import Translation
+
+_SCS_INTERRUPTED = -5
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One solver.
+
+    Attributes:
+        solver: What `cvxpy.Problem.solve` takes as its solver.
+        package: The Python package that must be installed, and `install` what pip needs for it.
+        attempts: For a relative gap to prove, the settings to try in turn until it is proven.
+        limit: The settings that stop a solve after so many seconds.
+        trusted: Whether its word that a problem is infeasible or unbounded is worth reporting.
+    """
+
+    solver: Any
+    package: str
+    install: str
+    attempts: Callable[[float], list[dict[str, Any]]]
+    limit: Callable[[float], dict[str, Any]]
+    entropy_cones: bool = False
+    trusted: bool = True
+
+    def check_installed(self, name: str) -> None:
+        if find_spec(self.package) is None:
+            raise ModuleNotFoundError(
+                f"solver={name!r} needs the package {self.package!r}, which is not installed. Run "
+                f"`pip install {self.install}`, or use solver='clarabel' or solver='first-order'.",
+                name=self.package,
+            )
+
+    def gigabytes(self, size: Size) -> float:
+        return size.gigabytes(interior_point=True)
+
+    def run(
+        self, translation: Translation, settings: Mapping[str, Any], given: Mapping[str, Any], seconds: float
+    ) -> tuple[str, bool]:
+        """Solve, with the user's `given` settings over ours. Return the verdict, and whether Ctrl-C came."""
+        model = translation.cvxpy
+        ours = _merged(settings, self.limit(max(seconds, 1e-3)) if np.isfinite(seconds) else {})
+        settings = _merged(ours, given)
+        # The certificate judges the answer, so CVXPY's doubts about its accuracy are noise.
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            data, chain, inverse = model.get_problem_data(self.solver, solver_opts=dict(settings))
+            raw, interrupted = self.call(translation, data, chain, settings)
+            solution = chain.invert(raw, inverse)
+        if solution.status in cp.settings.SOLUTION_PRESENT:
+            # Not model.unpack, which evaluates the objective at a point that may be just outside its domain.
+            for leaf in model.variables():
+                leaf.save_value(solution.primal_vars[leaf.id])
+            for constraint in model.constraints:
+                if constraint.id in solution.dual_vars:
+                    constraint.save_dual_value(solution.dual_vars[constraint.id])
+        return str(solution.status), interrupted
+
+    def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
+        """The solver's raw answer to CVXPY's problem data, and whether Ctrl-C came."""
+        verbose = bool(settings.pop("verbose", False))
+        return chain.solve_via_data(translation.cvxpy, data, True, verbose, settings), False
+
+
+class _Clarabel(Backend):
+    def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
+        return call_clarabel(data, settings, bool(settings.pop("verbose", False)))
+
+
+class _SCS(Backend):
+    def gigabytes(self, size: Size) -> float:
+        return size.gigabytes()
+
+    def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
+        raw, _ = super().call(translation, data, chain, settings)
+        return raw, raw["info"]["status_val"] == _SCS_INTERRUPTED  # SCS takes the signal for itself
+
+
+class _Licensed(Backend):
+    def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
+        try:
+            return super().call(translation, data, chain, settings)
+        except Exception as error:
+            if "licen" not in f"{error!r} {error}".lower():
+                raise
+            raise UnsupportedError(
+                f"{self.solver} has no licence for this problem on this machine. Install one, or use "
+                f"solver='clarabel', or export the problem and solve it where there is one. It said: {error}"
+            ) from error
+
+
+class _COPT(_Licensed):
+    def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
+        if data["dims"].psd and data["dims"].exp:
+            raise UnsupportedError(
+                "Through CVXPY, COPT wrongly calls models with both PSD and exponential cones infeasible or "
+                "unbounded, and this problem has both. COPT solves it rightly from a file: use "
+                "export(problem, 'p.cbf'). Or use solver='clarabel'."
+            )
+        return super().call(translation, data, chain, settings)
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """MOSEK's settings sit one level down, in `mosek_params`."""
+    nested = {key: {**base[key], **value} for key, value in over.items() if isinstance(base.get(key), Mapping)}
+    return {**base, **over, **nested}
+
+
+def _clarabel(tol: float) -> list[dict[str, Any]]:
+    def accuracy(eps: float) -> dict[str, Any]:
+        return {"tol_gap_abs": eps / 100, "tol_gap_rel": eps, "tol_feas": eps}
+
+    first, tight = accuracy(float(np.clip(tol / 1e3, 1e-10, 1e-8))), accuracy(1e-13)
+    # Dynamic regularisation stalls it on hinge losses and helps on others; shorter steps help exponential cones.
+    plain = {"dynamic_regularization_enable": False}
+    return [first | plain, tight, tight | plain | {"max_step_fraction": 0.8}, tight | {"equilibrate_enable": False}]
+
+
+def _scs(tol: float) -> list[dict[str, Any]]:
+    steps = {max(min(tol, 1e-3) / factor, 1e-12) for factor in (1e1, 1e2, 1e3, 1e5)}
+    return [{"eps_abs": eps, "eps_rel": eps} for eps in sorted(steps, reverse=True)]
+
+
+def _mosek(tol: float) -> list[dict[str, Any]]:
+    names = [f"MSK_DPAR_INTPNT_CO_TOL_{kind}" for kind in ("REL_GAP", "PFEAS", "DFEAS")]
+    return [{"mosek_params": dict.fromkeys(names, eps), "accept_unknown": True} for eps in (1e-8, 1e-11)]
+
+
+def _copt(tol: float) -> list[dict[str, Any]]:
+    return [{}, {"FeasTol": 1e-9, "DualTol": 1e-9}]
+
+
+BACKENDS = {
+    "clarabel": _Clarabel(cp.CLARABEL, "clarabel", "clarabel", _clarabel, lambda s: {"time_limit": s}),
+    "scs": _SCS(cp.SCS, "scs", "scs", _scs, lambda s: {"time_limit_secs": s}),
+    "mosek": _Licensed(
+        cp.MOSEK,
+        "mosek",
+        "'mtml-convex[mosek]'",
+        _mosek,
+        lambda s: {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": s}},
+    ),
+    "copt": _COPT(cp.COPT, "coptpy", "coptpy", _copt, lambda s: {"TimeLimit": s}, trusted=False),
+}

@@ -1,0 +1,156 @@
+"""Solves with an outside cone solver, and believes only what the declaration and the certificate confirm."""
+
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.certificate.single_task import unbounded_because
+from mtml_convex.solvers.exact import generation, points
+from mtml_convex.solvers.exact.backends import BACKENDS, Backend
+from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
+from mtml_convex.solvers.exact.translation import Translation, check_translatable, translate
+from mtml_convex.solvers.exact.working_set import WorkingSet
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result, Status
+
+_MAX_ROUNDS = 100
+_UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
+_INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+
+
+def solve(problem: Problem, options: Options, backend: Backend | None = None) -> Result:
+    """An iteration is one call of the outside solver.
+
+    `solver_options` may hold `constraint_generation`, `batch` and `memory_limit`; the rest go to that solver.
+    """
+    backend = backend or BACKENDS[options.solver]
+    check_translatable(problem)
+    backend.check_installed(options.solver)
+    return _Solve(problem, options, backend).run()
+
+
+class _Solve:
+    def __init__(self, problem: Problem, options: Options, backend: Backend) -> None:
+        self.problem, self.options, self.backend = problem, options, backend
+        self.given = dict(options.solver_options)
+        self.generates = self.given.pop("constraint_generation", True)
+        if not isinstance(self.generates, bool):
+            raise TypeError(f"constraint_generation must be True or False; got {self.generates!r}.")
+        self.batch = checks.integer("batch", self.given.pop("batch", generation.default_batch(problem)))
+        self.memory_limit = checks.number("memory_limit", self.given.pop("memory_limit", MEMORY_LIMIT), above=0)
+        self.attempts = backend.attempts(options.tol)
+        self.monitor = Monitor(problem, options, _MAX_ROUNDS)
+        self.working_set: WorkingSet = generation.empty_working_set(problem, self.batch) if self.generates else {}
+        self.translation: Translation | None = None
+        self.verdict: str | None = None
+        self.notes: list[str] = []
+
+    def run(self) -> Result:
+        problem, monitor = self.problem, self.monitor
+        size = estimate(problem, self.working_set, each_at_least=self.batch)
+        size.check(self.backend.gigabytes(size), self.memory_limit)
+        reason = unbounded_because(problem)
+        if reason is not None:
+            return monitor.result(Status.UNBOUNDED, notes=(reason,))
+        with monitor:
+            for start in points.starts(problem, self.options.start):
+                monitor.offer_point(start)
+            if self.working_set:
+                self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
+            while not monitor.step() and self.attempts:
+                self._round()
+            if monitor.lower_bound is None:
+                self._certify({}, self._best)
+        return self._result()
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        return Certificate(self.problem)
+
+    @property
+    def _best(self) -> Values:
+        assert self.monitor.values is not None
+        return self.monitor.values
+
+    def _round(self) -> None:
+        """Solve once, then add hinges if any are missing, and else move to the next settings."""
+        self.translation = translation = self.translation or self._translate()
+        if translation is None:
+            self.attempts = []
+            return
+        self.verdict, interrupted = self.backend.run(
+            translation, self.attempts[0], self.given, self.monitor.seconds_left
+        )
+        answer = self._read(translation)
+        if interrupted:
+            raise KeyboardInterrupt
+        larger = None
+        if answer is not None and self.working_set and not self.monitor.proven and self.monitor.seconds_left > 0:
+            self.monitor.offer_point(points.best_between(self.problem, self._best, answer))
+            at_answer, at_best = self.problem.point(answer), self.problem.point(self._best)
+            larger = generation.grown(self.problem, self.working_set, self.batch, at_answer, at_best)
+        elif self.working_set and self.verdict in _UNBOUNDED:  # perhaps only for want of hinges
+            larger = {}
+        if larger is not None:
+            self.working_set, self.translation = larger, None
+        else:
+            self.attempts.pop(0)
+
+    def _translate(self) -> Translation | None:
+        needed = self.backend.gigabytes(estimate(self.problem, self.working_set))
+        if needed > self.memory_limit and self.verdict is not None:
+            self.notes.append(
+                f"The next working set would need about {needed:.3g} GB. Raise memory_limit in solver_options, "
+                "or go on with solver='first-order'."
+            )
+            return None
+        translation = translate(
+            self.problem,
+            self.working_set,
+            memory_limit=np.inf,
+            subgradients=True,
+            entropy_cones=self.backend.entropy_cones,
+        )
+        self.notes += translation.approximations
+        return translation
+
+    def _read(self, translation: Translation) -> Values | None:
+        if self.verdict not in cp.settings.SOLUTION_PRESENT:
+            return None
+        raw = translation.values()
+        if not all(np.isfinite(value).all() for value in raw.values()):
+            return None
+        answer = points.projected(self.problem, raw)
+        self.monitor.offer_point(answer)
+        self._certify(translation.multipliers(), answer)
+        return answer
+
+    def _certify(self, multipliers: Any, values: Values) -> None:
+        self.monitor.offer_bound(self.certificate.bound(multipliers, values), multipliers)
+
+    def _result(self) -> Result:
+        """The solver's word that there is no optimum stands only if nothing known speaks against it."""
+        monitor, solver = self.monitor, self.options.solver
+        claims = {
+            Status.INFEASIBLE: (self.verdict in _INFEASIBLE, np.isfinite(monitor.objective)),
+            Status.UNBOUNDED: (self.verdict in _UNBOUNDED, monitor.lower_bound is not None or self._has_floor()),
+        }
+        for status, (claimed, refuted) in claims.items():
+            if claimed and (refuted or not self.backend.trusted):
+                doubt = "which is false" if refuted else "which it is known to say wrongly"
+                self.notes.append(f"The solver {solver!r} called the problem {status.value}, {doubt}.")
+            elif claimed:
+                return Result(self.problem, status, solver, seconds=monitor.seconds, solver_status=self.verdict)
+        if monitor.lower_bound is None and self.verdict == cp.OPTIMAL:
+            self.notes.append(f"The solver {solver!r} says it is optimal, but these terms give no bound to prove it.")
+        return monitor.result(solver_status=self.verdict, notes=tuple(dict.fromkeys(self.notes)))
+
+    def _has_floor(self) -> bool:
+        return all(np.isfinite(term.floor) for term in self.problem.terms.values())

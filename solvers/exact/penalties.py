@@ -1,0 +1,78 @@
+"""The CVXPY forms of the regularisers and couplings."""
+
+from fractions import Fraction
+
+import cvxpy as cp
+import numpy as np
+
+from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
+from mtml_convex.formulations.terms.relationship import SINGULAR, SourceRelationship, TaskRelationship
+from mtml_convex.formulations.terms.sparsity import GroupSparsity
+from mtml_convex.formulations.terms.views import ViewWeighting
+from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
+from mtml_convex.solvers.exact.triangle import packed
+
+
+@cvxpy_form(Frobenius)
+def _frobenius(term: Frobenius, at: Scope) -> cp.Expression:
+    return cp.sum_squares(packed(at[term.A] if term.B is None else at[term.A] - at[term.B]))
+
+
+@cvxpy_form(Trace)
+def _trace(term: Trace, at: Scope) -> cp.Expression:
+    return cp.sum(cp.multiply(at[term.L], at[term.A]))
+
+
+@cvxpy_form(GraphCoupling)
+def _graph_coupling(term: GraphCoupling, at: Scope) -> cp.Expression:
+    # The double sum is 2 tr(Vᵀ L V): a root of the Laplacian needs T rows, where the edges need T².
+    values, vectors = np.linalg.eigh(term.laplacian)
+    kept = values > len(values) * np.finfo(float).eps * values.max()
+    if not kept.any():
+        return cp.Constant(0.0)
+    return cp.sum_squares((vectors[:, kept] * np.sqrt(2 * values[kept])).T @ _stacked(at[term.M]))
+
+
+@cvxpy_form(GroupSparsity)
+def _group_sparsity(term: GroupSparsity, at: Scope) -> cp.Expression:
+    return cp.sum(cp.norm(cp.vstack(at[term.W]), 2, axis=0)) if term.W.per_task else cp.norm1(at[term.W])
+
+
+@cvxpy_form(ViewWeighting)
+def _view_weighting(term: ViewWeighting, at: Scope) -> cp.Expression:
+    matrix, b = at[term.M], at[term.b]
+    loads = [cp.quad_over_lin(packed(matrix[v, v]), b[place]) for place, v in enumerate(term.M.blocks(at.tasks))]
+    # A simple fraction goes exactly into second-order cones, which every solver and format takes.
+    is_simple = float(Fraction(term.p).limit_denominator(32)) == term.p and term.p <= 32
+    size = cp.sum_squares(b) if term.p == 2 else cp.square(cp.pnorm(b, term.p, approx=is_simple))
+    return term.gammas(at.tasks)[at.index or 0] / 2 * cp.sum(cp.hstack(loads)) + term.eta / 2 * size
+
+
+@cvxpy_form(TaskRelationship)
+def _task_relationship(term: TaskRelationship, at: Scope) -> cp.Expression:
+    return _inverse_trace(_stacked(at[term.M]), at[term.Omega], at)
+
+
+@cvxpy_form(SourceRelationship)
+def _source_relationship(term: SourceRelationship, at: Scope) -> cp.Expression:
+    return _inverse_trace(_stacked([*map(cp.Constant, term.sources), *at[term.M]]), at[term.Omega], at)
+
+
+def _stacked(matrices: list[cp.Expression]) -> cp.Expression:
+    return cp.vstack([packed(matrix) for matrix in matrices])
+
+
+def _inverse_trace(rows: cp.Expression, covariance: cp.Expression, at: Scope) -> cp.Expression:
+    """tr(rowsᵀ covariance⁻¹ rows)."""
+    if covariance.is_constant():
+        values, vectors = np.linalg.eigh(covariance.value)
+        kept = values >= SINGULAR
+        if not kept.all():
+            at.require(vectors[:, ~kept].T @ rows == 0)
+        return cp.sum_squares((vectors[:, kept] / np.sqrt(values[kept])).T @ rows)
+    if rows.is_constant():  # only its Gram matrix matters
+        rows = cp.Constant(np.linalg.qr(np.asarray(rows.value).T, mode="r").T)
+    # Many small cones are solved far sooner than one of order T + d².
+    order, width = rows.shape
+    parts = [cp.matrix_frac(rows[:, start : start + order], covariance) for start in range(0, width, order)]
+    return cp.sum(cp.hstack(parts))

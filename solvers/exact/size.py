@@ -1,0 +1,82 @@
+"""How large a problem's cone program would be, worked out without building it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.mcml import MCMLLoss
+from mtml_convex.formulations.variables import PSD, BasisMetric
+from mtml_convex.solvers.exact.working_set import as_working_set, hinge_sets
+
+#: In gigabytes.
+MEMORY_LIMIT = 4.0
+# Rough peaks, over CVXPY's copies of the data and a solver's factorisation.
+_BYTES_PER_NONZERO = 150
+_BYTES_PER_COMPARISON = 1500
+_BYTES_PER_DENSE_ENTRY = 50
+
+
+@dataclass(frozen=True)
+class Size:
+    """Estimates, on the high side.
+
+    Attributes:
+        comparisons: The hinges and the other terms of one pair each.
+        nonzeros: The entries of the constraint matrix.
+        dense_entries: Those of the blocks, one per PSD cone, that an interior-point solver factorises.
+    """
+
+    comparisons: int
+    nonzeros: int
+    dense_entries: int
+
+    def gigabytes(self, *, interior_point: bool = False) -> float:
+        model = _BYTES_PER_NONZERO * self.nonzeros + _BYTES_PER_COMPARISON * self.comparisons
+        return (model + interior_point * _BYTES_PER_DENSE_ENTRY * self.dense_entries) / 1e9
+
+    def check(self, needed: float, memory_limit: float) -> None:
+        """Refuse if the gigabytes `needed` are too many."""
+        if needed > memory_limit:
+            raise TooLargeError(
+                f"As a cone program this problem has {self.comparisons:,} pairs or triplets and about "
+                f"{self.nonzeros:,} non-zeros, and would need about {needed:.3g} GB; memory_limit is "
+                f"{memory_limit:g} GB. Use solver='first-order', which lists none of this; or fewer features or "
+                "rows; or raise memory_limit (in solver_options, for solve)."
+            )
+
+
+def estimate(problem: Problem, working_set: Mapping[Any, Any] | None = None, each_at_least: int = 0) -> Size:
+    """The size of `translate(problem, working_set)`, once each reduced set lists `each_at_least` hinges."""
+    tasks, chosen = problem.tasks, as_working_set(problem, working_set)
+    counts = [
+        (key[1], max(len(chosen[key].triples), each_at_least) if key in chosen else hinges.count)
+        for key, _, hinges in hinge_sets(problem)
+    ]
+    for term in problem.terms.values():
+        counts += [(t, _pair_count(term, problem, t)) for t, weight in enumerate(term.weights(tasks)) if weight > 0]
+    comparisons = sum(count for _, count in counts)
+    pairs = sum(min(2 * count, _triangle(len(tasks.members[index].rows))) for index, count in counts)
+    is_basis = isinstance(problem.metric, BasisMetric)
+    width = problem.metric.weights.size if isinstance(problem.metric, BasisMetric) else _triangle(tasks.n_features)
+    cones = [
+        _triangle(block.stop - block.start)
+        for variable in problem.free.values()
+        if isinstance(variable, PSD)
+        for block in variable.blocks(tasks) * (len(tasks) if variable.per_task else 1)
+    ]
+    entries = len(tasks) * width if is_basis else sum(cones)
+    nonzeros = pairs * (width + 1) + 4 * comparisons + entries * (1 + 2 * len(problem.terms))
+    return Size(comparisons, nonzeros, sum(cone**2 for cone in cones))
+
+
+def _pair_count(term: Any, problem: Problem, index: int) -> int:
+    if isinstance(term, MCMLLoss):
+        soft = term.neighbourhoods(problem.tasks, index)
+        return len(soft.anchors) * len(soft.candidates)
+    return term.comparison_count(problem.tasks, index) if hasattr(term, "comparison_count") else 0
+
+
+def _triangle(order: int) -> int:
+    return order * (order + 1) // 2
