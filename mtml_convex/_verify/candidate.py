@@ -8,7 +8,7 @@ from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.search import Bracket
 from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import PSD
 
@@ -76,36 +76,24 @@ def from_variables(problem: Problem, given: Values, budget: Budget) -> Candidate
 def _enter_domain(problem: Problem, candidate: Candidate, given: Values) -> None:
     """Step off the edge of a term's domain, where rounding can leave a good answer with an infinite objective.
 
-    A singular Ω or common metric does that, and so does a constraint missed by a hair.
+    A singular Ω or common metric does that.
     """
     if np.isfinite(candidate.objective) or candidate.values is None:
         return
-    for inside in _inner_points(problem, candidate.values, given):
-        for step in feasibility.ROUNDING * np.logspace(-6, 0, 7):
-            moved = {name: (1 - step) * candidate.values[name] + step * value for name, value in inside.items()}
-            values = {**candidate.values, **moved}
-            terms = problem.term_values(values)
-            if sum(terms.values()) < candidate.objective:
-                best = values, terms, step
-                candidate.terms = terms
-        if np.isfinite(candidate.objective):
-            candidate.values, candidate.terms, step = best
-            candidate.notes.append(
-                f"The objective is infinite at the answer by rounding alone, so {checks.listing(inside)} moved "
-                f"{step:.0e} of the way to a point where it is finite."
-            )
-            return
-
-
-def _inner_points(problem: Problem, values: Values, given: Values) -> list[dict[str, Floats]]:
-    """Directions to try: the best auxiliary variables, positive definite matrices, and zero."""
-    main = {name: values[name] for name in problem.free if name not in problem.auxiliary}
-    best = problem.point(main).values
-    matrices = {name: value for name, value in main.items() if isinstance(problem.variables[name], PSD)}
-    units = feasibility.matrix_units(problem.tasks, *matrices.values()).min(axis=0) * np.eye(problem.tasks.n_features)
-    points = [
-        {name: best[name] for name in problem.auxiliary if name in given},
-        {name: value + units for name, value in matrices.items()},
-        {name: np.zeros_like(value) for name, value in matrices.items()},
-    ]
-    return [point for point in points if point]
+    best = problem.point({n: v for n, v in candidate.values.items() if n not in problem.auxiliary}).values
+    towards = {name: best[name] for name in problem.auxiliary if name in given}
+    for name, variable in problem.free.items():
+        if type(variable) is PSD and not problem.auxiliary:
+            units = feasibility.units_of(problem, variable, candidate.values)
+            towards[name] = candidate.values[name] + units * np.eye(problem.tasks.n_features)
+    start = candidate.values
+    for step in feasibility.ROUNDING * np.logspace(-8, 0, 9):
+        values = {**start, **{name: (1 - step) * start[name] + step * end for name, end in towards.items()}}
+        terms = problem.term_values(values)
+        if sum(terms.values()) < candidate.objective:
+            candidate.values, candidate.terms = values, terms
+    if np.isfinite(candidate.objective):
+        candidate.notes.append(
+            f"The objective is infinite at the answer, which rounding could explain, so {checks.listing(towards)} "
+            f"was moved inside the domain by at most {feasibility.ROUNDING:.0e} of its size."
+        )

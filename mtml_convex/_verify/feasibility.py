@@ -10,9 +10,10 @@ import numpy as np
 
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.expressions import Affine
+from mtml_convex.formulations.linalg import EPSILON
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import PSD, BasisMetric, Variable
+from mtml_convex.formulations.variables import PSD, BasisMetric, NonNegative, Variable
 
 #: A violation up to this is put down to a solver's rounding.
 ROUNDING = 1e-4
@@ -23,17 +24,27 @@ def repair(problem: Problem, values: Values) -> tuple[dict[str, Floats], dict[st
     repaired, violations = {}, {}
     for name, value in values.items():
         variable = problem.variables[name]
-        repaired[name], distances = project(variable, value, _units(problem, variable, values), problem.tasks)
+        repaired[name], distances = project(variable, value, units_of(problem, variable, values), problem.tasks)
         violations |= labelled(name, distances, problem.tasks)
     return repaired, violations
 
 
 def project(variable: Variable, value: Floats, units: Floats, tasks: Tasks) -> tuple[Floats, Floats]:
     """The nearest point of the variable's set in these units, and the distance to it: one per task, or one."""
-    scaled = value / units
-    projected = variable.project(scaled, tasks)
-    distances = np.sqrt(np.square(projected - scaled).sum(axis=tuple(range(variable.per_task, value.ndim))))
-    return (projected * units if distances.any() else value), distances
+
+    def size(array: Floats) -> Floats:
+        return np.sqrt(np.square(array / units).sum(axis=tuple(range(variable.per_task, value.ndim))))
+
+    if not isinstance(variable, PSD | NonNegative):  # only a cone stays itself when its units change
+        projected = variable.project(value, tasks)
+        return projected, size(projected - value)
+    cone = PSD(variable.name, by_view=variable.by_view) if isinstance(variable, PSD) else NonNegative(variable.name)
+    projected = cone.project(value / units, tasks) * units
+    distances = size(projected - value)
+    if type(variable).project is not type(cone).project:  # the set is smaller than the cone, as with a budget
+        within = variable.project(projected, tasks)
+        projected, distances = within, distances + size(within - projected) / np.maximum(size(projected), EPSILON)
+    return projected, distances
 
 
 def labelled(name: str, distances: Floats, tasks: Tasks) -> dict[str, float]:
@@ -54,7 +65,7 @@ def matrix_units(tasks: Tasks, *matrices: Floats) -> Floats:
     return roots[:, :, None] * roots[:, None, :]
 
 
-def _units(problem: Problem, variable: Variable, values: Values) -> Floats:
+def units_of(problem: Problem, variable: Variable, values: Values) -> Floats:
     tasks, value, metric = problem.tasks, values[variable.name], problem.metric
     if isinstance(variable, PSD):
         # A part may be all rounding, as a task's own is under a strong coupling; the whole metric is the measure.
@@ -66,7 +77,7 @@ def _units(problem: Problem, variable: Variable, values: Values) -> Floats:
     basis = _bases(problem).get(variable.name)
     if basis is None:
         return np.array(np.abs(value).max(initial=1.0))
-    spread = np.maximum(_variances(tasks).max(axis=0) @ np.square(basis.T), np.finfo(float).eps)
+    spread = np.maximum(_variances(tasks).max(axis=0) @ np.square(basis.T), EPSILON)
     largest = np.abs(value).max(initial=1.0)
     return np.minimum((np.abs(value) * spread).max(initial=1.0) / spread, largest)
 

@@ -110,7 +110,7 @@ class Judge:
         if outside:
             return [
                 f"{checks.listing(outside, quote=False)}: outside the feasible set by up to {worst:.1e} of its size, "
-                f"where rounding could explain {ROUNDING:.0e}. A metric must be symmetric, with no negative eigenvalue."
+                f"where rounding could explain {ROUNDING:.0e}."
             ]
         if self._infinite_terms:
             return [f"The answer lies outside the domain of {checks.listing(self._infinite_terms)}, which is infinite."]

@@ -1,6 +1,7 @@
 """`verify`: reads an answer in any of its forms and has it judged."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from mtml_convex._verify import whole_metrics
@@ -8,8 +9,10 @@ from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import from_variables
 from mtml_convex._verify.judge import Judge
 from mtml_convex._verify.report import Report
+from mtml_convex._verify.tree import verify_tree
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.multipliers import Multipliers
 from mtml_convex.solvers.result import Result
@@ -50,29 +53,26 @@ def verify(
         raise ValueError(f"Pass exactly one of answer, metrics and factors; got {' and '.join(passed) or 'none'}.")
     if multipliers is not None and not isinstance(multipliers, Mapping):
         raise TypeError(f"multipliers must be a mapping like Result.multipliers; got {type(multipliers).__name__}.")
+    form, verify_one = passed[0], partial(_verify_one, budget)
+    if isinstance(problem, Hierarchy):
+        return verify_tree(problem, form, forms[form], multipliers or {}, verify_one)
     if not isinstance(problem, Problem):
         raise TypeError(
             f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
         )
-    return _verify_one(problem, budget, multipliers, **forms)
+    return verify_one(problem, form, forms[form], multipliers)
 
 
-def _verify_one(
-    problem: Problem,
-    budget: Budget,
-    multipliers: Multipliers | None = None,
-    answer: Any = None,
-    metrics: Any = None,
-    factors: Any = None,
-) -> Report:
-    given: dict[str, Floats] = {}
-    if answer is not None:
+def _verify_one(budget: Budget, problem: Problem, form: str, answer: Any, multipliers: Multipliers | None) -> Report:
+    """`answer` came as the argument named `form`."""
+    if getattr(answer, "whole_metrics", None) is not None:  # as `read_solution` gives for a file of metrics
+        form, answer = "metrics", answer.whole_metrics
+    if form == "answer":
         given = _read_variables(problem, answer)
         candidate = from_variables(problem, given, budget)
-    elif metrics is not None:
-        candidate = whole_metrics.from_metrics(problem, whole_metrics.read_metrics(problem.tasks, metrics), budget)
     else:
-        candidate = whole_metrics.from_metrics(problem, whole_metrics.read_factors(problem.tasks, factors), budget)
+        read = whole_metrics.read_metrics if form == "metrics" else whole_metrics.read_factors
+        given, candidate = {}, whole_metrics.from_metrics(problem, read(problem.tasks, answer), budget)
     judge = Judge(problem, candidate, budget)
     if multipliers is not None:
         judge.use_multipliers(multipliers)
@@ -87,6 +87,8 @@ def _verify_one(
 
 def _read_variables(problem: Problem, answer: Any) -> dict[str, Floats]:
     if isinstance(answer, Result):
+        if answer.nodes is not None:
+            raise ValueError("The result is a hierarchy's. Verify it against result.problem, or pass one of its nodes.")
         if answer.variables is None:
             raise ValueError(f"The result has no variables to verify; its status is {answer.status.value!r}.")
         answer = answer.variables

@@ -71,7 +71,9 @@ def gpmtml(table: Table, values: Values, **arguments: Any) -> float:
     return common_metric(table, values, divergence="von-neumann", **arguments)
 
 
-def m2sl(table: Table, values: Values, gamma0: float, gamma: Any, C: float, eta: float, p: float, sigma: float) -> float:
+def m2sl(
+    table: Table, values: Values, gamma0: float, gamma: Any, C: float, eta: float, p: float, sigma: float
+) -> float:
     X, views, tasks = table.X, table.view_columns(), table.tasks()
     parts = [(gamma0, values["M0"], values["b0"])]
     parts += [(of_task(gamma, t), values["M"][t], values["b"][t]) for t in range(len(tasks))]
