@@ -1,0 +1,19 @@
+"""Coupled projection multi-task metric learning (Bhattarai, Sharma and Jurie)."""
+
+from mtml_convex.formulations.factored import Stacked, projection
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.formulations.variables import Free
+
+
+def cp_mtml(tasks: Tasks, rank: int | None = None, *, sample: int | None = None, random_state: int = 0) -> Problem:
+    """Σ_t Σ_pairs [1 − s(b_t − ‖L₀z‖² − ‖L_t z‖²)]₊, over `L0` and `L` (rank × d) and the thresholds `b`.
+
+    The embedding is [L₀x; L_t x], of length 2 · rank. `rank` is by default 32, or d if that is less.
+    `sample` caps the pairs of each task.
+    """
+    L0 = projection("L0", check_tasks(tasks), rank, per_task=False, usual=32)
+    L, b = Free("L", per_task=True, dimensions=L0.dimensions), Free("b", per_task=True)
+    loss = PairLoss(margin=1.0, threshold=b, average="none", sample=sample, random_state=random_state)
+    return Problem(tasks, Stacked((L0, L)), loss.named("loss"), "cp_mtml")

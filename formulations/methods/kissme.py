@@ -1,0 +1,15 @@
+"""KISSME, a metric from the likelihood ratio of two Gaussians (Köstinger et al., 2012)."""
+
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
+from mtml_convex.formulations.variables import PSD
+
+
+def kissme(tasks: Tasks, ridge: float = 0.1) -> Problem:
+    """M_t = Π(Σ_S⁻¹ − Σ_D⁻¹) in closed form, variable `M`: each task on its own.
+
+    Σ_S and Σ_D are the means of zzᵀ over the task's similar and dissimilar pairs, plus ridge · I.
+    """
+    M = PSD("M", per_task=True)
+    return Problem(tasks, M, LikelihoodRatio(M, ridge).named("own"), "kissme")

@@ -1,0 +1,22 @@
+"""Large margin component analysis (Torresani and Lee)."""
+
+from typing import Any
+
+from mtml_convex.formulations.factored import Factored, projection
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+
+
+def lmca(
+    tasks: Tasks,
+    rank: int | None = None,
+    k: int = 3,
+    push: float = 1.0,
+    *,
+    neighbours: Any = None,
+    neighbour_metric: Any = None,
+) -> Problem:
+    """Σ_t LMNN_t(L_tᵀL_t), over `L` (rank × d for each task): each task on its own. The arguments are `mtmlcs`'s."""
+    L = projection("L", check_tasks(tasks), rank, per_task=True, usual=40)
+    return Problem(tasks, Factored(L), LMNNLoss(k, push, neighbours, neighbour_metric).named("loss"), "lmca")

@@ -1,0 +1,28 @@
+"""Multi-task metric learning in a common subspace (Yang, Huang and Liu)."""
+
+from typing import Any
+
+from mtml_convex.formulations.factored import Chained, projection
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.variables import Free
+
+
+def mtmlcs(
+    tasks: Tasks,
+    rank: int | None = None,
+    k: int = 3,
+    push: float = 1.0,
+    *,
+    neighbours: Any = None,
+    neighbour_metric: Any = None,
+) -> Problem:
+    """Σ_t LMNN_t(L_tᵀL_t) with L_t = R_t L₀, over `L0` (rank × d) and `R` (rank × rank for each task).
+
+    `rank` is the dimension of the common subspace; by default 40, or d if that is less. The other arguments
+    are those of `mt_lmnn`. The factors are not unique, so compare `result.metrics`.
+    """
+    L0 = projection("L0", check_tasks(tasks), rank, per_task=False, usual=40)
+    R = Free("R", per_task=True, dimensions=(L0.dimensions[0],) * 2)
+    return Problem(tasks, Chained(R, L0), LMNNLoss(k, push, neighbours, neighbour_metric).named("loss"), "mtmlcs")

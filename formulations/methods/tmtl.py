@@ -1,0 +1,20 @@
+"""Two-level multi-task metric learning, in closed form."""
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
+from mtml_convex.formulations.variables import PSD
+
+
+def tmtl(tasks: Tasks, mu: float = 0.3, ridge: float = 0.1) -> Problem:
+    """Task t's metric is `M0` + `M`[t] = KISSME(all tasks' pairs) + μ · KISSME(task t's pairs).
+
+    Args:
+        tasks: The data.
+        mu: The weight of a task's own estimate. With 0, all tasks share one metric.
+        ridge: Added to the diagonal of each covariance before it is inverted, in squared units of the features.
+    """
+    M0, M = PSD("M0"), PSD("M", per_task=True)
+    own = LikelihoodRatio(M, ridge, scale=checks.number("mu", mu, least=0))
+    return Problem(tasks, M0 + M, LikelihoodRatio(M0, ridge).named("shared") + own.named("own"), "tmtl")

@@ -1,0 +1,47 @@
+"""The loss of neighbourhood components analysis."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.terms.loss import Loss
+from mtml_convex.formulations.terms.mcml import MCMLLoss
+
+
+@dataclass(frozen=True, eq=False)
+class NCALoss(Loss):
+    """−Σ_i Σ_{j: y_j = y_i} p_ij, with p_ij ∝ exp(−d(i, j)) over j ≠ i.
+
+    That is minus the expected number of rows that a randomly picked neighbour labels rightly.
+    """
+
+    convex = False
+    floor = -np.inf
+
+    def bind(self, tasks: Tasks) -> Self:
+        unlabelled = [task.name for task in tasks if not task.has_labels]
+        if unlabelled:
+            raise ValueError(f"NCA needs class labels; task {checks.listing(unlabelled)} has none. Use lmca.")
+        MCMLLoss().bind(tasks)  # the same neighbourhoods, so the same warnings
+        return self
+
+    def chances(self, tasks: Tasks, index: int, distances: Distances) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
+        """A few anchors at a time: they, the candidates, p_ij, and p_ij where the two are class-mates."""
+        sets = MCMLLoss().neighbourhoods(tasks, index)
+        for anchors in sets.blocks():
+            picked, _ = sets.softmax(anchors, distances.block(anchors, sets.candidates))
+            yield anchors, sets.candidates, picked, picked * (sets.codes[anchors, None] == sets.codes[sets.candidates])
+
+    def value(self, point: Point) -> Floats:
+        blocks = (self.chances(point.tasks, index, point.distances(index)) for index in range(len(point.tasks)))
+        return np.array([-sum(float(right.sum()) for *_, right in task) for task in blocks])
+
+    def latex(self) -> str:
+        return r"\sum_i \Big( -\frac{\sum_{j \in C_i} e^{-d_t(i, j)}}{\sum_{l \ne i} e^{-d_t(i, l)}} \Big)"

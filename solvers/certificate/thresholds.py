@@ -1,0 +1,90 @@
+"""The bound for pair hinges whose threshold is a variable, as in the relaxation of CP-mtML.
+
+Σ α·(margin − s(b − d)) lies below the hinges. It is free of b once Σ αs = 0, and where nothing else holds
+the metric it is at least Σ α·margin once G = Σ αs·zzᵀ is PSD. Solvers meet both only nearly.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.solvers.certificate.losses import weighted_hinges
+from mtml_convex.solvers.certificate.minorants import Minorant, minorant
+from mtml_convex.solvers.structure import varying_terms
+
+_CORRECTIONS = 12
+_NEARLY_NULL = 100  # eigenvalues within this multiple of the violation are steered, so that they stay positive
+_MOST_ENTRIES = 1 << 24  # of a correction's least-squares system
+
+
+@minorant.register
+def _(term: PairLoss, problem: Problem, point: Point, multiplier: Any) -> Minorant:
+    tasks, metric = problem.tasks, problem.metric
+    alone = len(varying_terms(problem)) == 1 and metric.per_task and not problem.fixed
+    constant, slopes = 0.0, np.zeros((len(tasks), tasks.n_features, tasks.n_features))
+    for index, (weight, chunks) in enumerate(
+        zip(term.weights(tasks), weighted_hinges(term, point, multiplier), strict=True)
+    ):
+        parts, values = zip(*chunks, strict=True)
+        hinges = term.hinges(tasks, index)
+        listed = hinges.join(parts)
+        offsets, counts = hinges.look_up(listed.triples)
+        rows, signs = tasks.centred(index), listed.signs
+        differences = rows[listed.triples[:, 1]] - rows[listed.triples[:, 2]]
+        alphas = _balanced(np.concatenate(values), signs)
+        if alone:
+            alphas = _made_psd(alphas, counts * hinges.weight, signs, differences)
+        else:
+            slopes[index] = weight * symmetrise((differences.T * (alphas * signs)) @ differences)
+        constant += weight * float(alphas @ offsets)
+    origin = Point(tasks, metric, {name: np.zeros_like(value) for name, value in point.values.items()})
+    return Minorant(constant + float(np.vdot(slopes, origin.metrics)), point.pull_back(slopes))
+
+
+def _balanced(alphas: Floats, signs: Floats) -> Floats:
+    """The heavier sign's multipliers scaled down, so that Σ αs = 0."""
+    near, far = alphas[signs > 0].sum(), alphas[signs < 0].sum()
+    if min(near, far) <= 0:
+        return np.zeros_like(alphas)
+    return alphas * min(near, far) / np.where(signs > 0, near, far)
+
+
+def _made_psd(alphas: Floats, caps: Floats, signs: Floats, differences: Floats) -> Floats:
+    """Balanced multipliers close to these whose G is positive definite beyond rounding, or else zeros."""
+    z = _whitened(differences) if alphas.any() else differences[:, :0]
+    if not z.shape[1]:
+        return alphas
+    for _ in range(_CORRECTIONS):
+        values, vectors = np.linalg.eigh((z.T * (alphas * signs)) @ z)
+        rounding = 100 * EPSILON * float(alphas @ np.square(z).sum(axis=1))
+        if values[0] >= rounding:
+            return alphas
+        lift = max(-values[0] / 10, 0.0) + 2 * rounding
+        low = values < _NEARLY_NULL * (lift - values[0])
+        room = np.maximum(np.minimum(alphas, caps - alphas), 0.0) + lift
+        step = _correction(z @ vectors[:, low], np.maximum(lift - values[low], 0.0), signs, room)
+        alphas = _balanced(np.clip(alphas + step, 0.0, caps), signs)
+    return np.zeros_like(alphas)
+
+
+def _correction(along: Floats, rise: Floats, signs: Floats, room: Floats) -> Floats:
+    """The least change, relative to each multiplier's room, that keeps Σ αs and adds diag(rise) to G's low block."""
+    a, b = np.triu_indices(len(rise))
+    step = np.zeros(len(room))
+    moved = np.argsort(-room)[: min(10 * len(a) + 200, _MOST_ENTRIES // len(a))]
+    effects = np.column_stack([along[moved][:, a] * along[moved][:, b], np.ones(len(moved))]) * signs[moved, None]
+    root = np.sqrt(room[moved])
+    step[moved] = root * np.linalg.lstsq(effects.T * root, np.append(np.diag(rise)[a, b], 0.0))[0]
+    return step
+
+
+def _whitened(differences: Floats) -> Floats:
+    """The differences in an orthonormal basis of their span, outside which G is exactly zero."""
+    lengths = np.linalg.norm(differences, axis=0)
+    left, singular, _ = np.linalg.svd(differences / np.where(lengths > 0, lengths, 1.0), full_matrices=False)
+    return left[:, singular > 100 * EPSILON * singular[0]] * np.sqrt(len(left))

@@ -1,0 +1,79 @@
+"""Where the local solvers start."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.comparisons import listed_pairs
+from mtml_convex.formulations.embedding import Embedding
+from mtml_convex.formulations.factored import LowRank
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.formulations.variables import Free, Variable
+
+_THRESHOLD_PAIRS = 20_000
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+        raise ValueError(f"random_state must be None, a whole number from 0 or a generator; got {random_state!r}.")
+    return np.random.default_rng(random_state)
+
+
+def starts(problem: Problem, given: Values | None, count: int, rng: np.random.Generator) -> Iterator[dict[str, Floats]]:
+    """Values for every variable: first the metric's usual start under any `given` values, then random ones."""
+    tasks, metric = problem.tasks, problem.metric
+    for attempt in range(count):
+        known = {**((given or {}) if attempt == 0 else {}), **problem.fixed}
+        known = {n: v if n in problem.fixed else problem.variables[n].project(v, tasks) for n, v in known.items()}
+        values = {name: _plain(variable, problem) for name, variable in problem.variables.items() if name not in known}
+        if isinstance(metric, Embedding) and any(variable.name not in known for variable in metric.variables):
+            values |= metric.start(tasks, rng)
+        if attempt:
+            values |= _scrambled(problem, values, rng)
+        values |= known
+        yield values | {name: b for name, b in _thresholds(problem, values, known).items() if name not in known}
+
+
+def _plain(variable: Variable, problem: Problem) -> Floats:
+    """Zero if the variable is unconstrained; otherwise the identity or ones, which lie inside its set."""
+    shape = variable.shape(problem.tasks)
+    if isinstance(variable, Free):
+        return np.zeros(shape)
+    item = variable.item_shape(problem.tasks)
+    return variable.project(np.broadcast_to(np.eye(item[0]) if len(item) == 2 else 1.0, shape).copy(), problem.tasks)
+
+
+def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> dict[str, Floats]:
+    """Factors with noise as large as they are. Constrained variables are rescaled at random, and so stay inside."""
+    changed = {}
+    for variable in problem.metric.projections if isinstance(problem.metric, LowRank) else ():
+        if variable.name in values:
+            factor = values[variable.name]
+            size = np.sqrt(np.mean(np.square(factor)))
+            changed[variable.name] = (factor + size * rng.standard_normal(factor.shape)) / np.sqrt(2)
+    for name, variable in problem.free.items():
+        if not isinstance(variable, Free):
+            changed[name] = values[name] * np.exp(rng.standard_normal(values[name].shape))
+    return changed
+
+
+def _thresholds(problem: Problem, values: Values, known: Values) -> dict[str, Floats]:
+    """Each variable threshold where about as many similar pairs lie above it as dissimilar ones below."""
+    found = {}
+    for term in problem.terms.values():
+        if isinstance(term, PairLoss) and isinstance(term.threshold, Free) and term.threshold.name not in known:
+            levels = np.zeros(len(problem.tasks))
+            for index, task in enumerate(problem.tasks):
+                pairs, similar = listed_pairs(task, _THRESHOLD_PAIRS)
+                if len(pairs):
+                    squared = problem.metric.distances(values, problem.tasks, index).pairs(*pairs.T)
+                    levels[index] = np.quantile(squared, similar.mean())
+            found[term.threshold.name] = levels
+    return found

@@ -1,0 +1,144 @@
+"""Training on mini-batches, with the tasks in turn, until the loss that is watched stops falling."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.embedding import task_values
+from mtml_convex.formulations.neural import Network
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.local.batches import Batches
+from mtml_convex.solvers.local.starts import generator, starts
+from mtml_convex.solvers.local.stream import BATCH_SIZE, FactorLearner, Stream, low_rank_metric
+from mtml_convex.solvers.local.torch_learner import TorchLearner, checked_device, seeded
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result, Status
+
+_EPOCHS = 200  # for each start
+_LEAST_STEPS = 16  # in an epoch, so that the patience means as much on little data
+_HALVE_EVERY = 2  # epochs without improvement
+_DIVERGED = "The loss was no longer finite, so training stopped. Lower solver_options['learning_rate']."
+
+
+@dataclass(frozen=True)
+class _Settings:
+    batch_size: int
+    learning_rate: float | None
+    patience: int
+    min_improvement: float
+    validation: float
+    restarts: int
+
+    def __post_init__(self) -> None:
+        checks.integer("patience", self.patience)
+        checks.integer("restarts", self.restarts)
+        checks.number("min_improvement", self.min_improvement, least=0)
+        if self.learning_rate is not None:
+            checks.number("learning_rate", self.learning_rate, above=0)
+        if checks.number("validation", self.validation, least=0) >= 1:
+            raise ValueError(f"validation must be a share of the data, from 0 to below 1; got {self.validation!r}.")
+
+
+class _Watch(Monitor):
+    """Keeps the point with the least held-out loss, where a plain monitor keeps the least objective."""
+
+    least_loss = np.inf
+
+    def offer_judged(self, values: Values, objective: float, loss: float) -> None:
+        if (loss < self.least_loss and np.isfinite(objective)) or self.values is None:
+            self.least_loss, self._point = loss, (objective, values)
+
+
+@dataclass(frozen=True, eq=False)
+class _Remembering(Point):
+    """Runs the network once for a task, however many terms ask."""
+
+    known: dict[int, Distances]
+
+    def distances(self, index: int) -> Distances:
+        if index not in self.known:
+            self.known[index] = super().distances(index)
+        return self.known[index]
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """An iteration is an epoch: one pass over the data, or as many as make a few steps."""
+    defaults = {"learning_rate": None, "patience": 8, "min_improvement": 0.01, "validation": 0.0, "restarts": 1}
+    settings = _Settings(**options.settings(batch_size=BATCH_SIZE, **defaults))
+    metric, rng = problem.metric, generator(options.random_state)
+    batches = Batches(problem, settings.batch_size, rng, settings.validation)
+    endings: list[bool] = []
+    with _Watch(problem, options, _EPOCHS * settings.restarts) as watch, ExitStack() as stack:
+        if isinstance(metric, Network):
+            device = checked_device(options.device)
+            stack.enter_context(seeded(device, rng))
+        else:
+            low_rank_metric(problem)
+        for values in starts(problem, options.start, settings.restarts, rng):
+            learner: Any
+            if isinstance(metric, Network):
+                learner = TorchLearner(batches, metric, values, device)
+            else:
+                learner = FactorLearner(batches, Stream.at(problem, values))
+            endings.append(_train(learner, values, watch, settings))
+            if watch.status is not None:
+                break
+    if endings and not any(endings):
+        return watch.result(Status.INACCURATE, notes=(_DIVERGED,))
+    note = f"These are the values with the least loss on the {settings.validation:.0%} of the data held out."
+    return watch.result(Status.STATIONARY, notes=(note,) if settings.validation else ())
+
+
+def _train(learner: FactorLearner | TorchLearner, values: Values, watch: _Watch, settings: _Settings) -> bool:
+    """Train until the patience or a limit runs out. False means that the steps diverged."""
+    rate, stale = settings.learning_rate or learner.default_rate, 0
+    mark, negligible = _judge(learner.batches, values, watch), None
+    while not watch.step() and stale < settings.patience:
+        _epoch(learner, rate, watch)
+        loss = _judge(learner.batches, learner.values(), watch)
+        if not np.isfinite(loss):
+            return False
+        negligible = negligible or watch.options.allowance(loss)  # lets a loss that tends to 0 stop too
+        if loss < mark - max(settings.min_improvement * abs(mark), negligible):
+            mark, stale = loss, 0
+        else:
+            stale += 1
+            rate /= 2 if stale % _HALVE_EVERY == 0 else 1
+    return True
+
+
+def _epoch(learner: FactorLearner | TorchLearner, rate: float, watch: _Watch) -> None:
+    steps = 0
+    for _ in range(_LEAST_STEPS):
+        for batch in learner.batches.one_pass():
+            if watch.seconds_left <= 0:
+                return
+            learner.step(batch, rate)
+            steps += 1
+        if steps >= _LEAST_STEPS:
+            return
+
+
+def _judge(batches: Batches, values: Values, watch: _Watch) -> float:
+    """Offer the values, and return the loss that is watched: the held-out one if there is any."""
+    problem = batches.problem
+    point = _Remembering(problem.tasks, problem.metric, values, {})
+    if not all(np.isfinite(value).all() for value in values.values()):
+        return np.inf
+    loss = objective = sum(term.weighted_value(point) for term in problem.terms.values())
+    if any(np.isnan(distances.norms).any() for distances in point.known.values()):
+        loss = objective = np.inf  # a hinge would count a NaN as satisfied
+    elif batches.held_out:
+        loss = 0.0
+        for batch in batches.held_out:
+            embedded = point.distances(batch.index).left[problem.tasks.members[batch.index].local(batch.task.rows)]
+            loss += batches.slope(batch, embedded, task_values(problem.variables.values(), values, batch.index)).value
+    watch.offer_judged(values, objective, loss)
+    return loss

@@ -1,0 +1,99 @@
+"""Adam steps on a neural metric. The network runs on the device; the loss, which is cheap, in NumPy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.neural import Network
+from mtml_convex.formulations.trunk import as_array, import_torch, precision_of, tensors_of
+from mtml_convex.solvers.local.batches import Batch, Batches
+
+
+def checked_device(name: Any) -> Any:
+    """The PyTorch device of that name, by default the CPU, once a tensor has been there and back."""
+    torch = import_torch()
+    try:
+        device = torch.device("cpu" if name is None else name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ValueError(
+            f"device must be a PyTorch device that this machine has, such as 'cpu' or 'cuda:0'; got {name!r}: {reason}"
+        ) from None
+    return device
+
+
+@contextmanager
+def seeded(device: Any, rng: np.random.Generator) -> Iterator[None]:
+    """Makes dropout repeatable and turns gradients on, then gives the user's random state back."""
+    torch, seed = import_torch(), int(rng.integers(2**63))
+    accelerators = [] if device.type == "cpu" else range(torch.get_device_module(device).device_count())
+    kind = {"device_type": device.type} if accelerators else {}
+    with torch.random.fork_rng(accelerators, **kind), torch.enable_grad():
+        (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
+        yield
+
+
+class TorchLearner:
+    """Holds every variable as tensors, one for each task if it is per task, so that a step touches only its own."""
+
+    default_rate = 0.001
+
+    def __init__(self, batches: Batches, metric: Network, values: Values, device: Any, precision: Any = None) -> None:
+        torch, problem, trunk = import_torch(), batches.problem, metric.trunk
+        self.batches, self.problem, self.metric, self.device = batches, problem, metric, device
+        self.module = trunk.build(values).to(device) if trunk else None
+        self.precision = precision_of(self.module) if trunk else precision or torch.float32
+        self.tensors: dict[str, list[Any]] = {}
+        if trunk:
+            held = tensors_of(self.module)
+            for key, variable, trained in zip(trunk.keys, trunk.variables, trunk.trained, strict=True):
+                self.tensors[variable.name] = [held[key].requires_grad_(trained and variable.name in problem.free)]
+            # A frozen module must not update its running statistics either.
+            self.module.train(any(variable.name in problem.free for variable in trunk.variables))
+        for name, variable in problem.variables.items():
+            if name not in self.tensors:
+                items = values[name] if variable.per_task else [values[name]]
+                self.tensors[name] = [self._tensor(item).requires_grad_(name in problem.free) for item in items]
+        self._of_losses = [name for name, variable in problem.variables.items() if variable not in metric.variables]
+        groups = [
+            {"params": tensors, "weight_decay": 2 * batches.decay.get(name, 0.0) * len(tensors) / len(problem.tasks)}
+            for name, tensors in self.tensors.items()
+            if tensors[0].requires_grad
+        ]
+        self.optimiser = torch.optim.Adam(groups, fused=device.type in ("cpu", "cuda") or None) if groups else None
+
+    def values(self) -> dict[str, Floats]:
+        values = dict(self.problem.fixed)
+        for name, variable in self.problem.free.items():
+            items = [as_array(tensor) for tensor in self.tensors[name]]
+            values[name] = np.array(items) if variable.per_task else items[0]
+        return values
+
+    def differentiate(self, batch: Batch) -> None:
+        """Leave the gradient of the batch's losses in the tensors of its task."""
+        variables = self.problem.variables
+        own = {name: held[batch.index if variables[name].per_task else 0] for name, held in self.tensors.items()}
+        hidden = self._tensor(self.problem.tasks.X[batch.task.rows])
+        if self.module is not None and self.metric.trunk is not None:
+            hidden = self.module(hidden.reshape(-1, *self.metric.trunk.input_shape))
+        embedded = self.metric.through_layers(own, hidden, import_torch().tanh)
+        slope = self.batches.slope(batch, as_array(embedded), {name: as_array(own[name]) for name in self._of_losses})
+        if embedded.requires_grad:
+            embedded.backward(self._tensor(slope.rows))
+        for name, part in slope.own.items():
+            own[name].grad = self._tensor(part)
+
+    def step(self, batch: Batch, rate: float) -> None:
+        if self.optimiser is not None:
+            self.differentiate(batch)
+            for group in self.optimiser.param_groups:
+                group["lr"] = rate
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+
+    def _tensor(self, array: Floats) -> Any:
+        return import_torch().tensor(np.array(array, order="C"), dtype=self.precision, device=self.device)
