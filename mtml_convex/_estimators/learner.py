@@ -18,6 +18,7 @@ from mtml_convex.formulations import checks, columns
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.result import Result
 
 _Class = TypeVar("_Class")
@@ -84,7 +85,9 @@ class Learner(BaseEstimator):
         rows = self._rows(X, task_given=True)[0]
         tasks = Tasks.from_arrays(rows, inputs.check_labels(y, type(self).__name__))
         tasks = self._like_fitted(replace(tasks, members=(replace(tasks.members[0], name=name),)))
-        learner = clone(self).set_params(**settings)
+        # Weights that the builder chose from the data stay as they were chosen for the fitted tasks.
+        chosen = {n: value for n, value in weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
+        learner = clone(self).set_params(**chosen | settings)
         self.added_ = [*self.added_, learner._solve(learner._transfer_problem(tasks, self.result_))]
         return self
 
@@ -276,3 +279,13 @@ def solution(result: Result) -> Mapping[str, Floats]:
     """The variables of a result that an estimator kept, which always has some."""
     assert result.variables is not None
     return result.variables
+
+
+def weights_used(problem: Any) -> dict[str, Any]:
+    """The named weights of a problem, which tell what a builder made of a default of None."""
+    if not isinstance(problem, Problem):
+        return {name: value for name, value in vars(problem).items() if isinstance(value, float)}
+    terms = problem.terms.values()
+    weights = [value for term in terms for value in vars(term).values() if isinstance(value, Weight)]
+    settings = {name: value for term in terms for name, value in term.settings().items()}
+    return settings | {weight.name: weight.value for weight in weights if weight.name}

@@ -1,0 +1,189 @@
+"""`compare`: cross-validates methods beside the baselines, and guards against negative transfer."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED, Baseline, Euclidean
+from mtml_convex._compare.comparison import Comparison, describe
+from mtml_convex._compare.estimates import ByTask, Estimate, change, estimate
+from mtml_convex._compare.folds import Folds, Trial, pooled, quiet
+from mtml_convex._compare.harm import Suspect, rank_suspects, try_suspects
+from mtml_convex._compare.paths import Path, default_path, own_preprocessor, read_methods
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._subsets import keep_rows
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.tasks import Tasks, check_tasks
+
+__all__ = ["Comparison", "compare"]
+
+#: A change counts as clear beyond this many standard errors.
+_CLEAR = 2.0
+
+
+def compare(
+    tasks: Tasks,
+    methods: Any = "mt-lmnn",
+    *,
+    preprocessor: Any = None,
+    cv: int = 3,
+    n_neighbors: int = 3,
+    tol: float = 1e-2,
+    time_limit: float | None = None,
+    suspects: int = 3,
+    n_jobs: int | None = None,
+    random_state: int = 0,
+) -> Comparison:
+    """Cross-validate methods and weights, say for each task whether sharing helped, and fit the best.
+
+    The baselines are Euclidean distance, LMNN per task, and LMNN with one metric for all tasks. A task
+    that harms the others is named, and the model that is returned learns it apart from them.
+
+    Args:
+        tasks: Labelled tasks.
+        methods: A name such as "mt-lmnn", an estimator, either of those paired with a grid as in
+            `("tml", {"lambda2": [1, 0.1]})`, or a list of such. Without a grid a short path of weights is tried.
+        preprocessor: A transformer, fitted within each fold, for the baselines and each method that has none.
+            By default that of the first estimator that has one.
+        cv: How many folds, stratified on task and class.
+        n_neighbors: The size of the vote, for the baselines and the methods given by name.
+        tol: The gap to which each fold is solved. The final fit keeps the estimator's own.
+        time_limit: Seconds allowed for each fit of a fold.
+        suspects: How many of the likeliest harmful tasks to try leaving out, at `cv` fits each. 0 tries none.
+        n_jobs: How many fits joblib runs at once.
+        random_state: The seed of the folds, and of the methods given by name.
+    """
+    _check(tasks, suspects)
+    seed = checks.integer("random_state", random_state, least=0)
+    preprocessor = own_preprocessor(methods) if preprocessor is None else preprocessor
+    common = {"preprocessor": preprocessor, "n_neighbors": n_neighbors, "random_state": seed}
+    solving = {"tol": tol} | ({} if time_limit is None else {"time_limit": time_limit})
+    folds = Folds(tasks, checks.integer("cv", cv, least=2), seed, solving, n_jobs)
+    with quiet():
+        paths = read_methods(methods, tasks, common)
+
+    baselines, tried = _baselines_and_suspects(folds, common, suspects)
+    harmful = tuple(suspect.name for suspect in tried if suspect.harmful)
+    kept = [name for name in tasks.names if name not in harmful]
+    entries = _entries(paths, folds.run(paths, kept))
+    best = _least(entries, kept)
+    errors = dict(best.errors)
+    for name in harmful:
+        errors |= pooled(folds.run([best.path], [name])[0][0])
+
+    least = [
+        _least([entry for entry in baselines if entry.path.name == n], kept) for n in (EUCLIDEAN, PER_TASK, SHARED)
+    ]
+    return Comparison(
+        pd.DataFrame(
+            [(e.path.name, e.path.settings[0], *estimate(e.errors, kept)) for e in baselines + entries],
+            columns=["method", "settings", "error", "standard_error"],
+        ),
+        _task_table(tasks, [entry.errors for entry in least], errors, harmful),
+        _suspect_table(tried),
+        harmful,
+        " with ".join(filter(None, [best.path.name, describe(best.path.settings[0])])),
+        _refit(best.path.at(0), tasks, kept, harmful),
+        tuple(_notes(folds, best, least, kept)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    """A path of one setting, and how it did."""
+
+    path: Path
+    trial: Trial
+
+    @property
+    def errors(self) -> ByTask:
+        return pooled(self.trial)
+
+
+def _check(tasks: Tasks, suspects: int) -> None:
+    checks.integer("suspects", suspects, least=0)
+    unlabelled = [task.name for task in check_tasks(tasks) if not task.has_labels]
+    if unlabelled:
+        raise ValueError(
+            f"compare needs class labels; task {checks.listing(unlabelled)} has only pairs or triplets. "
+            "Hold some pairs out and use scores.verification."
+        )
+
+
+def _entries(paths: Sequence[Path], trials: Sequence[Sequence[Trial]]) -> list[_Entry]:
+    return [_Entry(p.only(step), t) for p, along in zip(paths, trials, strict=True) for step, t in enumerate(along)]
+
+
+def _least(entries: Sequence[_Entry], names: Sequence[Hashable]) -> _Entry:
+    """The entry of least error; of several the first, which on a default path is the most regularised."""
+    return min(entries, key=lambda entry: estimate(entry.errors, names).mean)
+
+
+def _baselines_and_suspects(folds: Folds, common: dict[str, Any], suspects: int) -> tuple[list[_Entry], list[Suspect]]:
+    estimators = {EUCLIDEAN: Euclidean(**common), PER_TASK: Baseline(**common), SHARED: Baseline(shared=True, **common)}
+    paths = [default_path(name, estimator, folds.tasks) for name, estimator in estimators.items()]
+    names = folds.tasks.names
+    entries = _entries(paths, folds.run(paths, names, detailed=suspects > 0))
+    if not suspects:
+        return entries, []
+    per_task, shared = (_least([e for e in entries if e.path.name == name], names) for name in (PER_TASK, SHARED))
+    assert per_task.trial[0].model is not None
+    likeliest = rank_suspects(folds, per_task.trial[0].model)[:suspects]
+    return entries, try_suspects(folds, likeliest, shared.path, shared.trial)
+
+
+def _refit(
+    model: MetricEstimator, tasks: Tasks, kept: Sequence[Hashable], harmful: Sequence[Hashable]
+) -> MetricEstimator:
+    if not harmful:
+        return model.fit(tasks)
+    # The harmful rows leave the table as well, or the preprocessor would still learn from them.
+    model.fit(keep_rows(tasks.select(kept)))
+    model._add_apart(keep_rows(tasks.select(harmful)))
+    return model
+
+
+def _task_table(tasks: Tasks, baselines: Sequence[ByTask], errors: ByTask, harmful: Sequence[Hashable]) -> pd.DataFrame:
+    rows = []
+    for task in tasks:
+        own = [task.name]
+        shift = change(errors, baselines[1], own)
+        verdict = "set apart" if task.name in harmful else _verdict(shift)
+        rows.append(
+            (task.name, len(task.anchors), *(estimate(e, own).mean for e in (*baselines, errors)), *shift, verdict)
+        )
+    names = ["task", "rows", "euclidean", "per_task", "shared", "error", "change", "standard_error", "sharing"]
+    return pd.DataFrame(rows, columns=names)
+
+
+def _verdict(shift: Estimate) -> str:
+    # A handful of rows that all changed alike have no spread, which is no proof.
+    if not abs(shift.mean) > _CLEAR * shift.standard_error > 0:
+        return "unclear"
+    return "helped" if shift.mean < 0 else "hurt"
+
+
+def _suspect_table(tried: Sequence[Suspect]) -> pd.DataFrame:
+    names = ["task", "precision_change", "precision_standard_error", "error_change", "error_standard_error", "harmful"]
+    return pd.DataFrame([(s.name, *s.precision_change, *s.error_change, s.harmful) for s in tried], columns=names)
+
+
+def _notes(folds: Folds, best: _Entry, baselines: Sequence[_Entry], kept: Sequence[Hashable]) -> list[str]:
+    notes = []
+    rival = _least(baselines, kept)
+    lead = change(best.errors, rival.errors, kept)
+    if _verdict(lead) != "helped":
+        relation = "is clearly worse than" if _verdict(lead) == "hurt" else "is not clearly better than"
+        notes.append(
+            f"The best method {relation} the baseline {rival.path.name!r}: the difference in error is "
+            f"{100 * lead.mean:+.1f} ± {100 * lead.standard_error:.1f} points."
+        )
+    if not all(folds.converged):
+        notes.append(
+            f"{np.logical_not(folds.converged).sum()} of {len(folds.converged)} fits stopped short of tol, so their "
+            "errors may be too high. Standardise the features, or raise time_limit or max_iter."
+        )
+    return notes

@@ -1,0 +1,50 @@
+"""What a multi-task method has to beat: no learning, no sharing, and sharing everything."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.learner import parameters
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.expressions import identity
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.term import Objective
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.weight import Weight
+from mtml_convex.solvers.result import Result, Status
+
+EUCLIDEAN, PER_TASK, SHARED = "Euclidean", "per task", "one shared metric"
+
+
+def _near_identity(tasks: Tasks, gamma0: float, shared: bool) -> Problem:
+    """LMNN with mt-LMNN's pull towards the identity, so that the baselines are regularised as fairly as it is."""
+    M = PSD("M", per_task=not shared)
+    prior = Weight(gamma0, "gamma0") * Frobenius(M, identity).named("prior")
+    return Problem(tasks, M, LMNNLoss().named("loss") + prior, "baseline")
+
+
+@parameters
+class Baseline(MetricEstimator):
+    """LMNN on triplets within each task, with a matrix per task or one for all."""
+
+    gamma0: float = 1.0
+    shared: bool = False
+
+    _builder = _near_identity
+    _path = ({"gamma0": 100.0}, {"gamma0": 10.0}, {"gamma0": 1.0})
+
+
+class Euclidean(MetricEstimator):
+    """The vote within each task, on the preprocessed features as they are."""
+
+    def _problem(self, tasks: Tasks, **changes: Any) -> Problem:
+        return Problem(tasks, identity, Objective(()), "euclidean")
+
+    def _solve(self, problem: Any, **solving: Any) -> Result:
+        return Result(problem, Status.CLOSED_FORM, "none", variables={})
+
+    def _embed(self, name: Hashable, rows: Floats) -> Floats:
+        return rows

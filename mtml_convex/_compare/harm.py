@@ -1,0 +1,93 @@
+"""Finds tasks that harm the others, by leaving them out.
+
+The test is made under one shared metric, where a task's influence is largest and a fit is cheapest. It is made
+on average precision, which every held-out row informs, while the error rate moves on only a few.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtml_convex import scores
+from mtml_convex._compare.estimates import Estimate, change, estimate
+from mtml_convex._compare.folds import Folds, Trial, pooled, with_anchors
+from mtml_convex._compare.paths import Path
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._subsets import has_both_kinds_of_pair
+
+#: To be named, a task's removal must raise the others' mean average precision by this much, and by this many
+#: standard errors. With enough rows a trifling gain would be significant.
+LEAST_GAIN, LEAST_RATIO = 0.005, 3.0
+_JUDGES = 6
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """What leaving one task out did to the others."""
+
+    name: Hashable
+    precision_change: Estimate
+    error_change: Estimate
+    harmful: bool
+
+
+def rank_suspects(folds: Folds, per_task: MetricEstimator) -> list[Hashable]:
+    """The tasks that can be learnt alone, starting with the one whose own metric serves the others worst.
+
+    `per_task` is the per-task baseline of the first fold, so this costs no fit.
+    """
+    names = folds.tasks.names
+    trains = [folds.split(fold, names)[0] for fold in range(folds.count)]
+    learnable = [name for name in names if all(has_both_kinds_of_pair(train[name]) for train in trains)]
+    train, test = per_task.result_.problem.tasks, per_task._held_out(folds.split(0, names)[1])
+    judges = sorted(set(learnable) & set(with_anchors(test)), key=lambda n: (-len(test[n].anchors), names.index(n)))
+    if len(learnable) < 2 or not judges:
+        return []
+    test = test.select(judges[:_JUDGES])
+    plain = scores.retrieval(test, train)
+
+    def service(name: Hashable) -> float:
+        found = scores.retrieval(test, train, lambda _, rows: per_task._embed(name, rows))
+        gains = {judge: found[judge].average_precisions - plain[judge].average_precisions for judge in found}
+        return float(np.nan_to_num(estimate(gains, set(found) - {name}).mean))
+
+    return sorted(learnable, key=service)
+
+
+def try_suspects(folds: Folds, suspects: Sequence[Hashable], shared: Path, trial: Trial) -> list[Suspect]:
+    """Leave each suspect out in turn, and keep it out if it is harmful. At least half of the tasks stay.
+
+    `trial` is that of the one setting of `shared`, on all tasks.
+    """
+    kept, tried = list(folds.tasks.names), []
+    for name in suspects:
+        others = [other for other in kept if other != name]
+        can_learn = any(has_both_kinds_of_pair(folds.tasks[other]) for other in others)
+        if 2 * len(others) < len(folds.tasks) or not can_learn:
+            break
+        starts = [fit.model.result_.variables for fit in trial if fit.model is not None]
+        without = folds.run([_rebalanced(shared, folds, others)], others, detailed=True, starts=starts)[0][0]
+        tried.append(_judge(name, without, trial, others))
+        if tried[-1].harmful:
+            kept, trial = others, without
+    return tried
+
+
+def _rebalanced(shared: Path, folds: Folds, names: Sequence[Hashable]) -> Path:
+    """The loss is a sum over rows, so with fewer the prior must weigh less, or its effect would pass for the task's."""
+    share = sum(len(folds.tasks[name].anchors) for name in names) / sum(len(task.anchors) for task in folds.tasks)
+    return replace(shared, settings=({"gamma0": share * shared.settings[0]["gamma0"]},))
+
+
+def _judge(name: Hashable, without: Trial, within: Trial, others: Sequence[Hashable]) -> Suspect:
+    gain = change(pooled(without, "precisions"), pooled(within, "precisions"), others)
+    errors = change(pooled(without), pooled(within), others)
+    # The standard error leaves out the luck of the training rows; agreement of the folds stands in for it.
+    by_fold = [change(new.precisions, old.precisions, others).mean for new, old in zip(without, within, strict=True)]
+    harmful = (
+        gain.mean > max(LEAST_GAIN, LEAST_RATIO * gain.standard_error)
+        and not any(one <= 0 for one in by_fold)
+        and errors.mean <= errors.standard_error
+    )
+    return Suspect(name, gain, errors, bool(harmful))
