@@ -141,7 +141,8 @@ class Hierarchy:
         return f"$${self.latex()}$$"
 
     def __repr__(self) -> str:
-        return f"Hierarchy({len(self.classes)} classes, {self.tasks.n_features} features; nodes {checks.listing(self.nodes)})"
+        sizes = f"{len(self.classes)} classes, {self.tasks.n_features} features"
+        return f"Hierarchy({sizes}; nodes {checks.listing(self.nodes)})"
 
     @cached_property
     def _labels(self) -> Labels:

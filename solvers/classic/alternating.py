@@ -1,0 +1,128 @@
+"""Alternation between the metrics and what relates them, as in TML, M2SL, GPmtML and MtMCML."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.expressions import Constant
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling
+from mtml_convex.formulations.terms.von_neumann import VonNeumann
+from mtml_convex.formulations.variables import PSD, TaskCovariance, Variable
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.classic import common
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result, Status
+from mtml_convex.solvers.structure import primary_variables, varying_terms
+
+_MAX_ITER = 100
+_INNER = {"first-order": "first_order", "clarabel": "exact", "scs": "exact", "mosek": "exact", "copt": "exact"}
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """An iteration solves for the metrics with `inner`, and then updates the rest, in closed form where one is known.
+
+    `smoothing` mixes that share of a uniform Ω or b into the first step, and less into later ones, because
+    plain alternation can regain neither a rank of Ω nor a view that it has lost.
+    """
+    settings = options.settings(inner="first-order", smoothing=1.0)
+    smoothing = min(checks.number("smoothing", settings["smoothing"], least=0), 1.0)
+    common.require_convex(problem, options.solver)
+    primary = primary_variables(problem)
+    links = [variable for variable in primary.values() if variable not in problem.metric.variables]
+    graphs = {name: term for name, term in varying_terms(problem).items() if isinstance(term, GraphCoupling)}
+    if not (links or graphs or problem.auxiliary):
+        needs = "something to alternate with the metrics (a task covariance, view weights, a common metric or a graph)"
+        common.refuse(options.solver, needs, ["this problem has none"])
+    certificate = Certificate(problem)
+    with Monitor(problem, options, _MAX_ITER) as monitor:
+        step = _convex_step(checks.choice("inner", settings["inner"], list(_INNER)), monitor)
+        values, multipliers = common.starting_values(problem, options), dict(options.start_multipliers or {})
+        common.offer(monitor, certificate, values, multipliers)
+        while not monitor.step():
+            held = _auxiliary(problem, values, smoothing / (1 + monitor.iteration) ** 4)
+            metrics_only = _without_graphs(problem, graphs, values).fix(
+                **held, **{v.name: values[v.name] for v in links}
+            )
+            result = step(metrics_only, values)
+            values = values | {name: (result.variables or values)[name] for name in metrics_only.free}
+            for link in links:
+                values[link.name] = _best_link(problem, link, values, step)
+            # The multipliers of the losses and cones carry over to the whole problem; those of the couplings do not.
+            kept = {*metrics_only.free, *(name for name, term in problem.terms.items() if term.uses_metric)}
+            multipliers = {name: value for name, value in (result.multipliers or {}).items() if name in kept}
+            common.offer(monitor, certificate, values, multipliers)
+            if result.status == Status.INTERRUPTED:
+                raise KeyboardInterrupt
+    return monitor.result()
+
+
+Step = Callable[[Problem, Values], Result]
+
+
+def _convex_step(solver: str, monitor: Monitor) -> Step:
+    """Solves a part of the problem, a good deal more tightly than the whole has been so far."""
+    route = import_module(f"mtml_convex.solvers.{_INNER[solver]}")
+
+    def step(part: Problem, values: Values) -> Result:
+        gap = monitor.history[-1].gap
+        tol = max(min(1e-2 * (1.0 if gap is None else gap), 1e-3), monitor.options.tol / 10, 1e-10)
+        seconds = max(monitor.seconds_left, 0.0) if np.isfinite(monitor.seconds_left) else None
+        options = Options(solver, tol, monitor.options.atol / 10, time_limit=seconds, progress=False)
+        result: Result = route.solve(part, replace(options, start={name: values[name] for name in part.free}))
+        return result
+
+    return step
+
+
+def _auxiliary(problem: Problem, values: Values, smoothing: float) -> dict[str, Floats]:
+    """The best Ω or b for these metrics, mixed with a uniform one."""
+    best, mixed = problem.point(values).values, {}
+    for name, variable in problem.auxiliary.items():
+        if isinstance(variable, TaskCovariance):
+            uniform = np.eye(len(best[name])) / len(best[name])
+        else:
+            uniform = np.full_like(best[name], best[name].mean() or 1.0)
+        mixed[name] = variable.project((1 - smoothing) * best[name] + smoothing * uniform, problem.tasks)
+    return mixed
+
+
+def _without_graphs(problem: Problem, graphs: dict[str, GraphCoupling], values: Values) -> Problem:
+    """Each edge replaced by a pull of both ends to their present midpoint, so that the tasks come apart.
+
+    ‖A − B‖² is the least of 2‖A − C‖² + 2‖B − C‖² over C, so this is alternation with the midpoints.
+    """
+    part = copy(problem)
+    part.terms = dict(problem.terms)
+    for name, term in graphs.items():
+        metrics, degrees = values[term.M.name], np.diag(term.laplacian)
+        away = np.tensordot(term.laplacian / np.where(degrees > 0, degrees, 1.0)[:, None], metrics, 1)
+        pull = Frobenius(term.M, Constant(metrics - away / 2)).named(name)
+        part.terms[name] = 4 * float(term.weight) * degrees * pull
+    return part
+
+
+def _best_link(problem: Problem, link: Variable, values: Values, step: Step) -> Floats:
+    """The best common metric. Under one Bregman divergence it is the weighted mean of what it is held to."""
+    terms = [term for term in varying_terms(problem).values() if link in term.variables]
+    if not terms:
+        return values[link.name]
+    if len({type(term) for term in terms}) == 1 and all(_measures_to(term, link) for term in terms):
+        point, tasks = problem.point(values), problem.tasks
+        pairs = [(term.weights(tasks), point[term.arguments[0]]) for term in terms]
+        total = sum((weights[:, None, None] * matrices).sum(axis=0) for weights, matrices in pairs)
+        return link.project(total / sum(weights.sum() for weights, _ in pairs), tasks)
+    part = problem.fix(**{n: value for n, value in problem.point(values).values.items() if n != link.name})
+    return (step(part, values).variables or values)[link.name]
+
+
+def _measures_to(term: Term, link: Variable) -> bool:
+    is_plain = isinstance(link, PSD) and not link.per_task and not link.by_view
+    return is_plain and isinstance(term, Frobenius | VonNeumann) and link == term.B and link not in term.A.variables

@@ -1,0 +1,83 @@
+"""What the papers' algorithms share: refusing a problem, a starting point, and reporting to the monitor."""
+
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.multipliers import Multipliers
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.structure import neutral_values, primary_variables
+
+
+def require_convex(problem: Problem, solver: str) -> None:
+    if not problem.convex:
+        raise NotConvexError(
+            f"The solver {solver!r} needs a convex problem; this one is not, because of "
+            f"{' and '.join(problem.nonconvex_parts)}. Use solver='gradient', or solve problem.relaxation()."
+        )
+
+
+def refuse(solver: str, needs: str, obstacles: list[str]) -> None:
+    """Raise if there are any obstacles."""
+    if obstacles:
+        raise UnsupportedError(f"The solver {solver!r} needs {needs}, but {'; '.join(obstacles)}. Use solver='auto'.")
+
+
+def warm_values(problem: Problem, options: Options) -> dict[str, Floats]:
+    """The primary variables of the warm start, made feasible."""
+    primary = primary_variables(problem)
+    return {n: primary[n].project(value, problem.tasks) for n, value in (options.start or {}).items() if n in primary}
+
+
+def starting_values(problem: Problem, options: Options) -> dict[str, Floats]:
+    """The warm start, or else the best power of ten times the Euclidean metric."""
+    neutral, warm = neutral_values(problem), warm_values(problem, options)
+    if warm.keys() == neutral.keys():
+        return warm
+    size = np.trace(problem.point(neutral).metrics, axis1=1, axis2=2).mean() / problem.tasks.n_features
+    spread = sum(np.square(problem.tasks.centred(t)).sum() for t in range(len(problem.tasks)))
+    unit = sum(len(task.rows) for task in problem.tasks) / (size * spread or 1.0)
+    scaled = ({name: scale * value for name, value in neutral.items()} for scale in unit * 10.0 ** np.arange(-1, 3))
+    return min((values | warm for values in (neutral, *scaled)), key=problem.objective)
+
+
+def offer(monitor: Monitor, certificate: Certificate, values: Values, *candidates: Multipliers) -> None:
+    """Offer a copy of a feasible point, and the bound that each set of multipliers proves."""
+    monitor.offer_point({name: value.copy() for name, value in values.items()})
+    for multipliers in candidates:
+        monitor.offer_bound(certificate.bound(multipliers, values), multipliers)
+
+
+def random_generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
+
+
+def newest_share(count: int) -> float:
+    """The weight of the newest of `count` iterates in a mean that weighs the k-th as about k³."""
+    return 4 / (count + 3)
+
+
+class StepLength:
+    """Distance over gradients (Ivgi, Hinder and Carmon, 2023): the farthest move so far, over √Σ‖gradient‖².
+
+    It decays like 1/√k and needs no tuning, whatever the scale of the data.
+    """
+
+    def __init__(self, first_move: float) -> None:
+        self._reach, self._squares = first_move, 0.0
+
+    def next(self, moved: float, gradient_norm: float) -> float:
+        self._reach = max(self._reach, moved)
+        self._squares += gradient_norm**2
+        return self._reach / (np.sqrt(self._squares) or 1.0)
+
+
+def norm(arrays: Values) -> float:
+    return float(np.sqrt(sum(np.vdot(array, array) for array in arrays.values())))

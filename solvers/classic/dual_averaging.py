@@ -1,0 +1,83 @@
+"""Regularised dual averaging (Xiao, 2010), as in SCML and mt-SCML."""
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.quadratic import Trace
+from mtml_convex.formulations.variables import BasisMetric
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.classic import common
+from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
+from mtml_convex.solvers.gradients import weighted_gradient
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.proximal import proximal
+from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
+
+_MAX_ITER = 200
+_NEEDS = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """An iteration is one pass over the triplets in `batches` random parts."""
+    batches = checks.integer("batches", options.settings(batches=50)["batches"])
+    common.require_convex(problem, options.solver)
+    averaging = _Averaging(problem, options)
+    hinges, certificate = averaging.hinges, Certificate(problem)
+    rng, violated = common.random_generator(options.random_state), np.zeros(len(hinges))
+    with Monitor(problem, options, _MAX_ITER) as monitor:
+        common.offer(monitor, certificate, common.starting_values(problem, options), options.start_multipliers or {})
+        while not monitor.step():
+            share = common.newest_share(monitor.iteration + 1)
+            for batch in np.array_split(rng.permutation(len(hinges)), min(batches, max(len(hinges), 1))):
+                violated[batch] += share * (averaging.step(batch) - violated[batch])
+                if monitor.seconds_left <= 0:
+                    break
+            common.offer(monitor, certificate, {averaging.name: averaging.current}, hinges.multipliers(violated))
+            common.offer(monitor, certificate, {averaging.name: averaging.mean})
+    return monitor.result()
+
+
+class _Averaging:
+    """W = argmin ⟨Σ gradients, W⟩ + steps · penalty(W) + ‖W − centre‖²/(2·length), which is sparse at every step."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        metric, losses = problem.metric, hinge_losses(problem)
+        others = {name: term for name, term in varying_terms(problem).items() if name not in losses}
+        shrinkers = {name: proximal(term, problem) for name, term in others.items() if not isinstance(term, Trace)}
+        obstacles = [f"the term {name!r} has no prox" for name, found in shrinkers.items() if found is None]
+        obstacles += [] if len(shrinkers) < 2 or obstacles else [f"{checks.listing(shrinkers)} each have a prox"]
+        if not isinstance(metric, BasisMetric) or list(primary_variables(problem)) != [metric.weights.name]:
+            obstacles = ["the weights of a basis are not this problem's only free variable"]
+        common.refuse(options.solver, _NEEDS, obstacles)
+        assert isinstance(metric, BasisMetric)
+        self.name, self.hinges = metric.weights.name, HingeList.of(problem)
+        self._shrinker, self._per_task = next(iter(shrinkers.values()), None), metric.per_task
+        self._along = (problem.tasks.X - problem.tasks.X[0]) @ metric.basis.T
+        neutral = problem.point(neutral_values(problem))
+        zeros = np.zeros_like(neutral.values[self.name])
+        traces = [term for name, term in others.items() if name not in shrinkers]
+        self._linear = sum((weighted_gradient(term, neutral)[self.name] for term in traces), zeros)
+        self._centre = common.warm_values(problem, options).get(self.name, zeros)
+        self.current, self.mean, self._sum, self._count = self._centre, self._centre, zeros, 0
+        self._length = common.StepLength(np.sqrt(zeros.size) / (self._along.var(axis=0).sum() or 1.0))
+
+    def step(self, batch: Ints) -> Floats:
+        """One step on these hinges. It returns which of them were violated."""
+        hinges, weights = self.hinges, np.atleast_2d(self.current)
+        anchor, near, far = self._along[hinges.rows[batch].T]
+        features = np.square(anchor - near) - np.square(anchor - far)
+        owner = hinges.task[batch] * self._per_task
+        violated = hinges.offsets[batch] + np.einsum("hb,hb->h", features, weights[owner]) > 0
+        estimate = violated * hinges.weights[batch] * len(hinges) / max(len(batch), 1)
+        slope = (((np.arange(len(weights))[:, None] == owner) * estimate) @ features).reshape(self.current.shape)
+        self._sum, self._count = self._sum + slope + self._linear, self._count + 1
+        length = self._length.next(float(np.linalg.norm(self.current - self._centre)), float(np.linalg.norm(slope)))
+        target = self._centre - length * self._sum
+        shrunk = target if self._shrinker is None else self._shrinker.prox(target, length * self._count)
+        self.current = np.maximum(shrunk, 0.0)
+        self.mean = self.mean + common.newest_share(self._count) * (self.current - self.mean)
+        return violated.astype(np.float64)

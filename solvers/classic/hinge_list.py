@@ -1,0 +1,101 @@
+"""The hinges of all losses and tasks in one flat list, for the solvers that visit them one at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.hinges import AllPairs, Hinges, ListedHinges
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.structure import neutral_values, varying_terms
+
+_MOST_HINGES = 20_000_000
+_BYTES_EACH = 130
+
+
+def hinge_losses(problem: Problem) -> dict[str, HingeLoss]:
+    """The hinge losses that depend on the metric alone."""
+    return {n: term for n, term in varying_terms(problem).items() if isinstance(term, HingeLoss) and not term.variables}
+
+
+@dataclass(frozen=True, eq=False)
+class HingeList:
+    """weights · [offsets + d(i, j) − d(i, l)]₊ over table rows (i, j, l), with d from the free variables only.
+
+    A pulled pair is a hinge with an infinite offset, and so always violated.
+    """
+
+    names: tuple[str, ...]
+    loss: Ints
+    task: Ints
+    rows: Ints
+    offsets: Floats
+    weights: Floats
+    #: How many hinges each task has in all, listed here or not.
+    totals: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, first_row: int = 0) -> Self:
+        """The hinges that involve a table row numbered `first_row` or higher."""
+        tasks, losses = problem.tasks, hinge_losses(problem)
+        zeros = {name: np.zeros_like(value) for name, value in neutral_values(problem).items()}
+        origin = Point(tasks, problem.metric, {**problem.fixed, **zeros})
+        sets = list(_sets(problem, losses))
+        firsts = [int(task.local(np.array(first_row))) for task in tasks]
+        _check_size(sum(hinges.count for _, t, hinges, _ in sets if not firsts[t]))
+        parts = [(np.empty(0, int), np.empty(0, int), np.empty((0, 3), int), np.empty(0), np.empty(0))]
+        totals = np.zeros(len(tasks))
+        for loss, t, hinges, weight in sets:
+            totals[t] += hinges.count
+            new = _involving(hinges, firsts[t])
+            ones, rows = np.ones(new.count, dtype=np.int64), tasks.members[t].rows[new.triples]
+            parts.append((loss * ones, t * ones, rows, new.residuals(origin.distances(t)), weight * ones))
+        loss_of, task_of, rows, offsets, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return cls(tuple(losses), loss_of, task_of, rows, offsets, weights, totals)
+
+    def __len__(self) -> int:
+        return len(self.task)
+
+    def multipliers(self, violated: Floats) -> dict[str, HingeMultipliers]:
+        """From the share of its visits at which each hinge was violated."""
+        listed = (violated > 0) & np.isfinite(self.offsets)
+        chosen = {name: listed & (self.loss == place) for place, name in enumerate(self.names)}
+        values = violated * self.weights
+        return {name: HingeMultipliers(self.task[own], self.rows[own], values[own]) for name, own in chosen.items()}
+
+
+def _sets(problem: Problem, losses: Mapping[str, HingeLoss]) -> Iterator[tuple[int, int, Hinges, float]]:
+    """The loss's position, the task's, a set of hinges and the full weight of each."""
+    for loss, term in enumerate(losses.values()):
+        for t, weight in enumerate(term.weights(problem.tasks)):
+            hinges, pulled = term.hinges(problem.tasks, t), term.pulled(problem.tasks, t)
+            yield loss, t, hinges, weight * hinges.weight
+            yield loss, t, ListedHinges.of_pairs(hinges.size, 1.0, pulled, np.ones(len(pulled), bool), np.inf), weight
+
+
+def _involving(hinges: Hinges, first: int) -> ListedHinges:
+    """The hinges with a position of `first` or higher."""
+    if not first or not isinstance(hinges, AllPairs):
+        return hinges.join(chunk.take(chunk.triples.max(axis=1) >= first) for chunk in hinges.chunks())
+    # Only the new pairs are tried, so that a late row costs n and not n².
+    _check_size((hinges.size - first) * (hinges.size + first) // 2)
+    late, early = np.nonzero(np.arange(first, hinges.size)[:, None] > np.arange(hinges.size))
+    pairs = np.column_stack([np.concatenate([early, late + first]), np.concatenate([late + first, early])])
+    codes = hinges.grid.codes[pairs]
+    triples = ListedHinges.of_pairs(hinges.size, 1.0, pairs, codes[:, 0] == codes[:, 1], 0.0).triples
+    offsets, held = hinges.look_up(triples)
+    return hinges.subset(triples[held > 0], offsets[held > 0])
+
+
+def _check_size(count: int) -> None:
+    if count > _MOST_HINGES:
+        raise TooLargeError(
+            f"A stochastic solver lists the pairs or triplets that it visits, at most {_MOST_HINGES:,}; got {count:,}, "
+            f"about {count * _BYTES_EACH / 1e9:.0f} GB. Build the problem with sample=, or use solver='first-order'."
+        )

@@ -1,0 +1,36 @@
+"""Online projected gradient descent, as in online-SMDM, with the problem's pairs replayed as the stream."""
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.classic import common
+from mtml_convex.solvers.classic.hinge_list import HingeList
+from mtml_convex.solvers.classic.stream import Stream, ridges
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result
+
+_DEFAULT_STEPS = 300_000
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """An iteration is one pass over the pairs, in a new random order. `step_size` scales the steps."""
+    step_size = checks.number("step_size", options.settings(step_size=1.0)["step_size"], above=0)
+    ridges(problem)
+    hinges, certificate = HingeList.of(problem), Certificate(problem)
+    rng, warm = common.random_generator(options.random_state), common.warm_values(problem, options)
+    violated = np.zeros(len(hinges))
+    passes = int(np.clip(_DEFAULT_STEPS // max(len(hinges), 1), 3, 1000))
+    with Monitor(problem, options, passes) as monitor:
+        common.offer(monitor, certificate, common.starting_values(problem, options), options.start_multipliers or {})
+        stream = Stream.resume(problem, warm, step_size) if warm else Stream(step_size)
+        while not monitor.step():
+            share = common.newest_share(monitor.iteration + 1)
+            for visited, outcome in stream.visit(problem, hinges, rng.permutation(len(hinges))):
+                violated[visited] += share * (outcome - violated[visited])
+                if monitor.seconds_left <= 0:
+                    break
+            common.offer(monitor, certificate, stream.values(problem), hinges.multipliers(violated))
+    return monitor.result()

@@ -1,0 +1,61 @@
+"""Projected subgradient descent, as in the papers on LMNN and mt-LMNN."""
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.classic import common
+from mtml_convex.solvers.classic.subgradients import Subgradients
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result
+
+_MAX_ITER = 200
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """An iteration is `steps` steps."""
+    steps = checks.integer("steps", options.settings(steps=10)["steps"])
+    common.require_convex(problem, options.solver)
+    subgradients = Subgradients(problem)
+    common.refuse(options.solver, "a gradient or a prox of every term", subgradients.obstacles)
+    certificate = Certificate(problem)
+    with Monitor(problem, options, _MAX_ITER) as monitor:
+        start = common.starting_values(problem, options)
+        descent = _Descent(problem, subgradients, start)
+        common.offer(monitor, certificate, start, options.start_multipliers or {})
+        while not monitor.step():
+            for _ in range(steps):
+                descent.step()
+                if monitor.seconds_left <= 0:
+                    break
+            multipliers = subgradients.multipliers(descent.mean)
+            common.offer(monitor, certificate, descent.current)
+            common.offer(monitor, certificate, descent.mean, multipliers | descent.mean_cones)
+    return monitor.result()
+
+
+class _Descent:
+    """The iterate, with running means of it and of the cones' multipliers."""
+
+    def __init__(self, problem: Problem, subgradients: Subgradients, start: Values) -> None:
+        self._problem, self._subgradients, self._start = problem, subgradients, start
+        self._length = common.StepLength(1e-2 * (common.norm(start) or 1.0))
+        self._count = 0
+        self.current, self.mean = dict(start), dict(start)
+        self.mean_cones: dict[str, Floats] = {name: np.zeros_like(value) for name, value in start.items()}
+
+    def step(self) -> None:
+        self._count += 1
+        share = common.newest_share(self._count)
+        slopes = self._subgradients.at(self.current, share)
+        moved = common.norm({name: self.current[name] - value for name, value in self._start.items()})
+        length = self._length.next(moved, common.norm(slopes))
+        for name, slope in slopes.items():
+            outside = self.current[name] - length * slope
+            self.current[name] = inside = self._problem.variables[name].project(outside, self._problem.tasks)
+            self.mean[name] = (1 - share) * self.mean[name] + share * inside
+            # What the projection adds back, per unit of step, is the cone's multiplier.
+            self.mean_cones[name] = (1 - share) * self.mean_cones[name] + share * (inside - outside) / length
