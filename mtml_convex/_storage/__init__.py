@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mtml_convex._storage import archive
+from mtml_convex._storage.classes import UnknownName
 from mtml_convex._storage.decode import Decoder
 from mtml_convex._storage.encode import Encoder
 from mtml_convex.solvers.atomic import atomic_path
@@ -67,5 +68,10 @@ def _read(file: IO[bytes], source: str, module: Any) -> Any:
         return Decoder(document["objects"], arrays, source, module).decode(document["root"])
     except archive.ModelFileError:
         raise
+    except UnknownName as error:
+        raise archive.ModelFileError(
+            f"{source} holds {error.args[0]!r}, which this release does not know. It was probably written by a "
+            "newer one: upgrade mtml-convex."
+        ) from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise archive.damaged(source, f"its contents do not fit the format: {error!r}") from error

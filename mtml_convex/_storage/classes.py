@@ -10,6 +10,15 @@ from importlib import import_module
 from typing import Any
 
 MODULE = "torch_module"
+#: What an estimator may hold besides its arguments. The last is the choice made with `set_output`.
+FITTED = frozenset(
+    {"result_", "added_", "preprocessor_", "thresholds_", "n_features_in_", "feature_names_in_", "task_position_"}
+    | {"table_", "_sklearn_output_config"}
+)
+
+
+class UnknownName(LookupError):
+    """A file holds something that this release has no name for."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,22 @@ class _Preprocessor(Stored):
         return value
 
 
+class _Estimator(Stored):
+    """The arguments, and the fitted attributes. An argument added later takes its default in an older file."""
+
+    def state(self, value: Any) -> dict[str, Any]:
+        fitted = {name: part for name, part in vars(value).items() if name in FITTED}
+        return {"arguments": value.get_params(deep=False), **fitted}
+
+    def build(self, state: Mapping[str, Any]) -> Any:
+        value = self.resolve()()
+        arguments, fitted = state["arguments"], {name: part for name, part in state.items() if name != "arguments"}
+        if unknown := [*(set(arguments) - set(value.get_params(deep=False))), *(set(fitted) - FITTED)]:
+            raise UnknownName(f"{self.name}.{unknown[0]}")
+        vars(value).update(arguments | fitted)
+        return value
+
+
 _F, _T = "formulations.", "formulations.terms."
 
 CLASSES: dict[str, Stored] = {
@@ -76,6 +101,8 @@ CLASSES: dict[str, Stored] = {
     "labels": Stored(_F + "columns", "Labels", "codes classes"),
     "task": Stored(_F + "task", "Task", "name rows labels anchors candidates pairs similar triplets"),
     "tasks": _Tasks(_F + "tasks", "Tasks"),
+    "kernel_tasks": _Tasks(_F + "kernels", "KernelTasks", "maps"),
+    "kernel_map": Stored(_F + "kernels", "KernelMap", "kernel width landmarks means projection"),
     "table": _Tasks("_tables.table", "Table", "record"),
     "table_record": Stored("_tables.record", "Record", "label task classes tasks columns reading notes"),
     "table_column": Stored("_tables.columns", "Column", "name kind reason categories unit fill"),
@@ -88,6 +115,12 @@ CLASSES: dict[str, Stored] = {
     "basis_metric": Stored(_F + "variables", "BasisMetric", "weights basis"),
     "constant": Stored(_F + "expressions", "Constant", "value name"),
     "sum": Stored(_F + "expressions", "Sum", "parts"),
+    "budgeted_psd": Stored(_T + "separation", "BudgetedPSD", "name per_task by_view"),
+    "factored": Stored(_F + "factored", "Factored", "L"),
+    "chained": Stored(_F + "factored", "Chained", "R L"),
+    "stacked": Stored(_F + "factored", "Stacked", "parts"),
+    "network": Stored(_F + "neural", "Network", "weights biases trunk"),
+    "trunk": Stored(_F + "trunk", "Trunk", "input_shape outputs keys variables trained built_in module"),
     # Terms
     "weight": Stored(_F + "weight", "Weight", "value name factor"),
     "frobenius": _Term(_T + "quadratic", "Frobenius", "A B"),
@@ -103,7 +136,20 @@ CLASSES: dict[str, Stored] = {
     "pair_loss": _Term(_T + "pairs", "PairLoss", "margin threshold average sample random_state counts"),
     "unlabelled_loss": _Term(_T + "pairs", "UnlabelledLoss", "k margin links"),
     "mcml_loss": _Term(_T + "mcml", "MCMLLoss", "sample random_state"),
+    "nca_loss": _Term(_T + "nca", "NCALoss"),
+    "auxiliary_loss": _Term(_T + "auxiliary", "AuxiliaryLoss", "sample random_state head label"),
+    "softplus_loss": _Term(_T + "smooth_pairs", "SoftplusLoss", "sample random_state tau beta"),
+    "contrastive_loss": _Term(_T + "smooth_pairs", "ContrastiveLoss", "sample random_state margin"),
+    "squared_norm": _Term(_T + "squared_norm", "SquaredNorm", "parts"),
+    "likelihood_ratio": _Term(_T + "likelihood_ratio", "LikelihoodRatio", "M ridge scale target"),
+    "log_det": _Term(_T + "log_det", "LogDet", "M prior"),
+    "bound_loss": _Term(_T + "log_det", "BoundLoss", "sample random_state bounds prior"),
+    "row_sparsity": _Term(_T + "row_sparsity", "RowSparsity", "M"),
+    "separation": _Term(_T + "separation", "Separation", "sample random_state"),
+    "worst_triplets": _Term(_T + "worst_triplets", "WorstTriplets", "triplets eta"),
     # Problems and results
+    "class_tree": Stored(_F + "class_tree", "ClassTree", "root children"),
+    "hierarchy": Stored(_F + "hierarchy", "Hierarchy", "tasks tree k gamma0 gamma alpha beta push"),
     "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms fixed"),
     "hinge_multipliers": Stored("solvers.multipliers", "HingeMultipliers", "task rows values reference"),
     "iterate": Stored("solvers.result", "Iterate", "iteration seconds objective lower_bound"),
@@ -113,6 +159,21 @@ CLASSES: dict[str, Stored] = {
         "problem status solver objective lower_bound variables multipliers terms history iterations seconds "
         "solver_status notes nodes",
     ),
+    # Estimators
+    "mt_lmnn": _Estimator("_estimators", "MTLMNN"),
+    "common_metric": _Estimator("_estimators", "CommonMetric"),
+    "gpmtml": _Estimator("_estimators", "GPMTML"),
+    "m2sl": _Estimator("_estimators", "M2SL"),
+    "tml": _Estimator("_estimators", "TML"),
+    "mtmcml": _Estimator("_estimators", "MTMCML"),
+    "online_smdm": _Estimator("_estimators", "OnlineSMDM"),
+    "mt_scml": _Estimator("_estimators", "MTSCML"),
+    "hmml": _Estimator("_estimators", "HMML"),
+    "tmtl": _Estimator("_estimators", "TMTL"),
+    "mtmlcs": _Estimator("_estimators", "MTMLCS"),
+    "cp_mtml": _Estimator("_estimators", "CPMTML"),
+    "dmml": _Estimator("_estimators", "DMML"),
+    "mtdcml": _Estimator("_estimators", "MTDCML"),
     # scikit-learn
     "standard_scaler": _Preprocessor("preprocessing", "StandardScaler"),
     "min_max_scaler": _Preprocessor("preprocessing", "MinMaxScaler"),

@@ -40,14 +40,14 @@ class Decoder:
             case "object_array":
                 return np.fromiter(self.decode(content[1]), dtype=object).reshape(content[0])
         if tag not in KINDS:
-            raise self._unknown(tag)
+            raise classes.UnknownName(tag)
         return KINDS[tag].unpack(self.decode(content))
 
     def _build(self, name: str, fields: dict[str, Any]) -> Any:
         if name == classes.MODULE:
             return self._with_weights(**fields)
         if name not in classes.CLASSES:
-            raise self._unknown(name)
+            raise classes.UnknownName(name)
         return classes.CLASSES[name].build(fields)
 
     def _with_weights(self, name: str, weights: dict[str, np.ndarray], training: bool) -> Any:
@@ -64,9 +64,3 @@ class Decoder:
         except RuntimeError as error:
             raise ModelFileError(f"module must match the {name} stored in {self._source}. {error}") from None
         return module.train(training)
-
-    def _unknown(self, name: str) -> ModelFileError:
-        return ModelFileError(
-            f"{self._source} holds a {name!r}, which this release does not know. It was probably written by a "
-            "newer one: upgrade mtml-convex."
-        )

@@ -15,11 +15,15 @@ from mtml_convex.formulations.arrays import Floats
 
 MOST_CATEGORIES = 50
 MOST_FORCED_CATEGORIES = 2000
-_FEW = 10
+_FEWEST_COUNTED = 10
+_LARGEST_CODE = 20
 _ID_NAME = re.compile(
     r"(?:.* )?(?:id|uuid|guid|identifier)|id .*|unnamed:? \d+|#|row ?names?"
     r"|(?:(?:sample|row|record|case|patient|subject|serial|customer|participant) ?)?(?:number|no\.?|nr\.?|index|id)"
 )
+_DATE_NAME = re.compile(r"\b(?:date|datetime|timestamp)\b")
+# Dates of our times as a spreadsheet's day numbers, as YYYYMMDD, and as seconds to nanoseconds since 1970.
+_DATE_RANGES = ((1e4, 8e4), (1.9e7, 2.2e7), (1e8, 5e18))
 _REMARK_NAME = re.compile(r"(?:.* )?(?:comments?|notes?|remarks?|description)")
 
 
@@ -101,6 +105,12 @@ def infer(stack: Stack, name: str, keep: bool, categorical: bool) -> Column:
             return Column(name, "unused", "constant")
         if not keep and _counts_rows(found.values, stack):
             return Column(name, "id", "it counts the rows")
+        if (
+            not keep
+            and _DATE_NAME.search(words)
+            and any(a < values.min() and values.max() < b for a, b in _DATE_RANGES)
+        ):
+            return Column(name, "unused", "dates or times")
         return Column(name, "number", unit=unit)
     return _categories(stack, name, forced=keep)
 
@@ -139,13 +149,14 @@ def _truth(text: str) -> float | None:
 def _are_codes(found: Numbers, known: np.ndarray) -> bool:
     """Whether cells such as 1st, 2nd and 3rd, or 1A and 1B, only look like numbers with units."""
     values, units = found.values[known], found.units[known]
-    small = len(np.unique(values)) <= _FEW and (values == np.round(values)).all()
-    return bool(small and (units != "").all() and len(set(units.tolist())) > 1)
+    return bool(
+        np.isin(values, range(_LARGEST_CODE + 1)).all() and (units != "").all() and len(set(units.tolist())) > 1
+    )
 
 
 def _counts_rows(values: Floats, stack: Stack) -> bool:
     steps = np.diff(values)[np.diff(stack.sheet_of) == 0]
-    return len(values) >= _FEW and bool((steps == 1).all())
+    return len(values) >= _FEWEST_COUNTED and bool((steps == 1).all())
 
 
 def _checked_numbers(stack: Stack, name: str, found: Numbers, unit: str) -> Floats:
@@ -156,9 +167,10 @@ def _checked_numbers(stack: Stack, name: str, found: Numbers, unit: str) -> Floa
         )
     if (infinite := np.isinf(found.values)).any():
         raise ValueError(f"{stack.first(name, infinite)}, which is not finite. Correct it, or list it under `na`.")
-    # One file may spell out a unit that another leaves unsaid, but within a file they must agree.
     known = ~np.isnan(found.values)
-    if set(found.units[known].tolist()) not in ({unit}, {""}, set()) and (unit or len(set(found.units[known])) > 1):
+    # New rows may all leave the unit unsaid, unless that leaves open whether 5 is 5% or 500%.
+    unsaid = unit != "%" and (found.units[known] == "").all()
+    if not unsaid and (found.units[known] != unit).any():
         raise ValueError(
             f"{stack.first(name, known & (found.units != unit))}, but the column's numbers are "
             f"{'in ' + repr(unit) if unit else 'plain'}. Write them all in one unit, or list the column under "

@@ -111,7 +111,7 @@ def _is_summary(grid: Grid, body: list[int], position: int, at: int, unlabelled:
     """Whether a row that starts with "Total" or "Average" is no class or task of that name."""
     first = cells.text(grid.rows[position][at])
     if unlabelled and "total" in first.casefold():
-        return True
+        return bool(_SUMMARY.fullmatch(first)) or not _occurs_elsewhere(grid, body, position, at)
     at_end = len(body) > 5 and position in body[-4:]
     return at_end and bool(_SUMMARY.fullmatch(first)) and not _occurs_elsewhere(grid, body, position, at)
 
@@ -122,20 +122,23 @@ def _is_remark(grid: Grid, body: list[int], position: int, first: str) -> bool:
 
 
 def _is_units_row(rows: list[Row]) -> bool:
-    """Whether the first row has words, and no number, above the columns of numbers."""
+    """Whether the first row has no number above the numbers, but words there, or nothing anywhere else."""
     if len(rows) < 3:
         return False
-    above = []
+    above: dict[bool, list[str]] = {True: [], False: []}
     for top, *below in zip(*rows, strict=False):
-        kinds = Counter(_kind(cell) for cell in below)
-        if kinds["number"] > kinds["word"]:
-            above.append(_kind(top))
-    return "number" not in above and above.count("word") >= 2
+        kinds = Counter(map(_kind, below))
+        above[kinds["number"] > kinds["word"]].append(_kind(top))
+    if not above[True] or "number" in above[True]:
+        return False
+    return above[True].count("word") >= 2 or set(above[False]) <= {"missing"}
 
 
 def _kind(cell: Any) -> str:
     text = cells.text(cell).casefold()
-    return "missing" if text in cells.MISSING | cells.NO_NUMBER else "number" if numbers.parse(text) else "word"
+    if text in cells.MISSING or text in cells.NO_NUMBER:
+        return "missing"
+    return "number" if numbers.parse(text) else "word"
 
 
 def _filled_length(row: Row) -> int:

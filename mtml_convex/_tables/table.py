@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+import pandas as pd
+
 from mtml_convex._tables import cells
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.record import Record
@@ -27,6 +30,15 @@ class Table(Tasks):
     def of(cls, rows: Rows) -> "Table":
         tasks = Tasks.from_arrays(rows.features, rows.labels, rows.tasks)
         return cls(**{part.name: getattr(tasks, part.name) for part in fields(Tasks)}, record=rows.record)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The features, then the task and the label under their own names. With no task column it is "task"."""
+        task, label = np.full((2, len(self.X)), None)
+        for member in self:
+            task[member.rows] = member.name
+            label[member.rows] = np.array([*member.labels.classes, None], dtype=object)[member.labels.codes]
+        roles = [pd.Series(task, name=self.record.task or "task"), pd.Series(label, name=self.record.label)]
+        return pd.concat([pd.DataFrame(self.X, columns=self.feature_names), *roles], axis=1).infer_objects()
 
 
 def read_table(
