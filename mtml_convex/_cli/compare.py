@@ -46,18 +46,20 @@ def command(out: Path | None, csv: Path | None, as_json: bool, **settings: Any) 
         raise ValueError(f"--out and --csv must be different files; both are {out}.")
     candidates, table = _candidates(settings), setup.read_tasks(settings)
     limits = {name: settings[name] for name in ("tol", "time_limit") if settings[name] is not None}
+    first = candidates[0][0] if isinstance(candidates[0], tuple) else candidates[0]
     comparison = compare(
         table,
         candidates,
         preprocessor=setup.preprocessor(settings, table),
         cv=settings["folds"],
+        n_neighbors=first.n_neighbors,
         n_jobs=settings["jobs"],
         random_state=settings["seed"],
         **limits,
     )
     click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
     if csv is not None:
-        write_csv(_flat(comparison.tasks), csv)
+        write_csv(comparison.tasks, csv)
     if out is not None:
         comparison.model.table_ = table.record
         save(comparison.model, out)
@@ -77,6 +79,7 @@ def _candidates(settings: dict[str, Any]) -> list[Any]:
     for method in methods:
         own = setup.argument_names(method)
         model = METHODS[method](**{name: value for name, value in fixed.items() if name in own})
+        model.set_params(random_state=settings["seed"])
         tried = {name: _values(values) for name, values in grid.items() if name in own}
         # With no grid, compare would bring its own, and overrule the user's values.
         tried |= {name: [value] for name, value in fixed.items() if name in own and name not in tried}
@@ -88,11 +91,7 @@ def _values(given: Any) -> list[Any]:
     return given.split(",") if isinstance(given, str) else list(given) if isinstance(given, tuple | list) else [given]
 
 
-def _flat(frame: Any) -> Any:
-    return frame.reset_index() if frame.index.name else frame
-
-
 def _as_json(comparison: Any) -> str:
-    frames = {name: _flat(getattr(comparison, name)) for name in ("methods", "tasks", "suspects")}
+    frames = {name: getattr(comparison, name) for name in ("methods", "tasks", "suspects")}
     tables = {name: json.loads(frame.to_json(orient="records")) for name, frame in frames.items()}
     return json.dumps({"best": comparison.best, "harmful": list(comparison.harmful), **tables})

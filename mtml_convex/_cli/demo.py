@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 _TOL = 1e-6
-_GAMMA0, _GAMMA, _RIDGE = 1.0, 10.0, 1.0
 
 
 @click.command("demo")
@@ -23,7 +22,7 @@ def command(seed: int) -> None:
         f"Handwritten digits in {len(train)} small tasks, each with its own five digits:\n"
         f"{len(train.X)} training images, {len(test.X)} test images, {train.n_features} principal components.\n"
     )
-    result = _solve_twice(F.mt_lmnn(train, gamma0=_GAMMA0, gamma=_GAMMA))
+    result = _solve_twice(F.mt_lmnn(train))
     _show_errors(train, test, result)
     click.echo("\nNext, on your own table:  mtml compare FILE --label COLUMN --task COLUMN")
 
@@ -51,14 +50,13 @@ def _solve_twice(problem: Any) -> Any:
 
 
 def _show_errors(train: Any, test: Any, result: Any) -> None:
-    from mtml_convex import formulations as F
-    from mtml_convex._solve import solve
+    from mtml_convex._compare.baselines import Baseline
     from mtml_convex.scores import knn_accuracy
 
     metrics = {
         "Euclidean": None,
-        "per task": solve(F.lmnn(train, ridge=_RIDGE)),
-        "shared metric": solve(F.lmnn(train, ridge=_RIDGE, shared=True)),
+        "per task": Baseline().fit(train).result_,
+        "shared metric": Baseline(shared=True).fit(train).result_,
         "multi-task": result,
     }
     errors = [[1 - score for score in knn_accuracy(train, test, metric).values()] for metric in metrics.values()]

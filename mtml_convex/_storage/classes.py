@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from mtml_convex.formulations.errors import UnsupportedError
+
 MODULE = "torch_module"
 #: What an estimator may hold besides its arguments. The last is the choice made with `set_output`.
 FITTED = frozenset(
     {"result_", "added_", "preprocessor_", "thresholds_", "n_features_in_", "feature_names_in_", "task_position_"}
-    | {"table_", "_sklearn_output_config"}
+    | {"centre_", "stream_", "table_", "_sklearn_output_config"}
 )
 
 
@@ -82,6 +84,8 @@ class _Estimator(Stored):
     """The arguments, and the fitted attributes. An argument added later takes its default in an older file."""
 
     def state(self, value: Any) -> dict[str, Any]:
+        if unknown := [name for name in vars(value) if name.endswith("_") and name not in FITTED]:
+            raise UnsupportedError(f"A model file has no place for the attribute {unknown[0]!r}. Delete it first.")
         fitted = {name: part for name, part in vars(value).items() if name in FITTED}
         return {"arguments": value.get_params(deep=False), **fitted}
 
@@ -160,6 +164,8 @@ CLASSES: dict[str, Stored] = {
         "solver_status notes nodes",
     ),
     # Estimators
+    "matrix_stream": Stored("solvers.classic.stream", "Stream", "step_size seed rows_seen slots current mean tallies"),
+    "factor_stream": Stored("solvers.local.stream", "Stream", "names values sizes powers steps"),
     "mt_lmnn": _Estimator("_estimators", "MTLMNN"),
     "common_metric": _Estimator("_estimators", "CommonMetric"),
     "gpmtml": _Estimator("_estimators", "GPMTML"),
