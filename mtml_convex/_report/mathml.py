@@ -1,0 +1,52 @@
+"""LaTeX as MathML, which browsers draw with no script and no network."""
+
+import re
+from html import unescape
+from xml.etree import ElementTree
+
+from latex2mathml.converter import convert_to_element
+
+from mtml_convex.formulations import latex
+
+# latex2mathml neither reads the escapes in \text{…} nor escapes its content, so it is shown only a number.
+_TEXT = re.compile(r"\\text\{((?:\\text[a-z]+\{\}|\\.|[^{}\\])*)\}")
+_STAND_IN = re.compile("\ue000(\\d+)")
+_CHARACTERS = {latex.text(c)[len(r"\text{") : -1]: c for c in "\\^~<>{}$&#_%"}
+_ESCAPE = re.compile("|".join(map(re.escape, _CHARACTERS)))
+_FONTS = "font-family:'Latin Modern Math','STIX Two Math','Cambria Math',math"
+
+
+def to_mathml(formula: str, block: bool = False) -> str:
+    """A `<math>` element that is safe to put in a page. Raises ValueError for LaTeX that it cannot read."""
+    texts: list[str] = []
+
+    def set_aside(match: re.Match[str]) -> str:
+        texts.append(_ESCAPE.sub(lambda escape: _CHARACTERS[escape[0]], match[1]).replace(" ", "\xa0"))
+        return f"\\text{{\ue000{len(texts) - 1}}}"
+
+    source = _TEXT.sub(set_aside, formula).replace("{aligned}", "{align*}")
+    try:
+        root = convert_to_element(source, display="block" if block else "inline")
+    except Exception as error:  # its errors have no common base
+        raise ValueError(f"Cannot typeset {formula!r}: {type(error).__name__}.") from error
+    for element in root.iter():
+        text = unescape(element.text or "")
+        if re.match(r"\\[a-zA-Z]", text):
+            raise ValueError(f"Cannot typeset {formula!r}: the command {text} is unknown.")
+        element.text = _STAND_IN.sub(lambda match: texts[int(match[1])], text)
+        _adapt(element)
+    root.set("style", _FONTS)
+    return ElementTree.tostring(root, encoding="unicode", short_empty_elements=False)
+
+
+def _adapt(element: ElementTree.Element) -> None:
+    """Restate in CSS what MathML Core, which is all that Chromium draws, leaves out."""
+    for name in ("href", "style"):
+        element.attrib.pop(name, None)
+    side = element.get("columnalign")
+    if element.tag == "mtd" and side in ("left", "right"):
+        element.set("style", f"text-align:{side};text-align:-webkit-{side};padding:0.3ex 0")
+    if element.tag == "mo" and element.text == "‖":
+        element.attrib.update(lspace="0", rspace="0")
+    if element.tag == "mo" and (element.text or "").isalpha() and element.text != "∑":
+        element.attrib.update(lspace="0.17em", rspace="0.17em")

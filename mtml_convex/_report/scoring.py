@@ -1,0 +1,73 @@
+"""Held-out scores for a report. Scores on the rows that a metric was fitted to would flatter it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from mtml_convex._compare import Comparison, compare
+from mtml_convex._compare.folds import quiet
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.learner import parameters
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.term import Objective
+from mtml_convex.solvers.result import Result
+
+#: The refit on all rows that `compare` ends with is not shown, so it need not be exact.
+_ROUGH = 1e-2
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A comparison and how to read it, or else why there is none."""
+
+    comparison: Comparison | None
+    remark: str
+
+
+def of_comparison(comparison: Comparison) -> Scores:
+    return Scores(
+        comparison,
+        "Each error is on rows held out from fitting. The best method and each baseline's weight were chosen on the "
+        "same folds, so their errors are a little optimistic.",
+    )
+
+
+def of_fit(fit: Any, result: Result, cv: int) -> Scores:
+    if not cv:
+        return Scores(None, "No scores were asked for.")
+    if result.variables is None and result.nodes is None:
+        return Scores(None, "There is no metric to score.")
+    if fit is result and not isinstance(result.problem, Problem):
+        return Scores(None, "A hierarchy is scored through the HMML estimator; make a report of that.")
+    model = _Declared(problem=result.problem) if fit is result else _on_fitted_features(fit)
+    try:
+        with quiet():
+            comparison = compare(result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0)
+    except ValueError as error:
+        return Scores(None, f"This fit could not be cross-validated. {error}")
+    return Scores(
+        comparison,
+        f"The method was refitted with the same settings in {cv} folds, and each error is on held-out rows. Each "
+        "baseline has the best of a few weights. Whatever was prepared before the solve, such as scaling or a given "
+        "basis, has seen all the rows.",
+    )
+
+
+def _on_fitted_features(fit: MetricEstimator) -> MetricEstimator:
+    """The estimator without the steps that its problem's features have already been through."""
+    done = {name: None for name in ("preprocessor", "task_column", "kernel", "views") if hasattr(fit, name)}
+    return clone(fit).set_params(tol=max(fit.tol, _ROUGH), **done)  # type: ignore[no-any-return]
+
+
+@parameters
+class _Declared(MetricEstimator):
+    """Poses a problem's declaration again on other rows."""
+
+    problem: Any = None
+    tol: float = _ROUGH
+
+    def _problem(self, tasks: Tasks, **changes: Any) -> Problem:
+        given = self.problem
+        return Problem(tasks, given.metric, Objective(tuple(given.terms.values())), given.name).fix(**given.fixed)

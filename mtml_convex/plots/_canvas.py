@@ -1,0 +1,90 @@
+"""What the plots share: panels, colours, and text that stays text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+#: Text properties under which a dollar sign is a dollar sign.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+INK, FAINT = "#222222", "#999999"
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#666666")
+_MARKERS = "os^Dv<>PXp*"
+_DASHES = ("-", "--", ":", "-.")
+_LONGEST = 32
+
+
+def colour(place: int) -> str:
+    return _COLOURS[place % len(_COLOURS)]
+
+
+def marker(place: int) -> str:
+    return _MARKERS[place % len(_MARKERS)]
+
+
+def line_style(place: int) -> dict[str, Any]:
+    return {"color": colour(place), "linestyle": _DASHES[place // len(_COLOURS) % len(_DASHES)]}
+
+
+def label(name: Any) -> str:
+    """A name on one line, with its middle cut if it would crowd the plot out."""
+    text = "".join(c if c.isprintable() else " " for c in str(name))
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 11]}…{text[-10:]}"
+
+
+def panels(ax: Any, count: int, size: tuple[float, float], columns: int = 3) -> list[Axes]:
+    """`count` Axes: the caller's, or new ones of `size` inches each, in the caller's Figure or a new one."""
+    if ax is not None and not isinstance(ax, Figure):
+        given = list(np.ravel(ax))
+        if len(given) != count or not all(isinstance(one, Axes) for one in given):
+            raise ValueError(f"ax must be {count} Axes, one for each panel, or an empty Figure; got {ax!r}.")
+        return given
+    if ax is None:
+        from matplotlib import pyplot  # only here, so that drawing into a Figure needs no display
+
+        ax = pyplot.figure()
+    rows = -(-count // columns)
+    columns = -(-count // rows)
+    ax.set_size_inches(size[0] * columns, size[1] * rows)
+    ax.set_layout_engine("constrained")
+    made = [ax.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for one in made:
+        one.spines[["top", "right"]].set_visible(False)
+    return made
+
+
+def panel(ax: Any, size: tuple[float, float] = (6.0, 3.6)) -> Axes:
+    return panels(ax, 1, size)[0]
+
+
+def figure_of(ax: Axes) -> Figure:
+    return ax.figure.figure  # a SubFigure's figure is the whole one, and a Figure's is itself
+
+
+def legend(owner: Any, handles: Sequence[Artist], names: Iterable[Any], **options: Any) -> None:
+    """A legend on an Axes or a Figure. The names go in afterwards, since Matplotlib drops any that start with _."""
+    drawn = owner.legend(handles, ["name"] * len(handles), frameon=False, fontsize="small", **options)
+    for text, name in zip(drawn.get_texts(), names, strict=True):
+        text.set(text=label(name), **LITERAL)
+
+
+def legend_beside(ax: Axes, handles: Sequence[Artist], names: Iterable[Any]) -> None:
+    legend(ax, handles, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=-(-len(handles) // 14))
+
+
+def legend_below(axes: list[Axes], given: Any, handles: Sequence[Artist], names: Iterable[Any]) -> None:
+    """One legend under all the panels; or, if the caller has `given` the Axes and so owns the layout, in the first."""
+    if given is None or isinstance(given, Figure):
+        legend(axes[0].figure, handles, names, loc="outside lower center", ncols=len(handles), columnspacing=1)
+    else:
+        legend(axes[0], handles, names, loc="upper left")
+
+
+def name_ticks(axis: Any, names: Sequence[Any], **options: Any) -> None:
+    """Name the positions 0, 1, … on an axis, skipping evenly where there are too many to read."""
+    step = -(-len(names) // 30)
+    axis.set_ticks(range(0, len(names), step), [label(name) for name in names[::step]], **LITERAL, **options)

@@ -1,0 +1,64 @@
+"""Reads what the plots need from a Result or a fitted estimator."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.errors import UnsupportedError, warn
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result
+
+#: More tasks than this make panels too small to read.
+MOST_PANELS = 12
+
+
+def result_of(fit: Any) -> Result:
+    result = getattr(fit, "result_", fit)
+    if not isinstance(result, Result):
+        raise TypeError(f"Expected a Result or a fitted estimator; got {type(fit).__name__}. Call solve or fit first.")
+    return result
+
+
+def solved(fit: Any) -> Result:
+    """The result of one problem, with values for its variables."""
+    result = result_of(fit)
+    if result.nodes is not None:
+        raise UnsupportedError("This plot shows one problem; got a hierarchy. Pass one of result.nodes.")
+    if result.variables is None:
+        raise UnsupportedError(f"There is no metric to show: the solve ended {result.status.value!r}.")
+    return result
+
+
+def matrix(result: Result, name: Hashable) -> Floats:
+    """One task's whole metric."""
+    if result.metrics is None:
+        raise UnsupportedError("This plot needs a metric given by a matrix; got a neural one. Try cmc or roc.")
+    return result.metrics[name]
+
+
+def chosen_tasks(tasks: Tasks, names: Iterable[Hashable] | None) -> list[Hashable]:
+    """The tasks asked for, or as many as fit."""
+    if names is None:
+        if len(tasks) > MOST_PANELS:
+            warn(f"Showing the first {MOST_PANELS} of {len(tasks)} tasks. Choose others with tasks=[...].")
+        return list(tasks.names[:MOST_PANELS])
+    chosen = [tasks[name].name for name in ([names] if isinstance(names, Hashable) and names in tasks.names else names)]
+    if not chosen:
+        raise ValueError("tasks must name at least one task; got none.")
+    return chosen
+
+
+def feature_names(tasks: Tasks) -> tuple[str, ...]:
+    return tasks.feature_names or tuple(f"x{column}" for column in range(tasks.n_features))
+
+
+def importance(result: Result) -> Floats:
+    """Shape (T, d): each feature's share of Σ_a M_aa · var(x_a), which its units do not change."""
+    tasks = result.problem.tasks
+    spread = np.array(
+        [np.diag(matrix(result, name)) * np.square(tasks.centred(t)).sum(axis=0) for t, name in enumerate(tasks.names)]
+    )
+    totals = spread.sum(axis=1, keepdims=True)
+    return spread / np.where(totals > 0, totals, 1.0)

@@ -1,0 +1,194 @@
+"""Plots of the rows themselves, seen in a plane."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Ellipse, Patch
+
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.neighbours import nearest
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.plots import _canvas as canvas
+from mtml_convex.plots import _fits as fits
+from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.result import Result
+
+_MOST_POINTS, _MOST_ELLIPSES, _MOST_LINES = 1500, 6, 300
+_IMPOSTOR = "#C1121F"
+#: A multiplier below this share of its hinge's weight is zero but for the solver's tolerance.
+_ACTIVE = 1e-3
+
+
+@dataclass(frozen=True)
+class _View:
+    """One task in a plane. Positions count within the task's rows; `flat` is the metric within the plane."""
+
+    task: Task
+    rows: Floats
+    metric: Floats
+    points: Floats
+    flat: Floats
+    axis_names: tuple[str, ...]
+
+
+def metrics(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None) -> Figure:
+    """Each task's metric as ellipses over its points, one panel a task.
+
+    Around a central row of each class, lines go to its target neighbours, and an ellipse marks the distance of the
+    farthest one plus the margin of 1. Rows of other classes inside it are impostors, and are ringed. If the loss has
+    no target neighbours, the three nearest class-mates stand in and there is no margin.
+
+    With more than two features the plane is that of the two eigenvectors that carry the most distance. The ellipse
+    is then the ellipsoid's shadow, so a row may be drawn inside it without being an impostor.
+
+    Args:
+        fit: A result or a fitted estimator.
+        tasks: The names of the tasks to show; by default the first twelve.
+        ax: An Axes for each task.
+    """
+    result = fits.solved(fit)
+    views = [_view(result, name) for name in fits.chosen_tasks(result.problem.tasks, tasks)]
+    axes, neighbours = canvas.panels(ax, len(views), (3.3, 3.3)), result.problem.neighbours
+    for one, view in zip(axes, views, strict=True):
+        _draw_points(one, view)
+        for anchor in _central_rows(view):
+            _draw_neighbourhood(one, view, anchor, neighbours)
+        if not view.task.has_labels:
+            _draw_ellipse(one, view, view.points.mean(axis=0), 1.0, canvas.colour(0))
+    if any(view.task.has_labels for view in views):
+        canvas.legend_below(axes, ax, _key(), ["neighbours", "their reach", "impostor"])
+    return canvas.figure_of(axes[0])
+
+
+def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figure:
+    """One task's active triplets (or pairs) and their multipliers, in two panels.
+
+    On the left, lines join each anchor to the rows that press on it, wider for larger multipliers. On the right,
+    each listed multiplier stands against its hinge's residual. At an optimum these trace a step: zero where the
+    margin is met with room to spare, the full weight where it is violated, and anything between on the margin.
+
+    Args:
+        fit: A result or a fitted estimator whose loss is a sum of hinges.
+        task: The task's name; by default the first.
+        ax: Two Axes.
+    """
+    result = fits.solved(fit)
+    name = result.problem.tasks.names[0] if task is None else task
+    view = _view(result, name)
+    triples, residuals, shares = _listed_hinges(result, name)
+    left, right = canvas.panels(ax, 2, (4.2, 3.6))
+    _draw_points(left, view)
+    active = np.argsort(-shares)[: min(_MOST_LINES, int((shares > _ACTIVE).sum()))]
+    handles = []
+    for column, shade in ((1, canvas.INK), (2, _IMPOSTOR)):
+        ends = view.points[triples[active][:, [0, column]]]
+        left.add_collection(LineCollection(ends, colors=shade, linewidths=0.3 + 1.3 * shares[active], alpha=0.45))
+        handles.append(Line2D([], [], color=shade))
+    canvas.legend(left, handles, ["pulled nearer", "pushed away"])
+    low, high = residuals.min(initial=-1.0), residuals.max(initial=1.0)
+    right.plot([low, 0, 0, high], [0, 0, 1, 1], color=canvas.FAINT, linewidth=1, zorder=0)
+    right.scatter(residuals, shares, s=18, color=canvas.colour(0), alpha=0.6, rasterized=len(shares) > _MOST_POINTS)
+    right.set(xlabel="residual (above 0: margin violated)", ylabel="multiplier / its upper limit")
+    right.set_title(f"{(shares > _ACTIVE).sum():,} of the listed hinges are active", fontsize="medium")
+    return canvas.figure_of(left)
+
+
+def _listed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats]:
+    """The positions (i, j, l) of the hinges that have a multiplier, their residuals, and multiplier / limit."""
+    problem, index = result.problem, result.problem.tasks.index(name)
+    for key, term in problem.terms.items():
+        listed = (result.multipliers or {}).get(key)
+        if isinstance(term, HingeLoss) and isinstance(listed, HingeMultipliers):
+            point, own = problem.point(result.variables), listed.task == index
+            hinges, triples = term.hinges_at(point, index), problem.tasks[name].local(listed.rows[own])
+            offsets, repeats = hinges.look_up(triples)
+            limits = term.weights(problem.tasks)[index] * hinges.weight * np.maximum(repeats, 1)
+            residuals = hinges.subset(triples, offsets).residuals(point.distances(index))
+            return triples, residuals, listed.values[own] / np.where(limits > 0, limits, 1.0)
+    raise UnsupportedError("This plot needs the multipliers of a hinge loss; the result has none.")
+
+
+def _view(result: Result, name: Hashable) -> _View:
+    tasks = result.problem.tasks
+    metric, rows = fits.matrix(result, name), tasks.X[tasks[name].rows]
+    if tasks.n_features < 2 or not len(rows):
+        raise UnsupportedError(f"This plot needs some rows and two features or more; got a table of {rows.shape}.")
+    if tasks.n_features == 2:
+        return _View(tasks[name], rows, metric, rows, metric, fits.feature_names(tasks))
+    values, vectors = np.linalg.eigh(metric)
+    strongest = np.argsort(-values * (rows @ vectors).var(axis=0), kind="stable")[:2]
+    names = ("strongest direction", "second direction")
+    return _View(tasks[name], rows, metric, rows @ vectors[:, strongest], np.diag(values[strongest]), names)
+
+
+def _draw_points(ax: Axes, view: _View) -> None:
+    codes, many = view.task.labels.codes, len(view.points) > 200
+    shown = np.zeros(len(codes), dtype=bool)
+    shown[np.random.default_rng(0).permutation(len(codes))[:_MOST_POINTS]] = True
+    for code in np.unique(codes):
+        shade, shape = (canvas.FAINT, ".") if code == MISSING else (canvas.colour(code), canvas.marker(code))
+        x, y = view.points[shown & (codes == code)].T
+        ax.scatter(x, y, s=7 if many else 22, color=shade, marker=shape, linewidths=0, zorder=2, rasterized=many)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_title(f"task {canvas.label(view.task.name)}", fontsize="medium", **canvas.LITERAL)
+    ax.set_xlabel(canvas.label(view.axis_names[0]), fontsize="small", **canvas.LITERAL)
+    ax.set_ylabel(canvas.label(view.axis_names[1]), fontsize="small", **canvas.LITERAL)
+    ax.tick_params(labelsize="small")
+
+
+def _central_rows(view: _View) -> list[int]:
+    """The anchor nearest the middle of each of the first few classes."""
+    anchors = view.task.local(view.task.anchors)
+    codes, central = view.task.labels.codes[anchors], []
+    for code in np.unique(codes[codes != MISSING])[:_MOST_ELLIPSES]:
+        own = anchors[codes == code]
+        central.append(int(own[np.square(view.points[own] - view.points[own].mean(axis=0)).sum(axis=1).argmin()]))
+    return central
+
+
+def _draw_neighbourhood(ax: Axes, view: _View, anchor: int, neighbours: dict[Hashable, Ints] | None) -> None:
+    task, codes = view.task, view.task.labels.codes
+    candidates = task.local(task.candidates)
+    mates = codes[candidates] == codes[anchor]
+    if neighbours is None:
+        targets, margin = nearest(view.rows, np.array([anchor]), candidates[mates], 3)[:, 1], 0.0
+    else:
+        pairs = task.local(neighbours[task.name])
+        targets, margin = pairs[pairs[:, 0] == anchor, 1], 1.0
+    if not len(targets):
+        return
+    differences = view.rows - view.rows[anchor]
+    distances = np.einsum("ij,ij->i", differences @ view.metric, differences)
+    reach, shade = distances[targets].max() + margin, canvas.colour(codes[anchor])
+    ends = view.points[np.column_stack([np.full(len(targets), anchor), targets])]
+    ax.add_collection(LineCollection(ends, colors=canvas.INK, linewidths=0.9, zorder=1.5))
+    _draw_ellipse(ax, view, view.points[anchor], reach, shade)
+    impostors = candidates[~mates & (distances[candidates] < reach * (1 - _ACTIVE))][:_MOST_LINES]
+    ax.scatter(*view.points[impostors].T, s=85, facecolors="none", edgecolors=_IMPOSTOR, zorder=3, gid="impostors")
+
+
+def _draw_ellipse(ax: Axes, view: _View, centre: Floats, level: float, shade: str) -> None:
+    """The points at squared distance `level` from `centre`. Along a direction that the metric ignores, a strip."""
+    values, vectors = np.linalg.eigh(view.flat)
+    longest = 100 * max(float(np.ptp(view.points)), 1e-12)
+    width, height = 2 * np.minimum(np.sqrt(level / np.maximum(values, 1e-150)), longest)
+    angle = float(np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0])))
+    # Added as an artist, not a patch, so that a long ellipse does not stretch the axes.
+    ax.add_artist(Ellipse(tuple(centre), width, height, angle=angle, facecolor=(shade, 0.12), edgecolor=shade))
+
+
+def _key() -> list[Line2D | Patch]:
+    return [
+        Line2D([], [], color=canvas.INK, linewidth=0.9),
+        Patch(facecolor=(canvas.FAINT, 0.2), edgecolor=canvas.FAINT),
+        Line2D([], [], linestyle="", marker="o", markersize=9, markerfacecolor="none", color=_IMPOSTOR),
+    ]

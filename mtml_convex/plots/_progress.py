@@ -1,0 +1,118 @@
+"""Plots of solves: one converging, several racing, and a path of weights."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.plots import _canvas as canvas
+from mtml_convex.plots import _fits as fits
+
+#: Where a gap of exactly zero is drawn on a logarithmic axis.
+_ROUNDING = 1e-16
+
+
+def bounds(fit: Any, *, ax: Any = None) -> Axes:
+    """The objective from above and the lower bound from below, closing on the optimum.
+
+    Args:
+        fit: A result or a fitted estimator.
+        ax: The Axes to draw in.
+    """
+    steps, upper, lower = (_history(fit, field) for field in ("iteration", "objective", "lower_bound"))
+    ax, dots = canvas.panel(ax), "o" if len(steps) <= 40 else ""
+    handles = ax.plot(steps, upper, color=canvas.colour(0), marker=dots, markersize=3)
+    names = ["objective"]
+    if np.isfinite(lower).any():
+        handles += ax.plot(steps, lower, color=canvas.colour(1), marker=dots, markersize=3)
+        handles.append(ax.fill_between(steps, lower, upper, color=canvas.FAINT, alpha=0.2, linewidth=0))
+        names += ["lower bound", "the optimum lies here"]
+        # The first bounds can be so far out that they would flatten the rest.
+        low, high, size = *ax.get_ylim(), abs(upper[-1]) + abs(upper[-1] - lower[-1])
+        if np.isfinite(size) and size > 0:
+            ax.set_ylim(max(low, upper[-1] - 1.2 * size), min(high, upper[-1] + 2 * size))
+    ax.set(xlabel="iteration", ylabel="objective")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    canvas.legend(ax, handles, names)
+    return ax
+
+
+def gaps(fit: Any, *, against: str = "iteration", ax: Any = None) -> Axes:
+    """The proven relative gap, on a logarithmic scale.
+
+    Args:
+        fit: A result or a fitted estimator, or a mapping from names to several.
+        against: "iteration" or "seconds". Solvers count iterations differently, so race them by seconds.
+        ax: The Axes to draw in.
+    """
+    checks.choice("against", against, ["iteration", "seconds"])
+    named = fit if isinstance(fit, Mapping) else {fits.result_of(fit).solver: fit}
+    curves = [(_history(one, against), _history(one, "gap")) for one in named.values()]
+    if not any(np.isfinite(gap).any() for _, gap in curves):
+        raise UnsupportedError("There is no gap to show, since no lower bound was found. Try bounds.")
+    ax, handles = canvas.panel(ax), []
+    for place, (steps, gap) in enumerate(curves):
+        style = canvas.line_style(place)
+        handles += ax.semilogy(steps, np.maximum(gap, _ROUNDING), marker="o", markevery=[-1], **style)
+    ax.set(xlabel=against, ylabel="proven relative gap")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=against == "iteration"))
+    canvas.legend(ax, handles, named)
+    return ax
+
+
+def path(
+    by_weight: Mapping[float, Any],
+    measure: Callable[[Any], Any] | None = None,
+    *,
+    xlabel: str = "weight",
+    ylabel: str = "",
+    ax: Any = None,
+) -> Axes:
+    """A regularisation path: how the fit changes with one weight.
+
+    Args:
+        by_weight: The result or fitted estimator for each value of the weight.
+        measure: A function from a fit to a number, or to a mapping from names to numbers. By default, how far each
+            task's metric lies from the mean of all tasks', relative to that mean's size.
+        xlabel: The weight's name.
+        ylabel: The measure's name.
+        ax: The Axes to draw in.
+    """
+    if not isinstance(by_weight, Mapping) or not by_weight:
+        raise TypeError(f"by_weight must map values of a weight to fits, such as {{0.1: result}}; got {by_weight!r}.")
+    weights = sorted(by_weight, key=lambda weight: checks.number("each weight", weight))
+    measured = [(measure or _departures)(by_weight[weight]) for weight in weights]
+    rows = [dict(row) if hasattr(row, "keys") else {None: row} for row in measured]
+    ax, handles = canvas.panel(ax), []
+    for place, name in enumerate(rows[0]):
+        handles += ax.plot(weights, [row[name] for row in rows], marker="o", markersize=3, **canvas.line_style(place))
+    if weights[0] > 0:
+        ax.set_xscale("log")
+    ax.set_xlabel(xlabel, **canvas.LITERAL)
+    ax.set_ylabel(ylabel or ("" if measure else "distance from the mean metric"), **canvas.LITERAL)
+    if None not in rows[0]:
+        canvas.legend_beside(ax, handles, rows[0])
+    return ax
+
+
+def _departures(fit: Any) -> dict[str, float]:
+    result = fits.solved(fit)
+    metrics = {name: fits.matrix(result, name) for name in result.problem.tasks.names}
+    mean = np.mean(list(metrics.values()), axis=0)
+    size = float(np.linalg.norm(mean)) or 1.0
+    return {f"task {name}": float(np.linalg.norm(metric - mean)) / size for name, metric in metrics.items()}
+
+
+def _history(fit: Any, field: str) -> Floats:
+    """One field of each iterate, with NaN where it is unknown or infinite."""
+    result = fits.result_of(fit)
+    if not result.history:
+        advice = " Pass one of result.nodes." if result.nodes else ""
+        raise UnsupportedError(f"The solver {result.solver!r} recorded no iterations to show.{advice}")
+    values = np.array([getattr(iterate, field) for iterate in result.history], dtype=float)
+    return np.where(np.isfinite(values), values, np.nan)

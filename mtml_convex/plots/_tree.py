@@ -1,0 +1,59 @@
+"""The plot of a class tree."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from mtml_convex.formulations.class_tree import ClassTree
+from mtml_convex.plots import _canvas as canvas
+
+_MOST_NAMED_LEAVES = 120
+
+
+def class_tree(tree: Any, *, ax: Any = None) -> Axes:
+    """A tree of classes, from its root on the left to the classes on the right.
+
+    Args:
+        tree: A `ClassTree`, or an HMML problem, result or fitted estimator. Past 120 classes, only the inner nodes
+            are named.
+        ax: The Axes to draw in.
+    """
+    tree = _tree_of(tree)
+    places, leaves = _layout(tree), len(tree.leaves())
+    levels = max(depth for depth, _ in places.values())
+    ax = canvas.panel(ax, (2.2 + 1.3 * levels, 0.6 + 0.2 * min(leaves, _MOST_NAMED_LEAVES)))
+    for child, parent in tree.parents.items():
+        (left, fork), (right, height) = places[parent], places[child]
+        ax.plot([left, left, right], [fork, height, height], color=canvas.FAINT, linewidth=1)
+    for node, place in places.items():
+        is_leaf = node not in tree.children
+        ax.plot(*place, "o", color=canvas.colour(0 if is_leaf else 1), markersize=5)
+        side: dict[str, Any] = {"xytext": (6, 0), "va": "center"} if is_leaf else {"xytext": (-5, 3), "ha": "right"}
+        if not is_leaf or leaves <= _MOST_NAMED_LEAVES:
+            ax.annotate(canvas.label(node), place, textcoords="offset points", size="small", **side, **canvas.LITERAL)
+    ax.set(xlim=(-0.5, levels + 0.5), ylim=(leaves - 0.4, -0.6))
+    ax.set_axis_off()
+    return ax
+
+
+def _tree_of(given: Any) -> ClassTree:
+    found = given
+    for step in ("result_", "problem", "tree"):
+        found = getattr(found, step, found)
+    if not isinstance(found, ClassTree):
+        raise TypeError(
+            f"tree must be a ClassTree, or an HMML problem, result or fitted estimator; got {type(given).__name__}."
+        )
+    return found
+
+
+def _layout(tree: ClassTree) -> dict[Hashable, tuple[int, float]]:
+    """Each node's depth and height: leaves one apart, and a parent midway between its children."""
+    heights: dict[Hashable, float] = {leaf: float(place) for place, leaf in enumerate(tree.leaves())}
+    for parent, children in reversed(list(tree.children.items())):
+        heights[parent] = (heights[children[0]] + heights[children[-1]]) / 2
+    depths = {tree.root: 0}
+    for child, parent in tree.parents.items():
+        depths[child] = depths[parent] + 1
+    return {node: (depth, heights[node]) for node, depth in depths.items()}
