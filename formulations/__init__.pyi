@@ -56,3 +56,12 @@ from .variables import Free as Free
 from .variables import NonNegative as NonNegative
 from .variables import TaskCovariance as TaskCovariance
 from .weight import Weight as Weight
+from .geometry import geometry_preserving_probability as geometry_preserving_probability
+from .factored import Factored as Factored
+from .factored import Chained as Chained
+from .factored import Stacked as Stacked
+from .neural import Network as Network
+from .terms.smooth_pairs import SoftplusLoss as SoftplusLoss
+from .terms.smooth_pairs import ContrastiveLoss as ContrastiveLoss
+from .terms.nca import NCALoss as NCALoss
+from .terms.squared_norm import SquaredNorm as SquaredNorm

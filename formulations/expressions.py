@@ -176,4 +176,13 @@ def as_affine(name: str, value: Any) -> Affine:
         return value
     if isinstance(value, Expression) or value is None:
         raise TypeError(f"{name} must be a PSD variable, a matrix or a sum of those; got {value!r}.")
-    return Constant(value)
+    return Constant(value, name if name == "L" else "P")
+
+
+def require_psd_constants(expression: Expression) -> None:
+    """Refuse a given summand that could make a distance or a trace negative."""
+    for part in getattr(expression, "summands", ()):
+        if isinstance(part, Constant) and part.value is not None:
+            values = np.linalg.eigvalsh(part.value)
+            if values.min() < -1e-9 * values.max():
+                raise ValueError(f"{part.name} must be positive semidefinite; got an eigenvalue of {values.min():g}.")

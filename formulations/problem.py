@@ -8,7 +8,7 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.expressions import Metric
+from mtml_convex.formulations.expressions import Metric, require_psd_constants
 from mtml_convex.formulations.neighbours import split_by_task
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.tasks import Tasks, check_tasks
@@ -36,6 +36,7 @@ class Problem:
         if not isinstance(objective, Term | Objective):
             raise TypeError(f"objective must be a term or a sum of terms; got {type(objective).__name__}.")
         metric.check(tasks)
+        require_psd_constants(metric)
         terms = objective.terms if isinstance(objective, Objective) else (objective,)
         for term in terms:
             term.weights(tasks)  # refuses weights that do not match the tasks
@@ -57,7 +58,11 @@ class Problem:
     @property
     def nonconvex_parts(self) -> tuple[str, ...]:
         """In words, whatever keeps the problem from being convex."""
-        parts = [f"the term {name!r}" for name, term in self.terms.items() if not term.convex]
+        parts = [
+            f"the term {name!r}" + (", an estimate in closed form that is not minimised" if term.closed_form else "")
+            for name, term in self.terms.items()
+            if not term.convex
+        ]
         if not self.metric.convex:
             names = checks.listing(dict.fromkeys(variable.name for variable in self.metric.variables))
             parts.insert(0, f"the metric ({type(self.metric).__name__}), which is not linear in {names}")

@@ -25,6 +25,8 @@ class Term(ABC):
     """
 
     convex: ClassVar[bool] = True
+    #: Whether the term's minimiser is an estimate that is computed, not searched for.
+    closed_form: ClassVar[bool] = False
     #: Whether the term depends on the problem's metric, besides any variables that it holds.
     uses_metric: ClassVar[bool] = False
     #: A number that the term never falls below, if there is one.

@@ -15,6 +15,7 @@ def typeset(
     tasks: Tasks, metric: Metric, terms: Iterable[Term], variables: Iterable[Variable], fixed: Container[str]
 ) -> str:
     terms, variables = list(terms), list(variables)
+    terms = [term for term in terms if term.weights(tasks).any()] or terms
     free = [variable for variable in variables if variable.name not in fixed]
     constraints = [line for variable in free if (line := variable.constraint_latex())]
     constraints += [rf"{variable.latex()} \text{{ fixed}}" for variable in variables if variable.name in fixed]

@@ -36,10 +36,11 @@ class Variable(Expression):
         return value
 
     def violation(self, value: Floats, tasks: Tasks) -> float:
-        """How far `value` lies outside the variable's set, relative to its own size."""
-        size = float(np.linalg.norm(value))
-        distance = float(np.linalg.norm(value - self.project(value, tasks)))
-        return distance / size if size else distance
+        """How far `value` lies outside the variable's set, relative to its own size; the worst task's if per task."""
+        count = len(value) if self.per_task else 1
+        sizes = np.linalg.norm(value.reshape(count, -1), axis=1)
+        distances = np.linalg.norm((value - self.project(value, tasks)).reshape(count, -1), axis=1)
+        return float((distances / np.where(sizes > 0, sizes, 1.0)).max())
 
     def constraint_latex(self) -> str | None:
         return None

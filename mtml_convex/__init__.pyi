@@ -42,3 +42,5 @@ from .solvers.multipliers import HingeMultipliers as HingeMultipliers
 from .solvers.result import Iterate as Iterate
 from .solvers.result import Result as Result
 from .solvers.result import Status as Status
+
+__version__: str

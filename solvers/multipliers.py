@@ -4,6 +4,7 @@
 
 - a hinge loss has `HingeMultipliers`;
 - the MCML loss has the (T, d, d) metrics whose softmax gives its probabilities;
+- a loss of single pairs' distances (Xing's, ITML's) has one slope per pair;
 - a term with a `prox` has a subgradient of the weighted term, in the shape of its variable;
 - a smooth term has the values of its variables, by name, at which its tangent is taken;
 - a PSD or non-negative variable has its cone's multiplier, in the variable's shape.

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Affine, as_affine, identity
+from mtml_convex.formulations.expressions import Affine, as_affine, identity, require_psd_constants
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Term
@@ -58,9 +58,8 @@ class Trace(Term):
 
     def bind(self, tasks: Tasks) -> Self:
         super().bind(tasks)
-        values = np.linalg.eigvalsh(self.L.evaluate({}, tasks))
-        if values.min() < -1e-12 * values.max():
-            raise ValueError(f"L must be positive semidefinite; got an eigenvalue of {values.min():g}.")
+        for argument in self.arguments:
+            require_psd_constants(argument)
         return self
 
     def value(self, point: Point) -> float | Floats:

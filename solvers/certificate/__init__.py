@@ -5,7 +5,7 @@ instead, and their sum with those affine functions is minimised over the cones i
 Where that minimum would be −∞, the losses' multipliers are first drawn towards safe ones (`bound`).
 """
 
-from mtml_convex.solvers.certificate import von_neumann as _von_neumann  # noqa: F401 - registers its forms
+from mtml_convex.solvers.certificate import single_task, thresholds, von_neumann  # noqa: F401 - they register forms
 from mtml_convex.solvers.certificate.bound import Certificate, lower_bound
 
 __all__ = ["Certificate", "lower_bound"]

@@ -14,7 +14,7 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import PSD, Free
 from mtml_convex.solvers.certificate.closers import Closer, Unregularised, closer, cone_multiplier
 from mtml_convex.solvers.certificate.losses import LossMinorant, is_loss, loss_minorant, safe_minorant
-from mtml_convex.solvers.certificate.minorants import Minorant, minorant, through_prox
+from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, through_prox
 from mtml_convex.solvers.certificate.quadratic import QuadraticCloser
 from mtml_convex.solvers.gradients import is_smooth
 from mtml_convex.solvers.multipliers import Multipliers
@@ -88,26 +88,28 @@ class Certificate:
 
     def _follow(self, plan: _Plan, losses: LossMinorant | None, point: Point, multipliers: Multipliers) -> float:
         value, gradient = self.form.evaluate(self.form.stack(point.values))
-        rest = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
-        rest += Minorant.tangent(value, self.form.unstack(gradient), point.values)
+        parts = [Minorant.tangent(value, self.form.unstack(gradient), point.values)]
         for name, term in self._others.items():
             if name not in plan.whole and name not in self._ridged:
-                rest += minorant(term, self.problem, point, multipliers.get(name))
+                parts.append(minorant(term, self.problem, point, multipliers.get(name)))
+        rest = sum(parts, Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary}))
         for name in sorted(self._ridged.keys() - plan.whole):
             rest += self._best_subgradient(name, rest + self._in_variables(losses), point, multipliers)
         total = rest + self._in_variables(self._within_reach(plan, losses, rest, multipliers))
-        slopes, bound = dict(total.slopes), total.constant
-        if not np.isfinite(bound) or not all(np.isfinite(slope).all() for slope in slopes.values()):
+        slopes, summands = dict(total.slopes), [total.constant]
+        if not np.isfinite(total.constant) or not all(np.isfinite(slope).all() for slope in slopes.values()):
             return -np.inf
         for step in plan.closers:
             # A slope that was handed on is not one that `reach` has vouched for.
             handed = any(variable in earlier.hands_on for earlier in plan.closers for variable in step.variables)
             if handed and step.is_limited and not np.all(step.reach(slopes, slopes, multipliers) == 1):
                 return -np.inf
-            bound += step.minimum(slopes, point, multipliers)
-            if not np.isfinite(bound):
+            summands.append(step.minimum(slopes, point, multipliers))
+            if not np.isfinite(summands[-1]):
                 return -np.inf
-        return bound + sum(float(np.vdot(s, point.values[n])) for n, s in slopes.items() if n not in self._primary)
+        summands += [float(np.vdot(s, point.values[n])) for n, s in slopes.items() if n not in self._primary]
+        # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.
+        return sum(summands) - ROUNDING * (total.size + sum(map(abs, summands)))
 
     def _within_reach(
         self, plan: _Plan, losses: LossMinorant | None, rest: Minorant, multipliers: Multipliers

@@ -8,13 +8,16 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.linalg import EPSILON, symmetrise
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.gradients import Slopes, add_slopes, is_smooth, weighted_gradient
 from mtml_convex.solvers.proximal import Proximal, proximal
+
+#: The relative rounding error allowed for in a sum.
+ROUNDING = 32 * EPSILON
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +26,17 @@ class Minorant:
 
     constant: float
     slopes: Slopes
+    #: The size of the numbers that were cancelled to get `constant`.
+    size: float = 0.0
 
     @classmethod
     def tangent(cls, value: float, slopes: Slopes, at: Values) -> "Minorant":
-        return cls(value - sum(float(np.vdot(slope, at[name])) for name, slope in slopes.items()), slopes)
+        products = [slope * at[name] for name, slope in slopes.items()]
+        size = abs(value) + sum(float(np.abs(product).sum()) for product in products)
+        return cls(value - sum(float(product.sum()) for product in products), slopes, size)
 
     def __add__(self, other: "Minorant") -> "Minorant":
-        return Minorant(self.constant + other.constant, add_slopes(self.slopes, other.slopes))
+        return Minorant(self.constant + other.constant, add_slopes(self.slopes, other.slopes), self.size + other.size)
 
 
 @singledispatch

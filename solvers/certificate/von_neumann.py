@@ -16,7 +16,7 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.certificate.closers import Closer, closer
-from mtml_convex.solvers.certificate.minorants import Minorant, minorant, tangent_point
+from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, tangent_point
 from mtml_convex.solvers.gradients import Slopes, add_slopes, pull_back
 from mtml_convex.solvers.multipliers import Multipliers
 from mtml_convex.solvers.structure import as_stack
@@ -66,7 +66,7 @@ class _FirstArgument(Closer):
         in_second = np.eye(point.tasks.n_features) - second.log_derivative(compose(np.exp(exponents), vectors))
         handed = _linear(term.B, in_second, weights, point)
         slopes.update(add_slopes(slopes, handed.slopes))
-        return handed.constant
+        return handed.constant - ROUNDING * float((weights * second.trace).sum())
 
 
 class _SecondArgument(Closer):
@@ -100,6 +100,7 @@ class _Spectrum:
         values, self._vectors = np.linalg.eigh(symmetrise(as_stack(matrices)))
         self._values = np.maximum(values, EPSILON * np.maximum(values[:, -1:], EPSILON))
         self.matrices = self.power(1.0)
+        self.trace = self._values.sum(axis=1)
         self.log = compose(np.log(self._values), self._vectors)
 
     def power(self, exponent: float) -> Floats:

@@ -1,0 +1,156 @@
+"""The penalty that holds a variable in its cone, and the coordinates in which Newton's equations are solved.
+
+A congruence maps the PSD cone onto itself, so each matrix is penalised after the one that makes the rest of the
+Hessian most like the identity. In the eigenbasis of the scaled matrix, the *frame*, the penalty's Hessian is
+diagonal. So however stiff the penalty is, a diagonal preconditioner there deals with it exactly.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.linalg import compose, diagonal_scale, symmetrise
+from mtml_convex.formulations.variables import PSD, Variable
+from mtml_convex.solvers.first_order.blocks import BlockMatrix
+from mtml_convex.solvers.first_order.kernels import packed_products
+from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.first_order.workers import Workers
+
+_LEAST_ROOT = 1e-6  # relative to the largest, once the features' units are taken out
+
+
+class Cone(ABC):
+    """Arrays have a first axis over the variable's tasks, or of length 1.
+
+    Attributes:
+        multiplier: The cone's multiplier at the point last evaluated; the gradient is its negative.
+        curvature: The penalty's Hessian in the frame.
+        present: 1 at the entries that the variable has, else 0.
+    """
+
+    curvature: Floats
+    present: Floats | float = 1.0
+    movement = 0.0
+
+    def __init__(self, space: Space, variable: Variable) -> None:
+        self.space, self.variable = space, variable
+        self.multiplier = self.old = space.items(np.zeros(space.size), variable)
+
+    @abstractmethod
+    def rescale(self, roots: Floats, rho: float) -> None:
+        """Take the scaling from a `Stiffness`, and the penalty in those units."""
+
+    @abstractmethod
+    def evaluate(self, x: Floats) -> float: ...
+
+    @abstractmethod
+    def feasible(self) -> Floats: ...
+
+    @abstractmethod
+    def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
+        """The map of directions out of the frame, and its adjoint, which maps gradients into it.
+
+        With `inverse`, the map of gradients out of the frame and that of directions into it. Each writes to its
+        second argument.
+        """
+
+    @abstractmethod
+    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+        """Add the penalty's Hessian, and `damping` times the frame's identity."""
+
+
+class MatrixCone(Cone):
+    variable: PSD
+
+    def __init__(self, space: Space, variable: PSD, workers: Workers) -> None:
+        super().__init__(space, variable)
+        self._blocks, self._workers = variable.blocks(space.tasks), workers
+        if len(self._blocks) > 1:
+            self.present = np.zeros(variable.item_shape(space.tasks))
+            for block in self._blocks:
+                self.present[block, block] = 1
+
+    def rescale(self, roots: Floats, rho: float) -> None:
+        units = np.sqrt(np.diagonal(diagonal_scale(roots), axis1=1, axis2=2))[:, :, None]
+        values, vectors = self._eigh(roots / (units * units.mT))
+        scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
+        self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho
+        self._centre = self._unscaling.mT @ self.old @ self._unscaling / rho
+
+    def evaluate(self, x: Floats) -> float:
+        scaled = self._scaling.mT @ x @ self._scaling
+        self._values, vectors = self._eigh(scaled - self._centre)
+        self._vectors, below = vectors, np.maximum(-self._values, 0.0)
+        self._dual_basis = self._scaling @ vectors
+        self.multiplier = compose(self._rho * below, self._dual_basis)
+        moved = compose(below, vectors) - self._centre
+        self.movement = self._rho * float(np.vdot(moved, moved)) / 2
+        return -float(np.vdot(self.multiplier, x)) - self.movement
+
+    @property
+    def curvature(self) -> Floats:  # type: ignore[override]
+        below, size = np.maximum(-self._values, 0.0), np.abs(self._values) + 1e-300
+        return self._rho * (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
+
+    def feasible(self) -> Floats:
+        return compose(np.maximum(self._values, 0.0), self._unscaling @ self._vectors)
+
+    def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
+        basis: Floats = (self._dual_basis if inverse else self._unscaling @ self._vectors).astype(dtype, copy=False)
+        turned = np.ascontiguousarray(basis.mT)
+        return (
+            lambda given, out, t: np.matmul(basis[t] @ given[t], turned[t], out=out[t]),
+            lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t]),
+        )
+
+    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+        first, second = self.space.entries[self.variable.name]
+        weights = (self.curvature + damping)[:, first, second] * np.where(first == second, 1.0, 2.0)
+        for t, basis in enumerate(self._dual_basis.mT):
+            features = packed_products(basis[first], basis[second], weights[t], first, second)
+            matrix.add((self.variable.name, t), (self.variable.name, t), features.T @ features)
+
+    def _eigh(self, stack: Floats) -> tuple[Floats, Floats]:
+        if len(self._blocks) == 1 and not self._workers.parallel:
+            return np.linalg.eigh(stack)
+        values, vectors = np.empty(stack.shape[:2]), np.zeros_like(stack)
+
+        def one(job: tuple[int | slice, slice]) -> None:
+            t, block = job
+            values[t, block], vectors[t, block, block] = np.linalg.eigh(symmetrise(stack[t, block, block]))
+
+        items: list[int | slice] = list(range(len(stack))) if self._workers.parallel else [slice(None)]
+        self._workers.map(one, [(t, block) for t in items for block in self._blocks])
+        return values, vectors
+
+
+class VectorCone(Cone):
+    """The non-negative orthant; or, if not `enforced`, only a scaling."""
+
+    def __init__(self, space: Space, variable: Variable, enforced: bool) -> None:
+        super().__init__(space, variable)
+        self._enforced = enforced
+
+    def rescale(self, roots: Floats, rho: float) -> None:
+        self._scales, self._rho = np.maximum(roots, _LEAST_ROOT * (roots.max() or 1.0)), rho
+
+    def evaluate(self, x: Floats) -> float:
+        penalty = self._rho * self._scales**2
+        self._shifted = x - self.old / penalty
+        self.curvature = self._rho * ((self._shifted < 0) & self._enforced)
+        self.multiplier = -self.curvature * self._scales**2 * self._shifted
+        self.movement = float((np.square(self.multiplier - self.old) / penalty).sum()) / 2
+        return -float(np.vdot(self.multiplier, x)) - self.movement
+
+    def feasible(self) -> Floats:
+        return self.variable.project(self._shifted, self.space.tasks)
+
+    def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
+        factors: Floats = (self._scales if inverse else 1 / self._scales).astype(dtype)
+        return (lambda given, out, t: np.multiply(factors[t], given[t], out=out[t]),) * 2
+
+    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+        for t, diagonal in enumerate((self.curvature + damping) * self._scales**2):
+            matrix.add_identity((self.variable.name, t), (self.variable.name, t), diagonal.ravel())

@@ -1,0 +1,121 @@
+"""The von Neumann divergence D(A, B) as a piece.
+
+D is undefined where A leaves the cone, so the piece is its Moreau envelope in A, which the Wright omega function
+gives in closed form. B stays positive definite because the value is +∞ elsewhere.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import wrightomega
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.expressions import Affine
+from mtml_convex.formulations.linalg import compose, log_differences, symmetrise
+from mtml_convex.formulations.terms.von_neumann import VonNeumann
+from mtml_convex.formulations.variables import PSD
+from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.gradients import pull_back
+from mtml_convex.solvers.structure import as_stack
+
+_CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a divided difference
+
+
+class DivergencePiece(Piece):
+    def __init__(self, space: Space, term: VonNeumann) -> None:
+        super().__init__(space)
+        self._term, self._weights = term, term.weights(space.tasks)
+        self._moves = any(variable.name in space.variables for variable in term.A.variables)
+        self._identity = np.eye(space.tasks.n_features)
+        #: The multiplier and the penalty, both divided by the weight.
+        self._old, self._kappa = np.zeros((len(self._weights), *self._identity.shape)), np.ones((1, 1))
+
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        point = self.space.point(x)
+        first, second = (symmetrise(as_stack(point[side])) for side in (self._term.A, self._term.B))
+        b, of_b = np.linalg.eigh(second)
+        if b.min() <= 0:
+            return np.inf
+        self._x, self._b, self._of_b, self._slopes = x, b, of_b, log_differences(b)
+        log_second, kappa = compose(np.log(b), of_b), self._kappa
+        if self._moves:
+            z, self._of_a = np.linalg.eigh(log_second + self._old + kappa[:, :, None] * first)
+            omega = wrightomega(z + np.log(kappa))
+            self._a, logs = omega / kappa, np.where(omega < 1, z - omega, np.log(np.maximum(omega, 1.0) / kappa))
+        else:
+            self._a, self._of_a = np.linalg.eigh(first)
+            logs = np.log(np.maximum(self._a, 1e-300))
+        image, self._new = compose(self._a, self._of_a), compose(logs, self._of_a) - log_second
+        self._image = of_b.mT @ image @ of_b
+        in_second = self._identity - of_b @ (self._slopes * self._image) @ of_b.mT
+        self.space.add(gradient, pull_back(self._term.B, in_second, self._weights))
+        # At the minimiser the plain Lagrangian is ⟨new, A⟩ − tr A' + tr B.
+        values = (self._new * first).sum(axis=(1, 2)) - self._a.sum(axis=1) + b.sum(axis=1)
+        if self._moves:
+            self.space.add(gradient, pull_back(self._term.A, self._new, self._weights))
+            self.movement = float(self._weights @ (np.square(self._new - self._old).sum(axis=(1, 2)) / kappa[:, 0])) / 2
+        return float((self._weights * values).sum()) - self.movement
+
+    def exact_value(self, x: Floats) -> float:
+        return self._term.weighted_value(self.space.point(x))
+
+    def product(self, dtype: type) -> Product:
+        term, b, of_b, slopes, image = self._term, self._b, self._of_b, self._slopes, self._image
+        apart = b[:, :, None] - b[:, None, :]
+        close = np.abs(apart) <= _CLOSE * b[:, :, None]
+        apart = np.where(close, 1.0, apart)
+        bends = np.where(close, -0.5 / b[:, :, None] ** 2, (1 / b[:, :, None] - slopes) / apart) * image
+        sloped, kappa = slopes * image, self._kappa[:, :, None]
+        turn = of_b.mT @ self._of_a
+        response = 1 / (log_differences(np.maximum(self._a, 1e-150)) + kappa)
+
+        def apply(direction: Floats, out: Floats) -> None:
+            # Everything is in B's eigenbasis; `turn` leads from there to that of A'.
+            second = of_b.mT @ as_stack(self.space.change(term.B, direction)) @ of_b
+            log_change = slopes * second
+            half = np.where(close, bends @ second, (sloped @ second - image @ log_change) / apart)
+            in_second = -(half + half.mT)
+            if self._moves:
+                first = of_b.mT @ as_stack(self.space.change(term.A, direction)) @ of_b
+                followed = turn @ (response * (turn.mT @ (log_change + kappa * first) @ turn)) @ turn.mT
+                in_second = in_second - slopes * followed
+                self.space.add(out, pull_back(term.A, of_b @ (kappa * (first - followed)) @ of_b.mT, self._weights))
+            self.space.add(out, pull_back(term.B, of_b @ in_second @ of_b.mT, self._weights))
+
+        return apply
+
+    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
+        if self._moves:
+            level = max(stiffness.level(v.name) for v in self._term.A.variables if v.name in stiffness.roots)
+            own = 1 / self._b.mean() if hasattr(self, "_b") else 1.0
+            self._kappa = TUNE["vn"] * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
+
+    def add_stiffness(self, stiffness: Stiffness) -> None:
+        if not hasattr(self, "_b"):
+            return
+        weights, of_b = self._weights[:, None], self._of_b
+        loads = np.maximum(np.diagonal(self._image, axis1=1, axis2=2), 0.0)
+        self._add_roots(stiffness, self._term.B, compose(np.sqrt(weights * loads) / self._b, of_b))
+        if self._moves:
+            self._add_roots(stiffness, self._term.A, compose(np.sqrt(weights / (self._a + 1 / self._kappa)), self._of_a))
+
+    def update_multipliers(self) -> None:
+        self._old = self._new
+
+    def multipliers(self) -> dict[str, Any]:
+        """The tangent is best taken at A', which unlike A is positive definite."""
+        views, first = self.space.views(self._x), self._term.A
+        at = {v.name: views[v.name] for v in self._term.variables if v.name in views}
+        if isinstance(first, PSD) and first.name in at and first.per_task == self._term.per_task:
+            at[first.name] = compose(self._a, self._of_a).reshape(at[first.name].shape)
+        return {self._term.name: at}
+
+    def cost(self) -> tuple[float, float]:
+        return 30.0 * len(self._weights) * len(self._identity) ** 3 + 3e6, 0.0
+
+    def _add_roots(self, stiffness: Stiffness, side: Affine, roots: Floats) -> None:
+        for name, pulled in side.pull_back(roots).items():
+            if name in stiffness.roots:
+                shared = not self.space.variables[name].per_task
+                stiffness.roots[name] += pulled / np.sqrt(len(roots)) if shared else pulled

@@ -1,0 +1,83 @@
+"""The outer loop: minimise, certify, update the multipliers, tighten the penalties."""
+
+import numpy as np
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
+from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.start import starting_points
+from mtml_convex.solvers.first_order.workers import workers
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.result import Result
+
+_ROUNDS = 200
+_PATIENCE = 15
+
+
+def solve(problem: Problem, options: Options) -> Result:
+    """One iteration is one update of the multipliers. The one option, `threads`, defaults to BLAS's limit."""
+    threads = options.settings(threads=None)["threads"]
+    threads = None if threads is None else checks.integer("threads", threads)
+    _check(problem)
+    tasks = problem.tasks
+    work = max(len(task.rows) for task in tasks) * tasks.n_features**2
+    with Monitor(problem, options, _ROUNDS) as monitor, workers(threads, len(tasks), work > 2e6) as pool:
+        certificate = Certificate(problem)
+        _run(Lagrangian(problem, certificate.form, pool), certificate, monitor)
+    return monitor.result()
+
+
+def _check(problem: Problem) -> None:
+    if not problem.convex:
+        raise NotConvexError(
+            f"The first-order solver needs a convex problem; this one has {' and '.join(problem.nonconvex_parts)}. "
+            "Use solver='gradient', or solve problem.relaxation()."
+        )
+    if found := obstacles(problem):
+        raise UnsupportedError(
+            f"The first-order solver cannot take this problem: {'; '.join(found)}. Use solver='clarabel' or 'scs'."
+        )
+
+
+def _run(lagrangian: Lagrangian, certificate: Certificate, monitor: Monitor) -> None:
+    space, options = lagrangian.space, monitor.options
+    for x in starting_points(lagrangian, options.start):
+        monitor.offer_point(space.views(x), lagrangian.exact_value(x))
+    if not space.size:
+        monitor.offer_bound(certificate.bound({}), {})
+    if monitor.step():
+        return
+    newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
+    penalty, rho, looseness = TUNE["s0"], TUNE["rho"], TUNE["loose"]
+    lagrangian.begin(space.flatten(monitor.values), options.start_multipliers, penalty, rho)
+    best, stalled = np.inf, 0
+    while True:
+        s0 = newton.steps
+        converged = newton.minimise(looseness, TUNE["most"])
+        feasible, multipliers = lagrangian.feasible_point(), lagrangian.multipliers()
+        objective = lagrangian.exact_value(feasible)
+        bound = certificate.bound(multipliers, space.views(lagrangian.x), lagrangian.minorants())
+        monitor.offer_point(space.views(feasible), objective)
+        monitor.offer_bound(bound, multipliers)
+        plain = lagrangian.plain_value
+        primal, dual = abs(objective - plain), plain - (-np.inf if bound is None else bound)
+        if TUNE["v"]: print(f"{monitor.iteration:3d} t {monitor.seconds:.2f} obj {objective:.8g} primal {primal/abs(objective):.1e} dual {dual/abs(objective):.1e} mov {lagrangian.movement/abs(objective):.1e} cone {sum(c.movement for c in lagrangian.cones)/abs(objective):.1e} sig {penalty:.3g} rho {rho:.3g} loose {looseness:.1e} newton {newton.steps-s0} ev {lagrangian.evaluations} cg {newton.finder.products} fac {newton.finder.factorisations} mu {newton.damping:.1e} curved {sum(len(p.curved[0]) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))} listed {sum(len(p.triples) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))}")
+        TUNE["stats"] = (monitor.iteration + 1, newton.steps, lagrangian.evaluations, newton.finder.products, newton.finder.factorisations)
+        if monitor.step():
+            return
+        gap = monitor.objective - (monitor.lower_bound if monitor.lower_bound is not None else -np.inf)
+        best, stalled = (gap, 0) if gap < 0.9 * best else (best, stalled + 1)
+        if stalled > _PATIENCE:
+            return
+        allowed = options.allowance(objective)
+        if dual > max(TUNE["lag"] * primal, 0.5 * allowed) and primal < TUNE["near"] * allowed:
+            looseness = max(looseness * 0.03, 1e-14)
+        else:
+            looseness = min(looseness * 3, TUNE["loose"])
+        if converged and primal > 0.3 * allowed:
+            penalty, rho = min(penalty * TUNE["grow"], 1e7), min(rho * TUNE["rgrow"], TUNE["rmax"])
+        lagrangian.advance(penalty, rho)

@@ -1,0 +1,123 @@
+"""Compiled loops over listed hinges (i, j, l), whose residual is offset + d(i, j) − d(i, l).
+
+Lists are grouped by anchor i, so that a pair shared by several hinges is dealt with once. No z zᵀ is
+formed: distances come from one product X M, and Σ w z zᵀ from Xᵀ (Laplacian · X).
+"""
+
+import numpy as np
+from numba import njit
+
+from mtml_convex.formulations.arrays import Floats, Ints
+
+# Reordering sums lets them vectorise. Infinities must keep their meaning, so fastmath is not all on.
+compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+
+
+@compiled
+def dot_rows(left: Floats, i: int, right: Floats, j: int) -> float:
+    total = left.dtype.type(0)
+    for column in range(left.shape[1]):
+        total += left[i, column] * right[j, column]
+    return total  # type: ignore[return-value]
+
+
+@compiled
+def differences(rows: Floats, metric: Floats, triples: Ints) -> Floats:
+    """d(i, j) − d(i, l) for each triple."""
+    mapped = np.dot(rows, metric)
+    n = len(rows)
+    norms, distance, anchor_of = np.empty(n, rows.dtype), np.empty(n, rows.dtype), np.full(n, -1, np.int32)
+    for i in range(n):
+        norms[i] = dot_rows(mapped, i, rows, i)
+    result = np.empty(len(triples), rows.dtype)
+    for m in range(len(triples)):
+        i = triples[m, 0]
+        for end in range(1, 3):
+            j = triples[m, end]
+            if anchor_of[j] != i:
+                anchor_of[j] = i
+                distance[j] = 0.0 if j == i else norms[i] + norms[j] - 2 * dot_rows(mapped, i, rows, j)
+        result[m] = distance[triples[m, 1]] - distance[triples[m, 2]]
+    return result
+
+
+@compiled
+def link(rows: Floats, i: int, j: int, weight: float, degrees: Floats, mixed: Floats) -> None:
+    """Add weight · z zᵀ for the pair (i, j) to the sums that `finish` turns into a matrix."""
+    degrees[i] += weight
+    degrees[j] += weight
+    twice = rows.dtype.type(2 * weight)
+    for column in range(rows.shape[1]):
+        mixed[i, column] -= twice * rows[j, column]
+
+
+@compiled
+def finish(rows: Floats, degrees: Floats, mixed: Floats) -> Floats:
+    n, d = rows.shape
+    for i in range(n):
+        degree = degrees[i]
+        for column in range(d):
+            mixed[i, column] += degree * rows[i, column]
+    total = np.dot(rows.T, mixed)
+    for a in range(d):
+        for b in range(a):
+            total[a, b] = total[b, a] = (total[a, b] + total[b, a]) / 2
+    return total
+
+
+@compiled
+def spread(rows: Floats, triples: Ints, weights: Floats, far_sign: float, degrees: Floats, mixed: Floats) -> Floats:
+    """Σ weights · (z_ij z_ijᵀ + far_sign · z_il z_ilᵀ), on top of the sums in `degrees` and `mixed`."""
+    pending = np.zeros(len(rows), rows.dtype)
+    start = 0
+    while start < len(triples):
+        i, stop = triples[start, 0], start
+        while stop < len(triples) and triples[stop, 0] == i:
+            pending[triples[stop, 1]] += weights[stop]
+            pending[triples[stop, 2]] += far_sign * weights[stop]
+            stop += 1
+        pending[i] = 0.0
+        for m in range(start, stop):
+            for end in range(1, 3):
+                j = triples[m, end]
+                if pending[j] != 0:
+                    link(rows, i, j, pending[j], degrees, mixed)
+                    pending[j] = 0.0
+        start = stop
+    return finish(rows, degrees, mixed)
+
+
+@compiled
+def hessian_product(rows: Floats, direction: Floats, triples: Ints, weights: Floats) -> Floats:
+    """Σ weights · ⟨A, direction⟩ · A over the triples' matrices A = z_ij z_ijᵀ − z_il z_ilᵀ."""
+    along = differences(rows, direction, triples)
+    for m in range(len(along)):
+        along[m] *= weights[m]
+    return spread(rows, triples, along, -1.0, np.zeros(len(rows), rows.dtype), np.zeros(rows.shape, rows.dtype))
+
+
+@compiled
+def smooth(residuals: Floats, offsets: Floats, old: Floats, sigma: float) -> tuple[Floats, float, float, float]:
+    """Add the offsets to `residuals`, and give the new multipliers α with Σα·offset, Σα·residual and Σ(α − old)²."""
+    new = np.empty(len(residuals))
+    constant = linear = moved = 0.0
+    for m in range(len(residuals)):
+        residuals[m] += offsets[m]
+        new[m] = min(max(old[m] + sigma * residuals[m], 0.0), 1.0)
+        constant += new[m] * offsets[m]
+        linear += new[m] * residuals[m]
+        moved += (new[m] - old[m]) ** 2
+    return new, constant, linear, moved
+
+
+@compiled
+def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, second: Ints) -> Floats:
+    """Row m holds √weights[m] · (u vᵀ + v uᵀ)/2 at the entries (first, second), off the diagonal times √2."""
+    result = np.empty((len(left), len(first)))
+    for m in range(len(left)):
+        root = np.sqrt(weights[m] / 2)
+        for entry in range(len(first)):
+            a, b = first[entry], second[entry]
+            value = root * (left[m, a] * right[m, b] + left[m, b] * right[m, a])
+            result[m, entry] = value * np.sqrt(0.5) if a == b else value
+    return result

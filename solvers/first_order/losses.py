@@ -1,0 +1,179 @@
+"""A loss of every task's metric, as a piece."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.expressions import Affine
+from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.terms.mcml import MCMLLoss
+from mtml_convex.formulations.variables import PSD, BasisMetric
+from mtml_convex.solvers.certificate.losses import LossMinorant, weighted_hinges
+from mtml_convex.solvers.first_order.blocks import BlockMatrix
+from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.kernels import packed_products
+from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
+from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.first_order.task_loss import TaskLoss
+from mtml_convex.solvers.first_order.workers import Workers
+from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.structure import neutral_values
+
+
+class LossPiece(Piece):
+    """Runs the tasks' losses, and carries their slopes from the metrics back to the variables."""
+
+    def __init__(self, space: Space, name: str, parts: Sequence[TaskLoss], workers: Workers) -> None:
+        super().__init__(space)
+        self.name, self.parts, self._workers = name, parts, workers
+        assert isinstance(space.problem.metric, Affine)
+        self._metric = space.problem.metric
+        self._summands = [p for p in self._metric.summands if any(v.name in space.variables for v in p.variables)]
+
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        metrics = self._metrics(x)
+        values = self._workers.map(lambda t: self.parts[t].evaluate(metrics[t]), range(len(metrics)))
+        self._slopes = np.array([part.slope for part in self.parts])
+        self.space.add(gradient, self._metric.pull_back(self._slopes))
+        self.movement = sum(part.movement for part in self.parts)
+        self.shortfall = sum(part.shortfall for part in self.parts)
+        return sum(values)
+
+    def exact_value(self, x: Floats) -> float:
+        metrics = self._metrics(x)
+        return sum(self._workers.map(lambda t: self.parts[t].exact_value(metrics[t]), range(len(metrics))))
+
+    def minorant(self) -> LossMinorant:
+        return LossMinorant(np.array([part.constant for part in self.parts]), self._slopes)
+
+    def product(self, dtype: type) -> Product:
+        products = self._workers.map(lambda part: part.product(dtype), self.parts)
+        images: Floats = np.empty(self._slopes.shape, dtype)
+
+        def apply(direction: Floats, out: Floats) -> None:
+            change = self.space.change(self._metric, direction).astype(dtype, copy=False)
+
+            def one(t: int) -> None:
+                images[t] = products[t](change[t] if change.ndim == 3 else change)
+
+            self._workers.map(one, range(len(images)))
+            self.space.add(out, self._metric.pull_back(images))
+
+        return apply
+
+    def add_stiffness(self, stiffness: Stiffness) -> None:
+        roots = np.array(self._workers.map(lambda part: part.root_curvature(), self.parts))
+        sizes = np.trace(roots, axis1=1, axis2=2)
+        pooled = np.tensordot(sizes / (np.linalg.norm(sizes) or 1.0), roots, 1)[None]
+        for summand in self._summands:
+            ((name, pulled),) = summand.pull_back(roots if summand.per_task else pooled).items()
+            stiffness.roots[name] += pulled
+
+    def cost(self) -> tuple[float, float]:
+        return sum(part.product_cost() + 3e5 for part in self.parts), 0.0
+
+    def _metrics(self, x: Floats) -> Floats:
+        return symmetrise(self.space.point(x).metrics)
+
+
+class SoftmaxPiece(LossPiece):
+    parts: Sequence[SoftmaxSum]
+
+    def __init__(self, space: Space, term: MCMLLoss, workers: Workers) -> None:
+        tasks = space.tasks
+        parts = [
+            SoftmaxSum(tasks.centred(t), float(weight), term.neighbourhoods(tasks, t))
+            for t, weight in enumerate(term.weights(tasks))
+        ]
+        super().__init__(space, term.name, parts, workers)
+
+    def multipliers(self) -> dict[str, Any]:
+        return {self.name: np.array([part.metric for part in self.parts])}
+
+
+class HingePiece(LossPiece):
+    parts: Sequence[HingeSum]
+    has_blocks = True
+
+    def __init__(self, space: Space, term: HingeLoss, workers: Workers) -> None:
+        self._term, tasks = term, space.tasks
+        self._neutral = space.problem.point(neutral_values(space.problem))
+        parts = [
+            HingeSum(
+                tasks.centred(t),
+                float(weight),
+                term.hinges_at(self._neutral, t),
+                term.pull_matrix(tasks, t),
+                len(term.pulled(tasks, t)),
+            )
+            for t, weight in enumerate(term.weights(tasks))
+        ]
+        super().__init__(space, term.name, parts, workers)
+
+    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
+        for part in self.parts:
+            part.set_penalty(penalty)
+
+    def update_multipliers(self) -> None:
+        for part in self.parts:
+            part.update_multipliers()
+
+    def multipliers(self) -> dict[str, Any]:
+        # Where some hinges are folded, a zero has to be listed too, or the reference could overrule it.
+        folded = any(part.folded for part in self.parts)
+        listed = [(part.alpha > 0) | folded for part in self.parts]
+        together = list(zip(self.space.tasks, self.parts, listed, strict=True))
+        found = HingeMultipliers(
+            np.repeat(np.arange(len(listed), dtype=np.int32), [mask.sum() for mask in listed]),
+            np.concatenate([task.rows.astype(np.int32)[part.triples[mask]] for task, part, mask in together]),
+            np.concatenate([part.hinge_weight * part.alpha[mask] for _, part, mask in together]),
+            np.array([part.reference for part in self.parts]) if folded else None,
+        )
+        return {self.name: found}
+
+    def start_from(self, multipliers: Any) -> None:
+        given = multipliers.get(self.name)
+        if not isinstance(given, HingeMultipliers) or not len(given.task):
+            return
+        if given.task.max() >= len(self.parts) or given.rows.max() >= len(self.space.tasks.X):
+            return
+        listed_only = HingeMultipliers(given.task, given.rows, given.values)
+        for part, chunks in zip(self.parts, weighted_hinges(self._term, self._neutral, listed_only), strict=True):
+            hinges, values = next(chunks)
+            part.remember(hinges.triples[values > 0], np.minimum(values[values > 0] / (hinges.weight or 1.0), 1.0))
+
+    def add_blocks(self, matrix: BlockMatrix) -> None:
+        def one(t: int) -> list[tuple[Any, Any, Floats]]:
+            factors = self.parts[t].factors()
+            kinds = [self._kind(summand) for summand in self._summands]
+            features = {kind: self._features(s, *factors) for kind, s in dict(zip(kinds, self._summands)).items()}  # noqa: B905
+            blocks = {(a, b): features[a].T @ features[b] for a in features for b in features}
+            slots = [(s.variables[0].name, t if s.per_task else 0) for s in self._summands]
+            placed = list(zip(slots, kinds, strict=True))
+            return [(row, column, blocks[a, b]) for row, a in placed for column, b in placed]
+
+        for t in range(len(self.parts)):
+            for row, column, block in one(t):
+                matrix.add(row, column, block)
+
+    def cost(self) -> tuple[float, float]:
+        name = self._summands[0].variables[0].name
+        entries = self.space.entries.get(name)
+        width = len(entries[0]) if entries else self.space.variables[name].item_shape(self.space.tasks)[0]
+        mapping = 0.0 if entries else 4.0 * len(self.parts) * width * self.space.tasks.n_features**2
+        blocks = sum(len(part.curved[0]) * width * (width + 60.0) + 2e6 for part in self.parts)
+        return super().cost()[0] + mapping, blocks
+
+    @staticmethod
+    def _kind(summand: Affine) -> Any:
+        """Summands of one kind have the same features."""
+        return summand.by_view if isinstance(summand, PSD) else summand
+
+    def _features(self, summand: Affine, left: Floats, right: Floats, weights: Floats) -> Floats:
+        if isinstance(summand, BasisMetric):
+            return np.sqrt(weights)[:, None] * (left @ summand.basis.T) * (right @ summand.basis.T)
+        return packed_products(left, right, weights, *self.space.entries[summand.variables[0].name])

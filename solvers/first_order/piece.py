@@ -1,0 +1,108 @@
+"""The parts of the augmented Lagrangian."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.solvers.first_order.space import Space
+
+if TYPE_CHECKING:
+    from mtml_convex.solvers.first_order.blocks import BlockMatrix
+
+#: Adds the Hessian times its first argument to its second.
+Product = Callable[[Floats, Floats], None]
+
+
+@dataclass
+class Stiffness:
+    """A rough model of the Hessian, by variable.
+
+    A PSD matrix has a matrix A that stands for Δ ↦ A Δ A; a vector has the roots of a diagonal.
+    """
+
+    space: Space
+    roots: dict[str, Floats] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        zeros = np.zeros(self.space.size)
+        self.roots = {name: self.space.items(zeros, variable) for name, variable in self.space.variables.items()}
+
+    def copy(self) -> "Stiffness":
+        duplicate = Stiffness(self.space)
+        duplicate.roots = {name: roots.copy() for name, roots in self.roots.items()}
+        return duplicate
+
+    def add_level(self, name: str, curvature: Floats | float) -> None:
+        """Add the same curvature in every direction: one number, or one for each of the variable's items."""
+        roots = self.roots[name]
+        level = np.sqrt(np.maximum(curvature, 0.0)).reshape(-1, *[1] * (roots.ndim - 1))
+        roots += level * np.eye(roots.shape[-1]) if name in self.space.entries else level
+
+    def level(self, name: str) -> float:
+        """A typical curvature of the variable."""
+        roots = self.roots[name]
+        return float(np.mean(np.diagonal(roots, axis1=1, axis2=2) if name in self.space.entries else roots) ** 2)
+
+
+class Piece(ABC):
+    """A smooth convex function of the flat vector: a smooth term, or the envelope of one that is not.
+
+    `evaluate` moves the piece to a point. All other methods speak of the point last evaluated.
+    """
+
+    #: Whether the Hessian has blocks between different tasks' matrices.
+    couples_tasks = False
+    #: Whether `add_blocks` is there. If not, the blocks are found from `product`, column by column.
+    has_blocks = False
+    #: How far the multipliers would move if updated now, in the units of the objective.
+    movement = 0.0
+    #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
+    shortfall = 0.0
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+
+    @abstractmethod
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        """The value, which may be +∞. The gradient is added to `gradient`."""
+
+    @abstractmethod
+    def product(self, dtype: type) -> Product:
+        """The product with a (generalised) Hessian, for vectors of this type."""
+
+    @abstractmethod
+    def exact_value(self, x: Floats) -> float:
+        """The value of the terms themselves at a feasible point. It does not move the piece."""
+
+    @abstractmethod
+    def add_stiffness(self, stiffness: Stiffness) -> None: ...
+
+    def add_blocks(self, matrix: "BlockMatrix") -> None:
+        raise NotImplementedError
+
+    def add_diagonal(self, diagonal: Floats) -> None:  # noqa: B027
+        """Add the Hessian's diagonal, if the piece couples tasks and so is left out of the blocks."""
+
+    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:  # noqa: B027
+        """Fix how closely the envelope follows its term, given the stiffness of the pieces before it."""
+
+    def update_multipliers(self) -> None:  # noqa: B027
+        """Centre the envelope on its current multipliers."""
+
+    def multipliers(self) -> dict[str, Any]:
+        """The current multipliers, as the certificate takes them."""
+        return {}
+
+    def start_from(self, multipliers: Any) -> None:  # noqa: B027
+        """Take what fits of another solve's multipliers."""
+
+    def settle(self, x: Floats) -> None:  # noqa: B027
+        """Overwrite parts of `x` with the exactly feasible values that the piece has for them."""
+
+    def cost(self) -> tuple[float, float]:
+        """Rough floating-point operations of one product, and of `add_blocks`."""
+        return 10.0 * self.space.size, 0.0

@@ -1,0 +1,126 @@
+"""The compiled search of all pairs of a task for hinges near or past their kink, a block of anchors at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Bools, Floats, Ints
+from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link
+
+_BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
+_RUN = 32
+
+
+class Grid(NamedTuple):
+    """A task's implicit hinges. `slots` holds each row's targets; without columns, the hinges are on pairs."""
+
+    anchors: Ints
+    candidates: Ints
+    codes: Ints
+    two_sided: Bools
+    slots: Ints
+    similar_offset: float
+    dissimilar_offset: float
+
+
+@compiled
+def search(
+    rows: Floats,
+    metric: Floats,
+    grid: Grid,
+    known: Ints,
+    low: float,
+    high: float,
+    found: Ints,
+    degrees: Floats,
+    mixed: Floats,
+) -> tuple[int, int, float, float]:
+    """Sort the hinges that are not `known` (a list in order of anchor) by their residual.
+
+    Those in (low, high] are written to `found` while it has room. Those above `high` are folded, with weight 1,
+    into `degrees` and `mixed` unless these are empty. Returns how many were found and how many folded, and
+    the sums of the folded ones' offsets and residuals.
+    """
+    n, d = rows.shape
+    anchors, candidates, codes, slots = grid.anchors, grid.candidates, grid.codes, grid.slots
+    on_pairs, width, folding = slots.shape[1] == 0, max(slots.shape[1], 1), len(degrees) > 0
+    mapped = np.dot(rows, metric)
+    norms = np.empty(n)
+    for i in range(n):
+        norms[i] = dot_rows(mapped, i, rows, i)
+    # With one more column, a single product gives d(i, l) − norms[i].
+    right = np.empty((d + 1, len(candidates)))
+    for c in range(len(candidates)):
+        for column in range(d):
+            right[column, c] = rows[candidates[c], column]
+        right[d, c] = norms[candidates[c]]
+    height = min(max(_BLOCK_ENTRIES // max(len(candidates), 1), 16), len(anchors))
+    left, block = np.ones((height, d + 1)), np.empty((height, len(candidates)))
+    known_for = np.full((n, width), -1, np.int32)
+    reach, pulls = np.empty(width), np.zeros(width)
+    count = folded = place = 0
+    offsets = residuals = 0.0
+    for a in range(len(anchors)):
+        if a % height == 0:
+            size = min(height, len(anchors) - a)
+            for b in range(size):
+                for column in range(d):
+                    left[b, column] = -2 * mapped[anchors[a + b], column]
+            np.dot(left[:size], right, block[:size])
+        i, shifted = anchors[a], block[a % height]
+        while place < len(known) and known[place, 0] <= i:
+            j, l = known[place, 1], known[place, 2]
+            for slot in range(width):
+                if on_pairs or slots[i, slot] == j:
+                    known_for[j if l == i else l, slot] = known[place, 0]
+            place += 1
+        limit = np.inf if on_pairs else -np.inf
+        for slot in range(slots.shape[1]):
+            j = slots[i, slot]
+            reach[slot] = -np.inf if j < 0 else 1 + norms[j] - 2 * dot_rows(mapped, i, rows, j)
+            limit = max(limit, reach[slot] - low)
+        for start in range(0, len(candidates), _RUN):
+            run = shifted[start : start + _RUN]
+            hits = 0
+            for c in range(len(run)):
+                hits += run[c] < limit
+            for c in range(len(run) if hits else 0):
+                l = candidates[start + c]
+                same = codes[i] == codes[l]
+                if on_pairs:
+                    if (l <= i and grid.two_sided[i] and grid.two_sided[l]) or known_for[l, 0] == i:
+                        continue
+                    sign, offset = (1.0, grid.similar_offset) if same else (-1.0, grid.dissimilar_offset)
+                    residual = offset + sign * (run[c] + norms[i])
+                    if residual > high:
+                        folded, offsets, residuals = folded + 1, offsets + offset, residuals + residual
+                        if folding:
+                            link(rows, i, l, sign, degrees, mixed)
+                    elif residual > low:
+                        count = _record(found, count, i, l if same else i, i if same else l)
+                elif run[c] < limit and not same:
+                    pushes = 0
+                    for slot in range(width):
+                        residual = reach[slot] - run[c]
+                        if residual <= low or known_for[l, slot] == i:
+                            continue
+                        if residual > high:
+                            pushes, residuals = pushes + 1, residuals + residual
+                            pulls[slot] += 1
+                        else:
+                            count = _record(found, count, i, slots[i, slot], l)
+                    folded, offsets = folded + pushes, offsets + pushes
+                    if pushes and folding:
+                        link(rows, i, l, -1.0 * pushes, degrees, mixed)
+        for slot in range(slots.shape[1]):
+            if pulls[slot] and folding:
+                link(rows, i, slots[i, slot], pulls[slot], degrees, mixed)
+            pulls[slot] = 0
+    return count, folded, offsets, residuals
+
+
+@compiled
+def _record(found: Ints, count: int, i: int, j: int, l: int) -> int:
+    if count < len(found):
+        found[count, 0], found[count, 1], found[count, 2] = i, j, l
+    return count + 1

@@ -1,0 +1,82 @@
+"""The primary variables as one flat vector."""
+
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Ints, Values
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.variables import PSD, Variable
+from mtml_convex.solvers.structure import primary_variables
+
+
+class Space:
+    """Lays out the PSD matrices first, in the order of `QuadraticForm`'s stack, and then the other variables."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.tasks = problem, problem.tasks
+        ordered = sorted(primary_variables(problem).values(), key=lambda variable: not isinstance(variable, PSD))
+        self.variables = {variable.name: variable for variable in ordered}
+        self.spans: dict[str, slice] = {}
+        self._shapes = {variable.name: variable.shape(self.tasks) for variable in ordered}
+        self.size = 0
+        for name, shape in self._shapes.items():
+            self.spans[name] = slice(self.size, self.size + prod(shape))
+            self.size += prod(shape)
+        self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))
+
+    def count(self, variable: Variable) -> int:
+        return len(self.tasks) if variable.per_task else 1
+
+    def views(self, vector: Floats) -> dict[str, Floats]:
+        return {name: vector[span].reshape(self._shapes[name]) for name, span in self.spans.items()}
+
+    def items(self, vector: Floats, variable: Variable) -> Floats:
+        """A variable's part of `vector`, with a first axis over its tasks or of length 1."""
+        return vector[self.spans[variable.name]].reshape(self.count(variable), *variable.item_shape(self.tasks))
+
+    def matrices(self, vector: Floats) -> Floats:
+        """A row for each PSD matrix."""
+        entries = self.tasks.n_features**2
+        return vector[: self.matrix_count * entries].reshape(self.matrix_count, entries)
+
+    def symmetrised(self, vector: Floats) -> Floats:
+        """`vector`, with the rounding that makes its matrices asymmetric removed in place."""
+        stack = self.matrices(vector).reshape(-1, self.tasks.n_features, self.tasks.n_features)
+        stack[:] = (stack + stack.mT) / 2
+        return vector
+
+    def flatten(self, values: Values) -> Floats:
+        return np.concatenate([np.empty(0), *(np.ravel(values[name]) for name in self.spans)])
+
+    def add(self, vector: Floats, slopes: Values) -> None:
+        """Add the slopes of the primary variables to `vector`."""
+        for name, slope in slopes.items():
+            if name in self.spans:
+                vector[self.spans[name]] += slope.ravel()
+
+    def point(self, vector: Floats) -> Point:
+        return Point(self.tasks, self.problem.metric, {**self.problem.fixed, **self.views(vector)})
+
+    def change(self, expression: Any, direction: Floats) -> Floats:
+        """How an affine expression changes along `direction`."""
+        views = self.views(direction)
+        moving = [part for part in expression.summands if any(v.name in views for v in part.variables)]
+        changes = [part.evaluate(views, self.tasks) for part in moving]
+        return sum(changes[1:], changes[0]) if changes else np.zeros((self.tasks.n_features,) * 2, direction.dtype)
+
+    @cached_property
+    def entries(self) -> dict[str, tuple[Ints, Ints]]:
+        """For each PSD variable, the row and column of the distinct entries that it has."""
+        found = {}
+        for name, variable in self.variables.items():
+            if isinstance(variable, PSD):
+                inside = np.zeros(variable.item_shape(self.tasks), dtype=bool)
+                for block in variable.blocks(self.tasks):
+                    inside[block, block] = True
+                first, second = np.nonzero(np.triu(inside))
+                found[name] = (first.copy(), second.copy())
+        return found

@@ -1,0 +1,43 @@
+"""What the solver needs of one task's loss, as a function of that task's metric."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from mtml_convex.formulations.arrays import Floats
+
+
+class TaskLoss(ABC):
+    """A smooth stand-in for one task's weighted loss. All but `exact_value` speak of the metric last evaluated.
+
+    Attributes:
+        constant, slope: The affine minorant of the true loss that the current multipliers give.
+    """
+
+    constant: float
+    slope: Floats
+    movement = 0.0
+    shortfall = 0.0
+
+    def __init__(self, rows: Floats, weight: float) -> None:
+        self.rows, self.weight = rows, weight
+
+    @abstractmethod
+    def evaluate(self, metric: Floats) -> float:
+        """The value. The gradient is left in `slope`."""
+
+    @abstractmethod
+    def exact_value(self, metric: Floats) -> float: ...
+
+    @abstractmethod
+    def product(self, dtype: type) -> Callable[[Floats], Floats]: ...
+
+    @abstractmethod
+    def root_curvature(self) -> Floats:
+        """A matrix A for which Δ ↦ A Δ A resembles the Hessian."""
+
+    @abstractmethod
+    def near_scatter(self) -> tuple[Floats, float]:
+        """The mean of z zᵀ over pairs that should be close, and a distance that suits them."""
+
+    @abstractmethod
+    def product_cost(self) -> float: ...

@@ -1,0 +1,78 @@
+"""The benchmark's problems."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from validation.data import load
+
+#: The convex methods besides mt-LMNN, each with its default weights.
+METHODS = ("common_metric", "gpmtml", "m2sl", "tml", "mtmcml", "online_smdm", "mt_scml", "hmml")
+SIZES = {"small": (3, 60, 15), "medium": (5, 300, 50)}
+HARD = ("weak", "badly-scaled", "dense", "many-tasks", "wide", "tall")
+
+
+class Instances:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+
+    def isolet(
+        self, tasks: int = 5, rows: int | None = None, columns: int = 169, split: int = 0, method: str = ""
+    ) -> mc.Tasks:
+        """The first rows and columns of the first tasks, with the views or unlabelled rows that `method` needs."""
+        data = load("isolet_169", self.folder)
+        chosen = np.concatenate(
+            [np.flatnonzero((data["task"] == t) & (data["split"] == split))[:rows] for t in range(tasks)]
+        )
+        return mc.Tasks.from_arrays(
+            data["X"][chosen, :columns],
+            data["y"][chosen],
+            data["task"][chosen],
+            views=[columns // 5] * 5 if method == "m2sl" else None,
+            unlabelled=np.arange(len(chosen)) % 3 == 0 if method == "online_smdm" and split == 0 else None,
+        )
+
+    def method(self, name: str, size: str) -> mc.Problem:
+        return getattr(F, name)(self.isolet(*SIZES[size], method=name))
+
+    def mt_lmnn(self, name: str) -> mc.Problem:
+        table: dict[str, tuple[Callable[[], mc.Tasks], float, float]] = {
+            "small-10": (lambda: self.isolet(3, 100, 10), 1, 1),
+            "small-20": (lambda: self.isolet(3, 100, 20), 1, 1),
+            "one-task": (lambda: self.isolet(1), 1, 1e6),
+            "full": (self.isolet, 100, 1000),
+            "weak": (lambda: self.isolet(3, 100, 20), 1e-3, 1e-3),
+            "badly-scaled": (lambda: self._wine(1.0, None), 1, 1),
+            "dense": (lambda: self._wine(1e-3, 800), 100, 100),
+            "many-tasks": (self._school, 1, 10),
+            "wide": (self._raw_isolet, 100, 1000),
+            "tall": (self.letters, 1, 10),
+        }
+        tasks, gamma0, gamma = table[name]
+        return F.mt_lmnn(tasks(), k=3, gamma0=gamma0, gamma=gamma, push=1.0)
+
+    def letters(self, rows: int | None = None) -> mc.Tasks:
+        data = load("letter_recognition", self.folder)
+        return mc.Tasks.from_arrays(_standardised(data["X"])[:rows], data["y"][:rows])
+
+    def _wine(self, scale: float, rows: int | None) -> mc.Tasks:
+        data = load("wine_quality", self.folder)
+        chosen = np.concatenate([np.flatnonzero(data["task"] == t)[:rows] for t in np.unique(data["task"])])
+        return mc.Tasks.from_arrays(data["X"][chosen].astype(float) * scale, data["y"][chosen], data["task"][chosen])
+
+    def _school(self) -> mc.Tasks:
+        data = load("school", self.folder)
+        return mc.Tasks.from_arrays(_standardised(data["X"]), data["y_binary"], data["task"])
+
+    def _raw_isolet(self) -> mc.Tasks:
+        data = load("isolet", self.folder)
+        return mc.Tasks.from_arrays(data["X"][::4], data["y"][::4], data["task"][::4])
+
+
+def _standardised(X: np.ndarray) -> np.ndarray:
+    X = X.astype(float)
+    spread = X.std(axis=0)
+    return (X - X.mean(axis=0)) / np.where(spread > 0, spread, 1.0)
