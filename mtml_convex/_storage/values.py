@@ -25,7 +25,7 @@ _BIT_GENERATORS = {
 
 
 def _bits(state: dict[str, Any]) -> Any:
-    bits = _BIT_GENERATORS[state["bit_generator"]]()
+    bits: Any = _BIT_GENERATORS[state["bit_generator"]]()
     bits.state = state
     return bits
 

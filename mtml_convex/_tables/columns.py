@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,6 +67,7 @@ class Column:
             if (other := np.isnan(values) & (texts != "")[codes]).any():
                 raise ValueError(f"{stack.first(self.name, other)}, where true or false is expected. Correct it.")
             return values[:, None]
+        notes += case_notes(self.name, self.categories)
         known = {cells.key(category): at for at, category in enumerate(self.categories)}
         positions = np.array([known.get(cells.key(text), -1) for text in texts])[codes]
         block = (positions[:, None] == np.arange(len(known))[len(known) == 2 :]).astype(float)
@@ -98,7 +100,7 @@ def infer(stack: Stack, name: str, keep: bool, categorical: bool) -> Column:
         return Column(name, "unused", "free text")
     found = stack.numbers(name)
     known = ~np.isnan(found.values)
-    if known.any() and known.sum() >= found.other.sum() and not _are_codes(found, known):
+    if known.any() and _mostly_numbers(stack, name, found, known) and not _are_codes(found, known):
         unit = Counter(found.units[known].tolist()).most_common(1)[0][0]
         values = _checked_numbers(stack, name, found, unit)[known]
         if values.min() == values.max():
@@ -123,6 +125,14 @@ def spellings(texts: np.ndarray) -> dict[str, str]:
     return usual
 
 
+def case_notes(name: str, values: Iterable[str]) -> list[str]:
+    """Point out codes that were kept apart though they may be one value typed in two ways."""
+    values = sorted(values)
+    counts = Counter(value.casefold() for value in values)
+    alike = [value for value in values if counts[value.casefold()] > 1]
+    return [f"Column {name!r}: kept {checks.listing(alike)} apart, though some differ only in case."] if alike else []
+
+
 def _categories(stack: Stack, name: str, forced: bool) -> Column:
     texts = stack.texts(name)
     usual, filled = spellings(texts), int((texts != "").sum())
@@ -144,6 +154,13 @@ def _categories(stack: Stack, name: str, forced: bool) -> Column:
 
 def _truth(text: str) -> float | None:
     return {"0": 0.0, "1": 1.0}.get(cells.key(text), cells.BOOLEANS.get(cells.key(text).casefold()))
+
+
+def _mostly_numbers(stack: Stack, name: str, found: Numbers, known: np.ndarray) -> bool:
+    """By cells, or by distinct values, so that measurements among many "<0.1" do not become categories."""
+    if known.sum() >= found.other.sum():
+        return True
+    return len(np.unique(found.values[known])) > 4 * len(set(stack.texts(name)[found.other]))
 
 
 def _are_codes(found: Numbers, known: np.ndarray) -> bool:

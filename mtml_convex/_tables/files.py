@@ -3,7 +3,7 @@
 import gzip
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from io import BytesIO
@@ -74,9 +74,9 @@ def _reading(source: str, kind: str, *explained: type[Exception]) -> Iterator[No
     """Other libraries raise errors of many types on bad bytes; this turns them into one that names the file."""
     try:
         yield
-    except (TooLargeError, MemoryError, *explained):
-        raise
     except Exception as error:
+        if isinstance(error, (TooLargeError, MemoryError, *explained)):
+            raise
         raise ValueError(f"{source} is not a readable {kind}: {error}. Copy or save it again.") from error
 
 
@@ -106,7 +106,16 @@ def _read_parquet(data: bytes, source: str, title: str) -> Sheet:
         check_size(source, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
     names = ["" if name.startswith("__index_level_") else name for name in frame.columns]
-    return _typed_sheet(source, title, names, [frame.iloc[:, at] for at in range(len(names))])
+    return _typed_sheet(source, title, zip(names, (_unpacked(column) for _, column in frame.items()), strict=True))
+
+
+def _unpacked(column: pd.Series) -> np.ndarray:
+    """The column's cells; for lists of one length, such as embeddings, a row each."""
+    if column.dtype.kind in "iuf":
+        return column.to_numpy()
+    stored = column.to_numpy(dtype=object)
+    is_lists = all(isinstance(cell, np.ndarray) for cell in stored) and len(set(map(len, stored))) == 1
+    return np.stack(list(stored)) if is_lists else stored
 
 
 def _read_npz(data: bytes, source: str, title: str, wanted: Sequence[str]) -> Sheet:
@@ -118,28 +127,28 @@ def _read_npz(data: bytes, source: str, title: str, wanted: Sequence[str]) -> Sh
     if len({array.shape[:1] for array in arrays.values()}) > 1 or any(a.ndim == 0 for a in arrays.values()):
         shapes = checks.listing((f"{name} {array.shape}" for name, array in arrays.items()), quote=False)
         raise ValueError(f"The arrays of {source} must have one entry per row each; got {shapes}.")
-    names, columns = [], []
-    for name, array in arrays.items():
-        block = array.reshape(len(array), int(np.prod(array.shape[1:])))
-        check_size(source, rows=len(block), columns=len(columns) + block.shape[1])
-        names += [name] if block.shape[1] == 1 else [f"{name}{at}" for at in range(block.shape[1])]
-        columns += list(block.T)
-    sheet = _typed_sheet(source, title, names, columns)
+    sheet = _typed_sheet(source, title, arrays.items())
     if unused:
         sheet.notes.append(f"{source}: the features are the array X; not used are {checks.listing(unused, 20)}.")
     return sheet
 
 
-def _typed_sheet(source: str, title: str, names: list[str], columns: Sequence[np.ndarray | pd.Series]) -> Sheet:
+def _typed_sheet(source: str, title: str, arrays: Iterable[tuple[str, np.ndarray]]) -> Sheet:
+    names: list[str] = []
+    columns: list[np.ndarray] = []
+    for name, array in arrays:
+        block = array.reshape(len(array), int(np.prod(array.shape[1:])))
+        check_size(source, rows=len(block), columns=len(columns) + block.shape[1])
+        names += [name] if block.shape[1] == 1 else [f"{name}{at}" for at in range(block.shape[1])]
+        columns += map(_stored, block.T)
     if not columns or not len(columns[0]):
         raise ValueError(f"{source} has no rows.")
-    stored = [_stored(column) for column in columns]
-    return Sheet(source, title, [cells.text(name) for name in names], stored, np.arange(1, len(stored[0]) + 1))
+    return Sheet(source, title, [cells.text(name) for name in names], columns, np.arange(1, len(columns[0]) + 1))
 
 
-def _stored(column: np.ndarray | pd.Series) -> np.ndarray:
-    if np.asarray(column).dtype.kind in "iuf":
-        return np.asarray(column)
+def _stored(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind in "iuf":
+        return column
     series = pd.Series(column).astype(object)
     return np.array(["" if absent else _cell(c) for c, absent in zip(series, series.isna(), strict=True)], dtype=object)
 
@@ -160,7 +169,9 @@ def _name_columns(sheet: Sheet, label: str) -> None:
                 raise ValueError(f"{sheet.source} has two columns named {name!r}. Rename the one that is no label.")
             sheet.names[at] = f"{name} ({seen[name]})"
             sheet.notes.append(f"{sheet.source}: column {at + 1} repeats a name, and is called {sheet.names[at]!r}.")
-    unnamed = [at + 1 for at, name in enumerate(sheet.names) if not name and not layout.is_blank(sheet.columns[at])]
+    unnamed = [
+        at + 1 for at, name in enumerate(sheet.names) if not name and not layout.is_blank(list(sheet.columns[at]))
+    ]
     if unnamed:
         sheet.notes.append(f"{sheet.source}: left out column {checks.listing(unnamed)}, which has no name.")
     sheet.columns = [column for name, column in zip(sheet.names, sheet.columns, strict=True) if name]

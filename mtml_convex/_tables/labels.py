@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mtml_convex._tables import cells
-from mtml_convex._tables.columns import spellings
+from mtml_convex._tables.columns import case_notes, spellings
 from mtml_convex._tables.stack import Stack
 from mtml_convex.formulations import checks
 
@@ -25,6 +25,7 @@ def read_names(texts: np.ndarray, column: str, notes: list[str], known: Sequence
         values = dict(zip(usual, _typed(list(usual.values())), strict=True))
     codes, distinct = pd.factorize(texts)
     merged = [f"{text!r} as {usual[key]!r}" for text in distinct if text and usual[key := cells.key(text)] != text]
+    notes += case_notes(column, usual.values())
     if merged:
         notes.append(f"Column {column!r}: read {checks.listing(merged, quote=False)}.")
     return np.array([values[cells.key(text)] if text else None for text in distinct], dtype=object)[codes]

@@ -1,7 +1,6 @@
 """One file's, or one worksheet's, named columns."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from mtml_convex._tables.numbers import Number, parse
 from mtml_convex._tables.reading import Reading
 from mtml_convex.formulations.arrays import Bools, Floats, Ints
 
-_PLAIN = re.compile(r"[-+0-9.eE ]*")
+_PLAIN = re.compile(r"[-+0-9.,eE ]*")
 _SAMPLE_CELLS = 50_000
 
 
@@ -77,19 +76,23 @@ class Sheet:
         return text.casefold() in self._missing_marks
 
     def _plain_numbers(self, column: int) -> Numbers | None:
-        """The quick way, for a column that is stored as numbers or written as Python writes them."""
+        """The quick way, for a full column of stored numbers, or of digits with at most a decimal mark."""
         stored = self.columns[column]
-        with suppress(TypeError, ValueError):
-            if stored.dtype.hasobject:
-                joined = "".join(stored)
-                if not _PLAIN.fullmatch(joined) or self.decimal == ",":
-                    return None
-                if "." in joined:
-                    if not any(n and n.mark == "." for n in map(parse, stored)):
-                        return None
-                    self.marks_seen.add(".")
-            return Numbers(stored.astype(float), np.zeros(len(stored), dtype=bool), np.full(len(stored), ""))
-        return None
+        try:
+            values = self._plain_text(stored) if stored.dtype.hasobject else stored.astype(float)
+        except (TypeError, ValueError):
+            return None
+        return Numbers(values, np.zeros(len(stored), dtype=bool), np.full(len(stored), ""))
+
+    def _plain_text(self, stored: np.ndarray) -> Floats:
+        joined = "".join(stored)
+        marks = {mark for mark in ".," if mark in joined}
+        proofs = (number.mark for number in map(parse, stored) if number and number.mark)
+        if not _PLAIN.fullmatch(joined) or (marks and marks != {self.decimal or next(proofs, None)}):
+            raise ValueError("not plain")
+        values = np.array([cell.replace(",", ".") for cell in stored] if "," in marks else stored, dtype=float)
+        self.marks_seen.update(marks)
+        return values
 
     def _spelled_numbers(self, column: int) -> Numbers:
         codes, distinct = self._distinct(column)

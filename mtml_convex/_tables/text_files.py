@@ -61,11 +61,19 @@ def _unicode_encoding(data: bytes) -> str | None:
     for encoding, high, low in [("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])]:
         if high.count(0) > len(high) / 2 > 4 * low.count(0):
             return encoding
+    if _is_utf8(data):
+        return "utf-8"
+    # UTF-8 with a few lines pasted from elsewhere must fail at those lines, not garble all the others.
+    lines = [line for line in data[:_SAMPLE].splitlines() if not line.isascii()]
+    return "utf-8" if 2 * sum(map(_is_utf8, lines)) >= len(lines) > 0 else None
+
+
+def _is_utf8(data: bytes) -> bool:
     try:
         data.decode()
     except UnicodeDecodeError:
-        return None
-    return "utf-8"
+        return False
+    return True
 
 
 def _legacy_encoding(data: bytes, source: str) -> str:
@@ -89,7 +97,7 @@ def _decode(data: bytes, encoding: str, source: str) -> str:
         raise ValueError(f"encoding must name an encoding, such as 'cp1252'; got {encoding!r}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{source}, line {line} is not valid {encoding}. Set `encoding` to the file's own.") from None
+        raise ValueError(f"{source}, line {line} is not valid {encoding}. Retype it, or set `encoding`.") from None
     if len(re.findall(r"[\x00-\x08\x0e-\x19]", content[:4096])) > 40:
         raise ValueError(f"{source} is not text. Give a CSV, TSV, Excel (.xlsx), Parquet or .npz file.")
     return content.lstrip("\ufeff").rstrip("\x1a")

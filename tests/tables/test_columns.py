@@ -196,3 +196,13 @@ def test_no_written_cell_is_a_formula(separator):
 
 def test_numbers_and_plain_text_are_written_as_they_are():
     assert to_csv(pd.DataFrame({"a": [-1, "-2.5", "x-y"]})) == "a\n-1\n-2.5\nx-y\n"
+
+
+def test_a_parquet_column_of_vectors_gives_a_feature_per_entry(saved):
+    frame = pd.DataFrame({"v": [[1.0, 2.0], [3.0, 5.0]], "y": ["a", "b"]})
+    assert mc.read_table(saved(frame, "table.parquet"), "y").X.tolist() == [[1, 2], [3, 5]]
+
+
+def test_codes_that_differ_only_in_case_are_pointed_out(saved):
+    with pytest.warns(mc.DataWarning, match="'sex': kept 'M', 'm' apart"):
+        mc.read_table(saved(FRAME.assign(sex=list("MFMFmMFMFF"))), "ill")

@@ -121,6 +121,8 @@ REFUSED = [
     (written(mass="{} g".format).replace("12000 g", "12 kg"), "holds '12 kg', but the column's numbers are in 'g'"),
     (written(";").replace("7.75", "7,75"), "mixes decimal marks: '1.5'.*line 2.*'7,75'.*line 7"),
     (written(";", mass=lambda m: f"{m:,}".replace(",", "."), length=round), "'1.250'.*line 2.*`decimal`"),
+    (PLAIN.encode() + "Orléans,1,2,cat".encode("cp1252"), "line 10 is not valid utf-8"),
+    (PLAIN + "Oslo,<5,1,cat\n" * 20, "holds '<5' .20 such cells"),
     (PLAIN.replace("dog", "cat"), "at least two classes"),
     (b"\xd0\xcf\x11\xe0 and so on", "old Excel file"),
     (b"PK\x03\x04 cut short", "not a readable workbook"),
