@@ -32,8 +32,8 @@ def solve(problem: Problem, options: Options) -> Result:
 
 class _QICS(Backend):
     def gigabytes(self, size: Size) -> float:
-        # Its normal equations are dense, with about two unknowns for each comparison.
-        return super().gigabytes(size) + 2 * 8 * (2 * size.comparisons) ** 2 / 1e9
+        # Its normal equations are dense, with an unknown for each comparison.
+        return super().gigabytes(size) + 32 * size.comparisons**2 / 1e9
 
     def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
         import qics
@@ -92,4 +92,6 @@ def _attempts(tol: float) -> list[dict[str, Any]]:
     ]
 
 
-_BACKEND = _QICS(cp.SCS, "qics", "'mtml-convex[qics]'", _attempts, lambda s: {"max_time": s}, entropy_cones=True)
+_BACKEND = _QICS(
+    cp.SCS, "qics", "'mtml-convex[qics]'", _attempts, lambda s: {"max_time": s}, entropy_cones=True, least_batch=50
+)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,6 +15,7 @@ from mtml_convex.solvers.exact.size import Size
 from mtml_convex.solvers.exact.translation import Translation
 
 _SCS_INTERRUPTED = -5
+_COPT_UNSTARTED = 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Backend:
         attempts: For a relative gap to prove, the settings to try in turn until it is proven.
         limit: The settings that stop a solve after so many seconds.
         trusted: Whether its word that a problem is infeasible or unbounded is worth reporting.
+        least_batch: The fewest hinges that constraint generation adds to a set in one round.
+        rough_attempts: Settings that are good enough while the working set is still being found.
     """
 
     solver: Any
@@ -36,6 +39,8 @@ class Backend:
     limit: Callable[[float], dict[str, Any]]
     entropy_cones: bool = False
     trusted: bool = True
+    least_batch: int = 300
+    rough_attempts: tuple[dict[str, Any], ...] = ()
 
     def check_installed(self, name: str) -> None:
         if find_spec(self.package) is None:
@@ -104,14 +109,29 @@ class _Licensed(Backend):
 
 
 class _COPT(_Licensed):
+    def run(self, translation: Translation, *arguments: Any) -> tuple[str, bool]:  # type: ignore[override]
+        model = translation.cvxpy
+        if not any(isinstance(constraint, cp.constraints.PSD) for constraint in model.constraints):
+            # Without a PSD cone CVXPY loads second-order cones by a call that crashes coptpy 9.0.1 outright.
+            idle = cp.Variable((2, 2), symmetric=True)
+            padded = cp.Problem(model.objective, [*model.constraints, idle >> 0, cp.trace(idle) <= 1])
+            translation = replace(translation, cvxpy=padded)
+        return super().run(translation, *arguments)
+
     def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
         if data["dims"].psd and data["dims"].exp:
             raise UnsupportedError(
                 "Through CVXPY, COPT wrongly calls models with both PSD and exponential cones infeasible or "
-                "unbounded, and this problem has both. COPT solves it rightly from a file: use "
+                "unbounded, and this model has both. COPT solves it rightly from a file: use "
                 "export(problem, 'p.cbf'). Or use solver='clarabel'."
             )
-        return super().call(translation, data, chain, settings)
+        raw, interrupted = super().call(translation, data, chain, settings)
+        if raw["model"].status == _COPT_UNSTARTED:  # CVXPY swallows the reason
+            raise UnsupportedError(
+                "COPT would not start. Without a licence it takes at most 2000 variables and 2000 constraints; "
+                f"this model has {max(data['A'].shape):,}. Install a licence, or use solver='clarabel'."
+            )
+        return raw, interrupted
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +166,14 @@ def _copt(tol: float) -> list[dict[str, Any]]:
 
 BACKENDS = {
     "clarabel": _Clarabel(cp.CLARABEL, "clarabel", "clarabel", _clarabel, lambda s: {"time_limit": s}),
-    "scs": _SCS(cp.SCS, "scs", "scs", _scs, lambda s: {"time_limit_secs": s}),
+    "scs": _SCS(
+        cp.SCS,
+        "scs",
+        "scs",
+        _scs,
+        lambda s: {"time_limit_secs": s},
+        rough_attempts=({"eps_abs": 1e-3, "eps_rel": 1e-3},),
+    ),
     "mosek": _Licensed(
         cp.MOSEK,
         "mosek",

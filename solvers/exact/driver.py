@@ -21,6 +21,7 @@ from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result, Status
 
 _MAX_ROUNDS = 100
+_REAL_GAIN = 1e-2
 _UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 
@@ -43,7 +44,9 @@ class _Solve:
         self.generates = self.given.pop("constraint_generation", True)
         if not isinstance(self.generates, bool):
             raise TypeError(f"constraint_generation must be True or False; got {self.generates!r}.")
-        self.batch = checks.integer("batch", self.given.pop("batch", generation.default_batch(problem)))
+        self.batch = checks.integer(
+            "batch", self.given.pop("batch", generation.default_batch(problem, backend.least_batch))
+        )
         self.memory_limit = checks.number("memory_limit", self.given.pop("memory_limit", MEMORY_LIMIT), above=0)
         self.attempts = backend.attempts(options.tol)
         self.monitor = Monitor(problem, options, _MAX_ROUNDS)
@@ -63,6 +66,7 @@ class _Solve:
             for start in points.starts(problem, self.options.start):
                 monitor.offer_point(start)
             if self.working_set:
+                self.attempts = [*self.backend.rough_attempts, *self.attempts]
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
                 self._round()
@@ -88,20 +92,29 @@ class _Solve:
         self.verdict, interrupted = self.backend.run(
             translation, self.attempts[0], self.given, self.monitor.seconds_left
         )
+        before = self.monitor.objective
         answer = self._read(translation)
         if interrupted:
             raise KeyboardInterrupt
         larger = None
         if answer is not None and self.working_set and not self.monitor.proven and self.monitor.seconds_left > 0:
-            self.monitor.offer_point(points.best_between(self.problem, self._best, answer))
-            at_answer, at_best = self.problem.point(answer), self.problem.point(self._best)
-            larger = generation.grown(self.problem, self.working_set, self.batch, at_answer, at_best)
+            larger = self._next_working_set(answer, before)
         elif self.working_set and self.verdict in _UNBOUNDED:  # perhaps only for want of hinges
             larger = {}
         if larger is not None:
             self.working_set, self.translation = larger, None
         else:
             self.attempts.pop(0)
+
+    def _next_working_set(self, answer: Values, objective_before: float) -> WorkingSet | None:
+        problem, monitor = self.problem, self.monitor
+        monitor.offer_point(points.best_between(problem, self._best, answer))
+        at_answer, at_best = problem.point(answer), problem.point(self._best)
+        larger = generation.grown(problem, self.working_set, self.batch, at_answer, at_best)
+        # Dropping hinges only after a real gain rules out cycles.
+        if larger is not None and monitor.objective < objective_before - _REAL_GAIN * abs(objective_before):
+            return generation.pruned(problem, larger, self.batch, at_answer, at_best)
+        return larger
 
     def _translate(self) -> Translation | None:
         needed = self.backend.gigabytes(estimate(self.problem, self.working_set))
@@ -148,6 +161,8 @@ class _Solve:
                 self.notes.append(f"The solver {solver!r} called the problem {status.value}, {doubt}.")
             elif claimed:
                 return Result(self.problem, status, solver, seconds=monitor.seconds, solver_status=self.verdict)
+        if self.verdict == cp.SOLVER_ERROR:
+            self.notes.append(f"The solver {solver!r} failed; solver_options={{'verbose': True}} shows its log.")
         if monitor.lower_bound is None and self.verdict == cp.OPTIMAL:
             self.notes.append(f"The solver {solver!r} says it is optimal, but these terms give no bound to prove it.")
         return monitor.result(solver_status=self.verdict, notes=tuple(dict.fromkeys(self.notes)))

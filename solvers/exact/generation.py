@@ -19,14 +19,14 @@ from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_s
 
 #: A round adds this many hinges per entry of the metric; at an optimum, about one per entry is at its kink.
 _PER_ENTRY = 4
-_LEAST_BATCH = 300
 #: A set of at most this many batches is quicker solved whole.
 _WHOLE = 4
+_AT_KINK = 1e-3
 
 
-def default_batch(problem: Problem) -> int:
+def default_batch(problem: Problem, least: int) -> int:
     d = problem.tasks.n_features
-    return max(_LEAST_BATCH, _PER_ENTRY * d * (d + 1) // 2)
+    return max(least, _PER_ENTRY * d * (d + 1) // 2)
 
 
 def empty_working_set(problem: Problem, batch: int) -> dict[tuple[str, int], Selection]:
@@ -58,6 +58,22 @@ def grown(problem: Problem, working_set: WorkingSet, batch: int, answer: Point, 
         chosen[name, index] = Selection(np.concatenate([selection.triples, more]), _reference(term, best, index))
         added += len(more)
     return chosen if added else None
+
+
+def pruned(problem: Problem, working_set: WorkingSet, batch: int, answer: Point, best: Point) -> WorkingSet:
+    """Without the hinges that are well to one side of their kink at both points."""
+    chosen = dict(working_set)
+    for (name, index), term, hinges in hinge_sets(problem):
+        if (name, index) in chosen:
+            selection = chosen[name, index]
+            listed = selection.listed(hinges)
+            first, second = (_residuals(term.hinges_at(p, index), listed, p.distances(index)) for p in (answer, best))
+            clearance = np.where(first * second > 0, np.minimum(np.abs(first), np.abs(second)), 0.0)
+            if selection.reference is None:  # what is violated cannot be folded
+                clearance[first > 0] = 0.0
+            kept = _smallest([(listed, clearance)], int((clearance <= _AT_KINK).sum()) + batch // 2)
+            chosen[name, index] = Selection(kept, selection.reference)
+    return chosen
 
 
 def _reference(term: HingeLoss, point: Point, index: int) -> Floats | None:

@@ -79,7 +79,7 @@ class Scope:
         distinct, place = np.unique(keys[apart], return_inverse=True)
         low, high = np.divmod(distinct, len(rows))
         lengths = self._lengths(rows[low] - rows[high])
-        if len(distinct) < len(apart):
+        if len(distinct) < len(apart) and self.model.entropy_cones is None:  # QICS is dense: fewer unknowns win
             lengths = self._tied("distances", lengths)
         return sparse.csr_array((np.ones(len(apart)), (apart, place)), shape=(len(first), len(distinct))) @ lengths
 

@@ -1,0 +1,78 @@
+import os
+
+import pytest
+
+import mtml_convex as mc
+from mtml_convex.solvers.exact import backends
+from tests.support import KNOWN_CASES, known_cases, known_problem
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+
+
+def case_of(method):
+    return next(case for case in KNOWN_CASES if case["method"] == method)
+
+
+def mosek_is_licensed():
+    mosek = pytest.importorskip("mosek")
+    try:
+        with mosek.Env() as environment:
+            environment.checkoutlicense(mosek.feature.pton)
+    except mosek.Error:
+        return False
+    return True
+
+
+@pytest.fixture
+def _copt():
+    if not os.environ.get("MTML_TEST_COPT"):
+        pytest.skip("COPT's free mode is for non-commercial use; set MTML_TEST_COPT=1 to run with it")
+    pytest.importorskip("coptpy")
+
+
+@pytest.mark.parametrize(("solver", "install"), [("mosek", r"\[mosek\]"), ("copt", "coptpy"), ("qics", r"\[qics\]")])
+def test_a_missing_package_is_named(monkeypatch, solver, install):
+    monkeypatch.setattr(backends, "find_spec", lambda name: None)
+    with pytest.raises(ModuleNotFoundError, match=f"pip install .*{install}"):
+        mc.solve(known_problem(KNOWN_CASES[0]), solver)
+
+
+@known_cases
+def test_mosek_without_a_licence_says_so(case):
+    if mosek_is_licensed():
+        pytest.skip("MOSEK has a licence here")
+    with pytest.raises(mc.UnsupportedError, match="MOSEK has no licence"):
+        mc.solve(known_problem(case), "mosek", time_limit=100, solver_options={"mosek_params": {"MSK_IPAR_LOG": 0}})
+
+
+@known_cases
+def test_mosek_meets_the_known_optimum(case):
+    if not mosek_is_licensed():
+        pytest.skip("needs a MOSEK licence")
+    result = mc.solve(known_problem(case), "mosek", 1e-6)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(case["optimum"], rel=1e-6)
+
+
+@pytest.mark.usefixtures("_copt")
+@pytest.mark.parametrize("method", ["mt_scml", "tml", "online_smdm"])
+def test_copt_meets_the_known_optimum(method):
+    result = mc.solve(known_problem(case_of(method)), "copt", 1e-6, time_limit=100)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(case_of(method)["optimum"], rel=1e-6)
+
+
+@pytest.mark.usefixtures("_copt")
+def test_copt_is_not_given_the_cones_that_it_misjudges():
+    with pytest.raises(mc.UnsupportedError, match=r"PSD and exponential.*cbf"):
+        mc.solve(known_problem(case_of("mtmcml")), "copt")
+
+
+@pytest.mark.usefixtures("_copt")
+def test_copt_beyond_its_free_size_solves_or_asks_for_a_licence():
+    case = case_of("lmnn")
+    try:
+        outcome = mc.solve(known_problem(case), "copt", solver_options={"constraint_generation": False}).status
+    except mc.UnsupportedError as error:
+        outcome = str(error)
+    assert outcome == "optimal" or "Without a licence" in outcome
