@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from mtml_convex.formulations.arrays import Bools, Ints
+from mtml_convex.formulations.columns import MISSING, Labels, read_labels
 from mtml_convex.formulations.comparisons import listed_pairs
 from mtml_convex.formulations.task import Task
 from mtml_convex.formulations.tasks import Tasks
+
+_ROW_NUMBERS = ("rows", "anchors", "candidates", "pairs", "triplets")
 
 
 def keep_rows(tasks: Tasks, kept: Bools | None = None) -> Tasks:
@@ -39,3 +42,28 @@ def has_both_kinds_of_pair(task: Task) -> bool:
         for rows in (task.anchors, task.candidates, np.intersect1d(task.anchors, task.candidates))
     )
     return bool(both.sum() < anchors @ candidates < anchors.sum() * candidates.sum())
+
+
+def append_rows(old: Tasks, new: Tasks) -> Tasks:
+    """The two tables end to end, with tasks of one name joined. Tasks that only `new` has come last."""
+    members = {task.name: task for task in old}
+    for task in new:
+        moved = {part: getattr(task, part) + len(old.X) for part in _ROW_NUMBERS if getattr(task, part) is not None}
+        later = replace(task, **moved)
+        members[task.name] = _joined(members[task.name], later) if task.name in members else later
+    return replace(old, X=np.vstack([old.X, new.X]), members=tuple(members.values()), aux={})
+
+
+def _joined(first: Task, second: Task) -> Task:
+    parts = {}
+    for part in (*_ROW_NUMBERS, "similar"):
+        both = [getattr(task, part) for task in (first, second) if getattr(task, part) is not None]
+        if len(both) == 1:
+            raise ValueError(f"Task {first.name!r} must go on as it began: with labels, with pairs or with triplets.")
+        parts[part] = np.concatenate(both) if both else None
+    classes = [*first.labels.classes, *second.labels.classes]
+    merged = read_labels("y", classes, len(classes))
+    recodings = np.split(merged.codes, [len(first.labels.classes)])
+    # The code of a missing label is -1, which picks the entry appended.
+    codes = [np.append(new, MISSING)[t.labels.codes] for t, new in zip((first, second), recodings, strict=True)]
+    return replace(first, labels=Labels(np.concatenate(codes), merged.classes), **parts)  # type: ignore[arg-type]

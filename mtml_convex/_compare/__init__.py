@@ -34,6 +34,7 @@ def compare(
     tol: float = 1e-2,
     time_limit: float | None = None,
     suspects: int = 3,
+    refit: bool = True,
     n_jobs: int | None = None,
     random_state: int = 0,
 ) -> Comparison:
@@ -53,6 +54,7 @@ def compare(
         tol: The gap to which each fold is solved. The final fit keeps the estimator's own.
         time_limit: Seconds allowed for each fit of a fold.
         suspects: How many of the likeliest harmful tasks to try leaving out, at `cv` fits each. 0 tries none.
+        refit: Whether to fit the best method on all rows. If not, `model` is left unfitted.
         n_jobs: How many fits joblib runs at once.
         random_state: The seed of the folds, and of the methods given by name.
     """
@@ -86,7 +88,7 @@ def compare(
         _suspect_table(tried),
         harmful,
         " with ".join(filter(None, [best.path.name, describe(best.path.settings[0])])),
-        _refit(best.path.at(0), tasks, kept, harmful),
+        _refit(best.path.at(0), tasks, kept, harmful) if refit else best.path.at(0),
         tuple(_notes(folds, best, least, kept)),
     )
 
@@ -147,16 +149,18 @@ def _refit(
 
 
 def _task_table(tasks: Tasks, baselines: Sequence[ByTask], errors: ByTask, harmful: Sequence[Hashable]) -> pd.DataFrame:
+    sources = dict(zip(("euclidean", "per_task", "shared", "error"), (*baselines, errors), strict=True))
     rows = []
     for task in tasks:
-        own = [task.name]
-        shift = change(errors, baselines[1], own)
-        verdict = "set apart" if task.name in harmful else _verdict(shift)
-        rows.append(
-            (task.name, len(task.anchors), *(estimate(e, own).mean for e in (*baselines, errors)), *shift, verdict)
-        )
-    names = ["task", "rows", "euclidean", "per_task", "shared", "error", "change", "standard_error", "sharing"]
-    return pd.DataFrame(rows, columns=names)
+        figures = {column: estimate(source, [task.name]) for column, source in sources.items()}
+        figures["change"] = change(errors, sources["per_task"], [task.name])
+        verdict = "set apart" if task.name in harmful else _verdict(figures["change"])
+        rows.append({"task": task.name, "rows": len(task.anchors), **_columns(figures), "sharing": verdict})
+    return pd.DataFrame(rows)
+
+
+def _columns(figures: dict[str, Estimate]) -> dict[str, float]:
+    return {n + suffix: x for n, figure in figures.items() for suffix, x in zip(("", "_se"), figure, strict=True)}
 
 
 def _verdict(shift: Estimate) -> str:
@@ -167,7 +171,7 @@ def _verdict(shift: Estimate) -> str:
 
 
 def _suspect_table(tried: Sequence[Suspect]) -> pd.DataFrame:
-    names = ["task", "precision_change", "precision_standard_error", "error_change", "error_standard_error", "harmful"]
+    names = ["task", "precision_change", "precision_change_se", "error_change", "error_change_se", "harmful"]
     return pd.DataFrame([(s.name, *s.precision_change, *s.error_change, s.harmful) for s in tried], columns=names)
 
 

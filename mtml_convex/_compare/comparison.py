@@ -19,10 +19,10 @@ class Comparison:
         methods: A row per baseline, method and setting: `method`, `settings`, the mean `error` over the tasks
             that are not harmful, and its `standard_error`.
         tasks: A row per task: `task`, `rows`, the error of the baselines `euclidean`, `per_task` and `shared`,
-            the best method's `error`, its `change` from `per_task` with a `standard_error`, and `sharing`:
-            "helped", "hurt", "unclear" or "set apart".
+            the best method's `error`, its `change` from `per_task`, and `sharing`: "helped", "hurt", "unclear"
+            or "set apart". Each figure has its standard error beside it, as in `change_se`.
         suspects: A row per task that was left out on trial: `task`, what that did to the others under one shared
-            metric (`precision_change` and `error_change`, each with a standard error), and `harmful`.
+            metric (`precision_change` and `error_change`, each with an `_se`), and `harmful`.
         harmful: The tasks found to harm the others.
         best: The method and settings of `model`.
         model: The best method, fitted on all rows. Harmful tasks are learnt alone, and do not affect the others.
@@ -71,13 +71,13 @@ class Comparison:
             "task": tasks["task"].map(str),
             "rows": tasks["rows"],
             **{title: tasks[column].map(_percent) for column, title in shown.items()},
-            "change from per task": _with_errors(tasks["change"], tasks["standard_error"]),
+            "change from per task": _with_errors(tasks["change"], tasks["change_se"]),
             "sharing": tasks["sharing"],
         }
         by_suspect = {
             "left out": suspects["task"].map(str),
-            "mean average precision": _with_errors(suspects["precision_change"], suspects["precision_standard_error"]),
-            "error": _with_errors(suspects["error_change"], suspects["error_standard_error"]),
+            "mean average precision": _with_errors(suspects["precision_change"], suspects["precision_change_se"]),
+            "error": _with_errors(suspects["error_change"], suspects["error_change_se"]),
             "harmful": ["yes" if harmful else "no" for harmful in suspects["harmful"]],
         }
         titled = {

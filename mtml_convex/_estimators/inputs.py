@@ -1,6 +1,7 @@
 """Separates the task column from the features, and matches new tables to the one that was fitted."""
 
 from collections import Counter
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -95,10 +96,29 @@ def flat(features: Any, names: list[str] | None) -> Any:
     return rows if names is None else pd.DataFrame(rows, columns=names).infer_objects()
 
 
-def preprocessed(output: Any) -> Any:
-    """A preprocessor's output, made dense."""
+def preprocessed(step: Callable[[Any], Any], rows: Any) -> Any:
+    """The output of a preprocessor's method, made dense. It may fill gaps; if it does not, the user's cell is named."""
+    try:
+        output = step(rows)
+    except ValueError as error:
+        if "NaN" in str(error) or "infinity" in str(error):
+            _name_bad_cell(rows)
+        raise
     limits.check_table(tuple(output.shape))
-    return output.toarray() if sparse.issparse(output) else output
+    output = output.toarray() if sparse.issparse(output) else output
+    if np.asarray(pd.isna(output)).any():
+        _name_bad_cell(rows)
+    return output
+
+
+def _name_bad_cell(rows: Any) -> None:
+    """Raise for the first infinite cell, or else the first missing one, if there is any."""
+    if sparse.issparse(rows):
+        return
+    frame = pd.DataFrame(rows).infer_objects()
+    numbers = frame.select_dtypes("number").astype(float).reindex(columns=frame.columns, fill_value=0.0)
+    for table in (numbers.fillna(0.0), numbers):
+        columns.read_features(table if column_names(table) else table.to_numpy())
 
 
 def as_floats(features: Any) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -217,7 +218,7 @@ class Learner(BaseEstimator):
             raise TypeError(f"preprocessor must be a transformer, such as StandardScaler(); got {self.preprocessor!r}.")
         self.preprocessor_ = clone(self.preprocessor)
         rows = inputs.flat(features, self._feature_names)
-        output = inputs.preprocessed(self.preprocessor_.fit_transform(rows, y))
+        output = inputs.preprocessed(partial(self.preprocessor_.fit_transform, y=y), rows)
         is_image = features.ndim > 2 and output.shape == rows.shape
         return np.reshape(np.asarray(output), features.shape) if is_image else output
 
@@ -255,7 +256,7 @@ class Learner(BaseEstimator):
                 f"{self.n_features_in_} features as input{', the task column included' * has_column}."
             )
         if self.preprocessor_ is not None:
-            table = inputs.preprocessed(self.preprocessor_.transform(inputs.flat(table, names)))
+            table = inputs.preprocessed(self.preprocessor_.transform, inputs.flat(table, names))
         return self._coordinates(inputs.as_floats(table)), ids
 
     def _coordinates(self, rows: Floats) -> Floats:

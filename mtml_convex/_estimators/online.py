@@ -1,17 +1,89 @@
 """Estimators of the methods that can also learn from a stream."""
 
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from mtml_convex._estimators import inputs
 from mtml_convex._estimators.base import AdditiveEstimator
 from mtml_convex._estimators.factored import FactoredEstimator
-from mtml_convex._estimators.learner import defaults, parameters
+from mtml_convex._estimators.learner import defaults, make_tasks, parameters, solution
+from mtml_convex._subsets import append_rows, has_both_kinds_of_pair
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Values
 from mtml_convex.formulations.methods.cp_mtml import cp_mtml
 from mtml_convex.formulations.methods.online_smdm import online_smdm
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.solvers.result import Result, Status
 
 _smdm, _cp = map(defaults, (online_smdm, cp_mtml))
 
+_NOTE = "Learnt online by partial_fit. verify(result.problem, result) gives the objective and the gap."
+#: How many earlier rows of its task a chunk of CP-mtML is paired with.
+_REMEMBERED = 256
+
+
+class _StreamingEstimator(AdditiveEstimator):
+    __metadata_request__partial_fit = {"task": True}  # noqa: RUF012
+
+    def partial_fit(
+        self, X: Any, y: Any = None, task: Any = None, classes: Any = None, *, unlabelled: Any = None
+    ) -> Self:
+        """Take one pass of online steps over more rows, going on from `fit` or from earlier calls.
+
+        A chunk may bring new tasks and new classes, so `classes` is not needed. The first chunk must hold two
+        classes of some task; the preprocessor is fitted on it alone. All rows are kept for voting.
+        """
+        first = not self.__sklearn_is_fitted__()
+        learner = clone(self) if first else self
+        if first:
+            tasks, seen = learner._learn_table(X, y, task, unlabelled), 0
+        else:
+            earlier = self.result_.problem.tasks
+            tasks, seen = append_rows(earlier, self._chunk(X, y, task, unlabelled)), len(earlier.X)
+        problem = self._problem(tasks)
+        stream, values = self._advance(problem, seen, getattr(self, "stream_", None))
+        passes = 1 if first else self.result_.iterations + 1
+        result = Result(problem, Status.ITERATION_LIMIT, "online", variables=values, iterations=passes, notes=(_NOTE,))
+        if first:
+            self._adopt(learner, result)
+        self.result_, self.stream_, self.thresholds_ = result, stream, {}
+        return self
+
+    def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:
+        """A new stream that has also learnt from the table's rows after the first `seen`, and its variables."""
+        raise NotImplementedError
+
+    def _chunk(self, X: Any, y: Any, task: Any, unlabelled: Any) -> Tasks:
+        if isinstance(X, Tasks):
+            chunk = self._preprocess_tasks(X)
+        else:
+            rows, column = self._rows(X, task_given=task is not None)
+            labels, ids = inputs.check_labels(y, type(self).__name__), column if task is None else task
+            if ids is None and labels.ndim == 1 and len(self.task_names_) > 1:
+                raise ValueError(f"Each row needs a task, such as {checks.listing(self.task_names_)}; got none.")
+            if labels.ndim == 1 and np.ndim(ids) == 0:
+                ids = [self.task_names_[0] if ids is None else ids] * len(rows)
+            chunk = make_tasks(rows, labels, ids, None, unlabelled)
+        added = set(chunk.names) & set(self.task_names_) - set(self.result_.problem.tasks.names)
+        if added:
+            raise ValueError(
+                f"Task {checks.listing(added)} came from add_task, and is frozen. Stream it from the start."
+            )
+        return chunk
+
 
 @parameters
-class OnlineSMDM(AdditiveEstimator):
-    """A shared matrix plus one per task, from labelled and unlabelled rows. See `formulations.online_smdm`."""
+class OnlineSMDM(_StreamingEstimator):
+    """A shared matrix plus one per task, from labelled and unlabelled rows. See `formulations.online_smdm`.
+
+    `fit` solves the batch problem. `partial_fit` steps once on every pair that has a new row.
+    """
 
     k: int = _smdm["k"]
     beta: float = _smdm["beta"]
@@ -23,12 +95,55 @@ class OnlineSMDM(AdditiveEstimator):
     _builder = online_smdm
     _path = tuple({"ridge": factor, "gamma": factor} for factor in (10.0, 1.0, 0.1))
 
+    def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:
+        from mtml_convex.solvers.classic.stream import Stream  # loads Numba
+
+        if stream is not None:
+            stream = deepcopy(stream)  # so that Ctrl-C leaves the model as it was
+        elif seen:
+            stream = Stream.resume(self.result_.problem, solution(self.result_), seed=self._seed())
+        else:
+            stream = Stream(seed=self._seed())
+        return stream, stream.update(problem)
+
 
 @parameters
-class CPMTML(FactoredEstimator, AdditiveEstimator):
-    """A shared projection beside one per task. See `formulations.cp_mtml`."""
+class CPMTML(FactoredEstimator, _StreamingEstimator):
+    """A shared projection beside one per task. See `formulations.cp_mtml`.
+
+    `partial_fit` pairs the new rows with each other and with a sample of their task's earlier rows.
+    """
 
     rank: int | None = _cp["rank"]
     sample: int | None = _cp["sample"]
 
     _builder = cp_mtml
+
+    def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:
+        from mtml_convex.solvers.local.stream import Stream, advance
+
+        if stream is None and seen:
+            stream = Stream.at(self.result_.problem, solution(self.result_))
+        rng, tasks = np.random.default_rng([self._seed(), seen]), problem.tasks
+        members = [_recent(task, seen, rng) for task in tasks if task.rows[-1] >= seen]
+        if not any(map(has_both_kinds_of_pair, members)):
+            # A chunk with nothing to teach may still bring a task. Old tasks' last rows make it a problem.
+            members += [_recent(task, task.rows[-1], rng) for task in tasks if task.rows[-1] < seen]
+        stream = advance(self._problem(replace(tasks, members=tuple(members))), stream, random_state=rng)
+        return stream, stream.values
+
+
+def _recent(task: Task, seen: int, rng: np.random.Generator) -> Task:
+    """The task's comparisons that involve a row from `seen` on."""
+    if not task.has_labels:
+        listed = task.triplets if task.pairs is None else task.pairs
+        assert listed is not None
+        new = listed.max(axis=1) >= seen
+        return Task.compared(task.name, listed[new], None if task.similar is None else task.similar[new])
+    earlier = rng.permutation(task.candidates[task.candidates < seen])[:_REMEMBERED]
+    anchors, candidates = (
+        task.anchors[task.anchors >= seen],
+        np.union1d(earlier, task.candidates[task.candidates >= seen]),
+    )
+    rows = np.union1d(task.rows[task.rows >= seen], candidates)
+    return Task(task.name, rows, task.labels.take(task.local(rows)), anchors, candidates)
