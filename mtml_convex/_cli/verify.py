@@ -1,0 +1,84 @@
+"""`mtml verify`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mtml_convex._cli import options
+
+_NUMBERS = ("objective", "lower_bound", "suboptimality", "improvement", "tol")
+
+
+@click.command("verify")
+@click.argument("source", metavar="EXPORT_OR_MODEL", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("solutions", metavar="[SOLUTION]...", nargs=-1, type=options.INPUT)
+@click.option(
+    "--as",
+    "kind",
+    type=click.Choice(["auto", "variables", "metrics", "factors"]),
+    default="auto",
+    help="What plain matrices are: variables by name, whole metrics M, or factors L with M = L'L. Found by default.",
+)
+@click.option(
+    "--tol", type=click.FloatRange(min=0), default=1e-4, show_default=True, help="The relative gap to accept."
+)
+@click.option("--time-limit", metavar="SECONDS", type=click.FloatRange(min=0), help="Settle for 'undecided' by then.")
+@click.option("--json", "as_json", is_flag=True, help="Print the verdict as one JSON object.")
+def command(
+    source: Path, solutions: tuple[Path, ...], kind: str, tol: float, time_limit: float | None, as_json: bool
+) -> None:
+    """Judge an answer from another solver or program.
+
+    SOLUTION is a solution file of MOSEK, COPT or CSDP, or matrices in .npy, .npz, .mat or .csv files.
+    Without one, a model's own answer is judged.
+
+    \b
+    Exit status:
+      0 optimal      3 suboptimal   4 infeasible   5 undecided
+      1 a file cannot be used       2 wrong usage
+    """
+    from mtml_convex import verify
+
+    problem, answer = _read(source, solutions, kind) if solutions else _own_answer(source)
+    report = verify(problem, answer, tol=tol, time_limit=time_limit)
+    click.echo(_as_json(report) if as_json else options.printable(str(report)))
+    click.get_current_context().exit(report.verdict.exit_status)
+
+
+def _read(source: Path, solutions: tuple[Path, ...], kind: str) -> tuple[Any, Any]:
+    from mtml_convex import read_solution
+
+    solution = read_solution(source, solutions, kind=kind)
+    if solution.problem is None:
+        raise ValueError(
+            "The problem has a term of your own, which the sidecar cannot hold. "
+            "In Python, call verify(problem, read_solution(export, solution))."
+        )
+    if solution.solver is not None:
+        says = f", which it calls {solution.status}" if solution.status else ""
+        options.say(f"Read {solution.solver}'s answer{says}, with objective {solution.objective:.9g}.")
+    for note in solution.notes:
+        options.say(note)
+    return solution.problem, solution
+
+
+def _own_answer(source: Path) -> tuple[Any, Any]:
+    import zipfile
+
+    from mtml_convex import load
+    from mtml_convex._export.read import result_of
+
+    is_export = source.exists() and source.suffix != ".mtml" and not zipfile.is_zipfile(source)
+    result = None if is_export else result_of(load(source))
+    if result is None:
+        raise click.UsageError(f"{source} holds no answer of its own. Name a SOLUTION file too.")
+    return result.problem, result
+
+
+def _as_json(report: Any) -> str:
+    numbers = {name: getattr(report, name) for name in _NUMBERS}
+    finite = {name: None if value is None or not math.isfinite(value) else value for name, value in numbers.items()}
+    return json.dumps({"verdict": report.verdict.value, "ok": report.ok, **finite, "notes": list(report.notes)})

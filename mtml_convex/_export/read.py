@@ -1,0 +1,154 @@
+"""`read_solution`: an answer from elsewhere, as named matrices."""
+
+import gzip
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mtml_convex._export import matrices
+from mtml_convex._export.array_files import ARRAY_SUFFIXES, read_arrays
+from mtml_convex._export.sidecar import SUFFIX, Sidecar, digest, sidecar_path
+from mtml_convex._export.solution import Solution
+from mtml_convex._storage import load
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.export.answers import Answer, parse_answer
+from mtml_convex.solvers.result import Result
+
+FileName: TypeAlias = str | os.PathLike[str]
+
+
+def read_solution(
+    source: FileName | Problem, solution: FileName | Sequence[FileName], *, kind: str = "auto"
+) -> Solution:
+    """Read an answer from elsewhere, to pass to `verify`.
+
+    The result maps variables' names to arrays. Its `metrics` are each task's whole metric by name, and its
+    `problem` is the one that was exported. A file that is cut short or damaged, or that solves another export,
+    raises ValueError.
+
+    Args:
+        source: The exported file or its sidecar. For plain matrices also a model file or a `Problem`.
+        solution: A solution file of MOSEK, COPT or CSDP. Or plain matrices in a .npy, .npz, .mat or .csv
+            file, or in several.
+        kind: What plain matrices are: the problem's "variables" by name, each task's whole "metrics", or
+            "factors" L with M = LᵀL. "auto" goes by their names and shapes.
+    """
+    checks.choice("kind", kind, matrices.KINDS)
+    given = [solution] if isinstance(solution, str | os.PathLike) else solution
+    if not isinstance(given, Sequence) or not given or not all(isinstance(one, str | os.PathLike) for one in given):
+        raise TypeError(f"solution must be a file name or a list of them; got {solution!r}.")
+    paths = [Path(one).expanduser() for one in given]
+    sidecar = Sidecar(source) if isinstance(source, Problem) else _open_source(source)
+    if len(paths) == 1 and paths[0].suffix.lower() not in ARRAY_SUFFIXES:
+        found = _from_solver(sidecar, paths[0])
+    else:
+        found = _from_arrays(sidecar, paths, kind)
+    return replace(found, notes=(*found.notes, *sidecar.caveats))
+
+
+def result_of(stored: Any) -> Result | None:
+    """The result in what a model file held, if there is one."""
+    return stored if isinstance(stored, Result) else getattr(stored, "result_", None)
+
+
+def _open_source(source: FileName) -> Sidecar:
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be a Problem or the name of an export; got {type(source).__name__}.")
+    path = Path(source).expanduser()
+    if path.suffix == SUFFIX:
+        return Sidecar.from_stored(load(path), path)
+    beside = sidecar_path(path)
+    if beside.exists():
+        sidecar = Sidecar.from_stored(load(beside), beside)
+        if sidecar.sha256 is not None and path.exists() and digest(path) != sidecar.sha256:
+            raise ValueError(
+                f"{beside} was written with another {path.name} than the one here. Export the problem anew; or, if "
+                "you changed the file on purpose, name the sidecar in its place."
+            )
+        return sidecar
+    if path.suffix != ".mtml" and not zipfile.is_zipfile(path):
+        raise FileNotFoundError(
+            f"There is no {beside}, and {path} is no model file. export writes that sidecar, and solutions cannot be "
+            "read without it: copy it here, or export the same problem again."
+        )
+    return _from_model(load(path), path)
+
+
+def _from_model(stored: Any, path: Path) -> Sidecar:
+    if isinstance(stored, dict):
+        return Sidecar.from_stored(stored, path)
+    result = result_of(stored)
+    problem = stored if result is None else result.problem
+    if not isinstance(problem, Problem):
+        raise ValueError(
+            f"{path} must hold one problem, or a fitted model of one; it holds a {type(problem).__name__}. "
+            "For a hierarchy, export a node's problem."
+        )
+    note = "The matrices are taken to act on the model's features, after any encoding and scaling."
+    return Sidecar(problem, caveats=(note,) if hasattr(stored, "result_") else ())
+
+
+def _from_solver(sidecar: Sidecar, path: Path) -> Solution:
+    if sidecar.seal is None:
+        raise ValueError(
+            f"{path} must be a file of matrices ({checks.listing(ARRAY_SUFFIXES, quote=False)}). "
+            "A solver's own file can be read only with the .cbf, .dat-s, .ptf or .task export that it solves."
+        )
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        answer = parse_answer(content.decode("utf-8-sig", errors="replace"))
+    except (ValueError, OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"Cannot read {path}: {error}.") from error
+    return _from_answer(sidecar, answer, path)
+
+
+def _from_answer(sidecar: Sidecar, answer: Answer, path: Path) -> Solution:
+    assert sidecar.seal is not None
+    try:
+        sidecar.seal.check(answer)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a solution of this export: {error}.") from None
+    variables = {name: readout(answer.x) for name, readout in sidecar.readouts.items()}
+    objective = float(sidecar.seal.cost @ answer.x) + sidecar.seal.offset
+    return Solution(sidecar.problem, variables, solver=answer.solver, status=answer.status, objective=objective)
+
+
+def _from_arrays(sidecar: Sidecar, paths: list[Path], kind: str) -> Solution:
+    named = [item for path in paths for item in _arrays_in(path).items()]
+    arrays, problem = dict(named), sidecar.problem
+    if sidecar.seal is not None and len(named) == 1 and kind == "auto" and _is_long_vector(named[0][1], sidecar):
+        return _from_answer(sidecar, Answer(np.ravel(named[0][1])), paths[0])
+    if problem is None:
+        if kind not in ("auto", "variables"):
+            raise ValueError(f"The export holds no problem. Pass your own as source to read {kind}.")
+        return Solution(None, {name: np.asarray(value) for name, value in arrays.items()})
+    known = {*problem.variables, *map(str, problem.tasks.names)}
+    if len(paths) > 1 and len(named) == len(paths) and (len(arrays) < len(named) or known.isdisjoint(arrays)):
+        # A file for each task, in the tasks' order.
+        arrays = {" + ".join(arrays): [np.asarray(value) for _, value in named]}
+    elif len(arrays) < len(named):
+        raise ValueError(f"The files {checks.listing(map(str, paths))} must not repeat the name of an array.")
+    return matrices.interpret(problem, arrays, kind, matlab=any(path.suffix.lower() == ".mat" for path in paths))
+
+
+def _arrays_in(path: Path) -> matrices.Arrays:
+    if path.suffix.lower() not in ARRAY_SUFFIXES:
+        raise ValueError(
+            f"Each of several files must end in {checks.listing(ARRAY_SUFFIXES, quote=False)}; got {path}."
+        )
+    return read_arrays(path)
+
+
+def _is_long_vector(value: Any, sidecar: Sidecar) -> bool:
+    """Whether this is the exported file's own vector of variables, as any other solver can save it."""
+    longest = max(len(readout.constant) for readout in sidecar.readouts.values())
+    longest = max(longest, 0 if sidecar.problem is None else sidecar.problem.tasks.n_features)
+    return isinstance(value, np.ndarray) and np.squeeze(value).ndim == 1 and value.size > longest

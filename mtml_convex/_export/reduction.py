@@ -1,0 +1,43 @@
+"""The working set of a reduced export: the hinges that could still go either way near a rough answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mtml_convex._solve import solve
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.solvers.exact.losses import variable_threshold
+from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
+from mtml_convex.solvers.result import Result
+
+#: How near its kink a hinge must be to be kept; a triplet's margin is 1.
+_REACH = 0.25
+
+
+def choose_working_set(problem: Problem, near: Any, fold: bool) -> WorkingSet:
+    """Drop the hinges that are well clear at `near`. With `fold`, the well violated ones become one hinge a task."""
+    sets = list(hinge_sets(problem))
+    if not sets:
+        raise UnsupportedError(
+            f"A working set leaves out hinges, and {problem.name!r} has none. Export it whole, or sample its pairs."
+        )
+    point, chosen = _point(problem, near), {}
+    for (name, index), term, _ in sets:
+        is_plain_sum = type(term).value is HingeLoss.value and variable_threshold(term) is None
+        most = _REACH if fold and is_plain_sum else np.inf
+        scan = term.hinges_at(point, index).scan(point.distances(index), -_REACH)
+        triples = np.concatenate([np.empty((0, 3), dtype=np.int64), *(c.triples[r <= most] for c, r in scan)])
+        chosen[name, index] = Selection(triples, np.array(point.metrics[index]) if most < np.inf else None)
+    return chosen
+
+
+def _point(problem: Problem, near: Any) -> Point:
+    near = solve(problem) if near is True else near
+    values = near.variables if isinstance(near, Result) else near
+    if not isinstance(values, Mapping):
+        raise TypeError(f"working_set must be True, False, a Result with variables, or a dict of them; got {near!r}.")
+    return problem.point(values)

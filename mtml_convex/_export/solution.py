@@ -1,0 +1,52 @@
+"""What `read_solution` gives."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.problem import Problem
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Mapping[str, Floats]):
+    """An answer from elsewhere, as a mapping of variables by name. Nothing in it is trusted until `verify` has run.
+
+    Attributes:
+        problem: The problem that was exported. None if it has a term of the user's own, which cannot be saved.
+        whole_metrics: Each task's whole metric, if the file holds those in place of variables.
+        solver: Whose solution file it was.
+        status: What the solver says of its answer.
+        objective: The exported file's objective at this answer.
+        notes: How the file was understood, and whether the export was approximate or reduced.
+    """
+
+    problem: Problem | None
+    variables: Mapping[str, Floats] = field(default_factory=dict)
+    whole_metrics: Mapping[Hashable, Floats] | None = None
+    solver: str | None = None
+    status: str | None = None
+    objective: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def metrics(self) -> Mapping[Hashable, Floats]:
+        """Each task's whole metric, by task name."""
+        if self.whole_metrics is not None:
+            return self.whole_metrics
+        if self.problem is None:
+            raise ValueError("The export holds no problem. Call problem.metrics(solution) on your own.")
+        return self.problem.metrics(self.problem.point(self.variables).values)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.variables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def __repr__(self) -> str:
+        held = f"variables {checks.listing(self)}" if self.whole_metrics is None else "each task's whole metric"
+        return f"Solution({held}{f'; from {self.solver}' if self.solver else ''})"

@@ -1,0 +1,217 @@
+"""`export`: plans a file, and writes it with its sidecar."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mtml_convex import __version__
+from mtml_convex._export.formats import Format, in_words, script_bytes
+from mtml_convex._export.reduction import choose_working_set
+from mtml_convex._export.sidecar import Sidecar, digest, sidecar_path
+from mtml_convex.formulations import checks
+from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, warn
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.variables import BasisMetric
+from mtml_convex.solvers.atomic import atomic_path, check_writable
+from mtml_convex.solvers.exact.size import Size, estimate
+from mtml_convex.solvers.exact.translation import check_translatable, translate
+from mtml_convex.solvers.exact.working_set import WorkingSet
+from mtml_convex.solvers.export.cbf import cbf_text
+from mtml_convex.solvers.export.elimination import without_equalities
+from mtml_convex.solvers.export.from_cvxpy import translated_program
+from mtml_convex.solvers.export.mosek_files import import_mosek, write_mosek
+from mtml_convex.solvers.export.script import draft_script, script_text
+from mtml_convex.solvers.export.sdpa import check_sdpa_cones, sdpa_text
+from mtml_convex.solvers.export.seal import STAMP_LENGTH, Seal, stamped
+from mtml_convex.solvers.export.text import write_text
+from mtml_convex.solvers.result import Result
+
+#: Writes the file at a path, with these notes at its head.
+Writer: TypeAlias = Callable[[Path, Sequence[str]], None]
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` wrote.
+
+    Attributes:
+        size: The bytes of the file at `path`.
+        approximate: Whether a cone was replaced by an approximation.
+        reduced: Whether the file holds only a working set of the hinges.
+    """
+
+    path: Path
+    sidecar: Path
+    size: int
+    approximate: bool
+    reduced: bool
+
+
+def export(
+    problem: Problem,
+    path: str | os.PathLike[str],
+    *,
+    working_set: bool | Result | Mapping[str, Any] = False,
+    max_size: float = 1.0,
+) -> Export:
+    """Write a convex problem for another solver. This takes no solver and no licence.
+
+    A second file, named like the first plus ".sidecar", holds the problem with its data. Keep it:
+    `read_solution` needs it. Files already there are replaced only once both new ones are complete.
+
+    Args:
+        problem: A convex `Problem`.
+        path: Its ending chooses the format: ".cbf", ".dat-s" (SDPA), or MOSEK's ".ptf" or ".task", each
+            optionally with ".gz"; or ".py", for a stand-alone CVXPY script.
+        working_set: Write only the pairs and triplets that matter near a rough answer: a `Result`, variables
+            by name, or True to solve for one. `verify` still judges against the whole problem.
+        max_size: In gigabytes. A file expected to be larger is refused before anything is built.
+
+    Raises:
+        UnsupportedError: If the format cannot hold the problem; the message names one that can.
+        TooLargeError: Beyond `max_size`, with the expected size.
+    """
+    checks.number("max_size", max_size, above=0)
+    plan = Plan.of(problem, path, working_set)
+    plan.check_size(max_size)
+    return plan.write()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """An export whose size is known and of which nothing is built yet."""
+
+    problem: Problem
+    path: Path
+    format: Format
+    working_set: WorkingSet
+
+    @classmethod
+    def of(cls, problem: Problem, path: str | os.PathLike[str], working_set: Any) -> "Plan":
+        check_translatable(problem)
+        if not problem.free:
+            raise ValueError("Every variable of the problem is fixed, so there is nothing to solve for.")
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be a file name, as in export(problem, 'p.cbf'); got {type(path).__name__}.")
+        path = Path(path).expanduser()
+        form = Format.of(path)
+        check_writable(path)
+        check_writable(sidecar_path(path))
+        if form.needs_mosek:
+            import_mosek()
+        is_whole = working_set is False or working_set is None
+        return cls(
+            problem, path, form, {} if is_whole else choose_working_set(problem, working_set, not form.is_script)
+        )
+
+    @cached_property
+    def size(self) -> Size:
+        size = estimate(self.problem, self.working_set)
+        if not self.format.is_sdpa:
+            return size
+        # With no equalities, each hinge has a dense row of its own.
+        metric, d = self.problem.metric, self.problem.tasks.n_features
+        width = metric.weights.size if isinstance(metric, BasisMetric) else d * (d + 1) // 2
+        return replace(size, nonzeros=max(size.nonzeros, size.comparisons * (width + 3)))
+
+    @property
+    def expected_bytes(self) -> float:
+        tasks, size = self.problem.tasks, self.size
+        if self.format.is_script:
+            return script_bytes(sum(len(task.rows) for task in tasks) * tasks.n_features, size.comparisons)
+        return self.format.bytes_per_nonzero * size.nonzeros
+
+    def describe(self) -> str:
+        size = self.size
+        memory = "" if self.format.is_script else f", and about {in_words(size.gigabytes() * 1e9)} of memory to write"
+        return (
+            f"{self.path.name} holds {size.comparisons:,} pairs or triplets and takes about "
+            f"{in_words(self.expected_bytes)}{memory}."
+        )
+
+    def write(self) -> Export:
+        writer, sidecar, approximations = self._as_script() if self.format.is_script else self._as_cones()
+        caveats = (*(f"APPROXIMATE: {note}" for note in dict.fromkeys(approximations)), *self._reduction())
+        sidecar = replace(sidecar, caveats=caveats)
+        with atomic_path(sidecar_path(self.path)) as sidecar_draft, atomic_path(self.path) as draft:
+            writer(draft, self._notes(sidecar))
+            sidecar = sidecar if self.format.is_script else replace(sidecar, sha256=digest(draft))
+            content, omissions = _stored(sidecar)
+            sidecar_draft.write_bytes(content)
+        for note in (*caveats, *omissions):
+            warn(f"{self.path.name}: {note}", UserWarning)
+        size = self.path.stat().st_size
+        return Export(self.path, sidecar_path(self.path), size, bool(approximations), bool(self.working_set))
+
+    def check_size(self, max_size: float) -> None:
+        if self.expected_bytes > max_size * 1e9:
+            reduce = "Export the reduced problem with working_set=True (--working-set), or use"
+            raise TooLargeError(
+                f"{self.describe()} The limit is {in_words(max_size * 1e9)}. {'Use' if self.working_set else reduce} "
+                "fewer features or rows, or raise max_size (--max-size), which is in gigabytes."
+            )
+
+    def _as_script(self) -> tuple[Writer, Sidecar, Sequence[str]]:
+        draft = draft_script(self.problem, self.working_set)
+        return (
+            lambda path, notes: write_text(path, script_text(draft, notes)),
+            Sidecar(self.problem),
+            draft.approximations,
+        )
+
+    def _as_cones(self) -> tuple[Writer, Sidecar, Sequence[str]]:
+        translation = translate(self.problem, self.working_set, memory_limit=np.inf)
+        program, readouts = translated_program(translation)
+        form = self.format
+        if form.is_sdpa:
+            check_sdpa_cones(program.cones)
+            program, readouts = without_equalities(program, readouts)
+            program = program.without_offset()
+        program, stamp = stamped(program)
+
+        def write(path: Path, notes: Sequence[str]) -> None:
+            if form.needs_mosek:
+                write_mosek(program, notes, path, form.suffix + ".gz" * form.gzipped)
+            else:
+                write_text(path, (sdpa_text if form.is_sdpa else cbf_text)(program, notes), form.gzipped)
+
+        seal = Seal.of(program, stamp, form.is_sdpa)
+        return write, Sidecar(self.problem, seal=seal, readouts=readouts), translation.approximations
+
+    def _reduction(self) -> list[str]:
+        if not self.working_set:
+            return []
+        kept, whole = (estimate(self.problem, chosen).comparisons for chosen in (self.working_set, None))
+        return [
+            f"REDUCED: The file holds a working set of {kept:,} of the {whole:,} pairs or triplets, so its optimum "
+            "is a lower bound. An answer is verified against the whole problem."
+        ]
+
+    def _notes(self, sidecar: Sidecar) -> list[str]:
+        problem = self.problem
+        notes = [
+            f"{problem.name!r} with {problem.tasks.n_features} features, written by mtml-convex {__version__}.",
+            f"Tasks: {checks.listing(problem.tasks.names, most=20)}.",
+            *sidecar.caveats,
+        ]
+        if sidecar.seal is not None:
+            notes.append(
+                f"The last {STAMP_LENGTH} variables are a stamp by which 'mtml verify' knows a solution of this file."
+            )
+        return notes
+
+
+def _stored(sidecar: Sidecar) -> tuple[bytes, list[str]]:
+    """The sidecar's bytes, and a warning if it has to go without the problem."""
+    try:
+        return sidecar.to_bytes(), []
+    except TooLargeError:
+        raise
+    except UnsupportedError as error:
+        note = f"The sidecar cannot hold the problem, so verify the answer in Python with read_solution. {error}"
+        return replace(sidecar, problem=None).to_bytes(), [note]

@@ -1,0 +1,1 @@
+"""Problems as files for other solvers, and those solvers' answers as arrays."""

@@ -1,0 +1,96 @@
+"""A cone program as plain arrays: what every solver's file holds."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from mtml_convex.formulations.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Cones:
+    """The cones that a program's rows lie in, in the order of these fields.
+
+    Attributes:
+        zero: How many rows equal 0.
+        nonnegative: How many rows are at least 0.
+        second_order: The length of each (t, u) with ‖u‖ ≤ t.
+        semidefinite: The order of each PSD matrix. Its rows are the lower triangle by column, unscaled.
+        exponential: How many triples (x, y, z) have y·exp(x/y) ≤ z.
+        power: The exponent α of each triple (x, y, z) with |z| ≤ x^α · y^(1 − α).
+    """
+
+    zero: int = 0
+    nonnegative: int = 0
+    second_order: tuple[int, ...] = ()
+    semidefinite: tuple[int, ...] = ()
+    exponential: int = 0
+    power: tuple[float, ...] = ()
+
+    def rows(self) -> dict[str, slice]:
+        """The rows of each kind of cone."""
+        counts = {
+            "zero": self.zero,
+            "nonnegative": self.nonnegative,
+            "second_order": sum(self.second_order),
+            "semidefinite": sum(order * (order + 1) // 2 for order in self.semidefinite),
+            "exponential": 3 * self.exponential,
+            "power": 3 * len(self.power),
+        }
+        stops = np.cumsum(list(counts.values())).tolist()
+        return {kind: slice(stop - counts[kind], stop) for kind, stop in zip(counts, stops, strict=True)}
+
+    def matrix_entries(self) -> Ints:
+        """For each semidefinite row: which matrix it is in, and its row and column there."""
+        triangles = {order: np.triu_indices(order)[::-1] for order in set(self.semidefinite)}
+        entries = [
+            np.column_stack([np.full(len(triangles[order][0]), matrix), *triangles[order]])
+            for matrix, order in enumerate(self.semidefinite)
+        ]
+        return np.concatenate([np.empty((0, 3), dtype=np.int64), *entries])
+
+
+@dataclass(frozen=True, eq=False)
+class ConeProgram:
+    """Minimise cost · x + offset subject to A x + b ∈ cones."""
+
+    cost: Floats
+    offset: float
+    A: sparse.csr_array
+    b: Floats
+    cones: Cones
+
+    def with_variables(self, cost: Floats, A: Floats, b: Floats) -> Self:
+        """The program with more variables u at the end, held only by A u + b ≥ 0."""
+        old, added = len(self.cost), len(cost)
+        wide = sparse.csr_array((self.A.data, self.A.indices, self.A.indptr), shape=(len(self.b), old + added))
+        new = sparse.hstack([sparse.csr_array((len(b), old)), sparse.csr_array(A)], format="csr")
+        at = self.cones.rows()["nonnegative"].stop
+        return replace(
+            self,
+            cost=np.concatenate([self.cost, cost]),
+            A=sparse.vstack([wide[:at], new, wide[at:]], format="csr"),
+            b=np.insert(self.b, at, b),
+            cones=replace(self.cones, nonnegative=self.cones.nonnegative + len(b)),
+        )
+
+    def without_offset(self) -> Self:
+        """The same optimum for a format with no constant: one more variable, which its cost holds at 1."""
+        if self.offset == 0:
+            return self
+        sign = np.sign([self.offset])
+        return replace(self.with_variables(np.array([self.offset]), sign[None], -sign), offset=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """An array of `shape` whose entries, in C order, are matrix @ x[: matrix.shape[1]] + constant."""
+
+    shape: tuple[int, ...]
+    matrix: sparse.csr_array
+    constant: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        return (self.matrix @ x[: self.matrix.shape[1]] + self.constant).reshape(self.shape)
