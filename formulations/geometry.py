@@ -1,4 +1,4 @@
-"""How far two metrics agree on the order of distances (Yang, Huang and Liu, 2013)."""
+"""Statistics of distances: their typical size, and how far two metrics agree on their order."""
 
 from typing import Any
 
@@ -7,9 +7,16 @@ import numpy as np
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.tasks import Tasks
 
 _NORMAL_ROWS = 10_000
 _TIE = 1e-12
+
+
+def mean_squared_distance(tasks: Tasks) -> float:
+    """The mean of ‖z‖² from a row to a random row of its task."""
+    spread = sum(np.square(tasks.centred(index)).sum() for index in range(len(tasks)))
+    return float(2 * spread / max(sum(len(task.rows) for task in tasks), 1))
 
 
 def geometry_preserving_probability(
@@ -18,7 +25,7 @@ def geometry_preserving_probability(
     """The probability that metrics A and B order the distances of two random pairs alike, ties included.
 
     It is 1 for proportional metrics and about ½ for unrelated ones. The estimate has a standard error of
-    about 0.5/√samples or less.
+    about 0.5/√samples or less. The notion is that of Yang, Huang and Liu (2013).
 
     Args:
         A: A symmetric d × d matrix.

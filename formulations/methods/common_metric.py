@@ -5,7 +5,7 @@ from typing import Any
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.expressions import Constant, identity
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
@@ -17,7 +17,7 @@ def common_metric(
     tasks: Tasks,
     k: int = 3,
     gamma0: float = 1.0,
-    gamma: Any = 10.0,
+    gamma: Any = 300.0,
     push: float = 1.0,
     prior: Any = None,
     divergence: str = "frobenius",
@@ -27,11 +27,23 @@ def common_metric(
 ) -> Problem:
     """Σ_t ( LMNN_t(M_t) + γ D(M_t, M_c) ) + γ₀ D(prior, M_c), over PSD `Mc` and `M`.
 
-    D is ‖A − B‖² for "frobenius" and tr(A log A − A log B − A + B) for "von-neumann". The prior is the
-    identity by default. The other arguments are those of `mt_lmnn`.
+    Args:
+        tasks: The data.
+        k: How many class-mates each row is pulled towards.
+        gamma0: How firmly the common metric is held to the prior.
+        gamma: How firmly a task is held to the common metric, one number or one per task.
+        push: The weight of pushing impostors away, against pulling class-mates in.
+        prior: A d × d matrix; the identity by default.
+        divergence: D is ‖A − B‖² for "frobenius", and tr(A log A − A log B − A + B) for "von-neumann",
+            which needs positive weights and a positive definite prior.
+        neighbours: Target neighbours to use instead, in the form of `Problem.neighbours`.
+        neighbour_metric: A matrix, or one per task name, under which to choose the neighbours.
     """
     frobenius = checks.choice("divergence", divergence, ["frobenius", "von-neumann"]) == "frobenius"
     D = Frobenius if frobenius else VonNeumann
+    if not frobenius:  # the divergence alone keeps the metrics positive definite, where its logarithms exist
+        checks.number("gamma0", gamma0, above=0)
+        checks.number("gamma", Weight(gamma, "gamma").each(check_tasks(tasks)).min(), above=0)
     P = identity if prior is None else Constant(prior, "prior")
     Mc, M = PSD("Mc"), PSD("M", per_task=True)
     objective = (
@@ -46,14 +58,17 @@ def gpmtml(
     tasks: Tasks,
     k: int = 3,
     gamma0: float = 1.0,
-    gamma: Any = 10.0,
+    gamma: Any = 100.0,
     push: float = 1.0,
     prior: Any = None,
     *,
     neighbours: Any = None,
     neighbour_metric: Any = None,
 ) -> Problem:
-    """`common_metric` with the von Neumann divergence, which tends to keep the order of distances."""
+    """`common_metric` with the von Neumann divergence, which tends to keep the order of distances.
+
+    `geometry_preserving_probability` measures how well it does.
+    """
     return common_metric(
         tasks,
         k,

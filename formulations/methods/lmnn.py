@@ -26,7 +26,5 @@ def lmnn(
     The other arguments are those of `mt_lmnn`.
     """
     M = PSD("M", per_task=not shared)
-    objective = LMNNLoss(k, push, neighbours, neighbour_metric).named("loss") + Weight(ridge, "ridge") * Frobenius(
-        M
-    ).named("ridge")
-    return Problem(tasks, M, objective, "lmnn")
+    loss = LMNNLoss(k, push, neighbours, neighbour_metric).named("loss")
+    return Problem(tasks, M, loss + Weight(ridge, "ridge") * Frobenius(M).named("ridge"), "lmnn")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mtml_convex.formulations.geometry import mean_squared_distance
 from mtml_convex.formulations.kernels import KernelTasks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks, check_tasks
@@ -15,10 +16,10 @@ def m2sl(
     tasks: Tasks,
     gamma0: float = 1.0,
     gamma: Any = 2.0,
-    C: float = 20.0,
+    C: float = 1000.0,
     eta: float = 0.5,
     p: float = 2.0,
-    sigma: Any = 0.5,
+    sigma: Any = None,
     kernel: Any = None,
     *,
     components: int | None = 30,
@@ -39,7 +40,8 @@ def m2sl(
         eta: The price of large view weights.
         p: The norm on the view weights, above 1. Near 1 it favours few views.
         sigma: How much nearer than in Euclidean distance a similar pair should be, and how much farther a
-            dissimilar one: one number, or one per pair with the tasks' pairs end to end.
+            dissimilar one: one number, or one per pair with the tasks' pairs end to end. By default a
+            quarter of the mean squared distance within a task, which is about d/2 for standardised features.
         kernel: "rbf", "laplacian", "poly" (cubic) or "linear", or a list with one per view. The problem is then
             posed on each view's kernel-PCA coordinates, and `problem.tasks.transform` maps new rows to them.
         components: The most coordinates that a view keeps. None keeps all.
@@ -50,6 +52,8 @@ def m2sl(
     """
     if kernel is not None:
         tasks = KernelTasks.of(tasks, kernel, components, bandwidth, random_state)
+    if sigma is None:
+        sigma = mean_squared_distance(check_tasks(tasks)) / 4
     views = len(check_tasks(tasks).views)
     M0, M = PSD("M0", by_view=True), PSD("M", per_task=True, by_view=True)
     b0, b = NonNegative("b0", size=views), NonNegative("b", per_task=True, size=views)

@@ -14,8 +14,8 @@ from mtml_convex.formulations.weight import Weight
 def mt_lmnn(
     tasks: Tasks,
     k: int = 3,
-    gamma0: float = 1.0,
-    gamma: Any = 10.0,
+    gamma0: float = 10.0,
+    gamma: Any = 100.0,
     push: float = 1.0,
     *,
     neighbours: Any = None,

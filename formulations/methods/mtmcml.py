@@ -12,7 +12,7 @@ from mtml_convex.formulations.weight import Weight
 
 def mtmcml(
     tasks: Tasks,
-    coupling: float = 1.0,
+    coupling: float = 10.0,
     ridge: float = 1.0,
     graph: Any = None,
     *,
@@ -21,7 +21,13 @@ def mtmcml(
 ) -> Problem:
     """Σ_t ( MCML_t(M_t) + ridge‖M_t‖² ) + coupling · Σ_s Σ_t W_st‖M_s − M_t‖², over PSD `M`.
 
-    W is `graph`: symmetric, non-negative, all ones by default. `sample` caps the pairs of each task.
+    Args:
+        tasks: The data, with class labels. `Tasks.from_camera_pairs` gives the paper's tasks.
+        coupling: The price of differences between linked tasks.
+        ridge: The price of a large metric. With none, the infimum may not be attained.
+        graph: W, a symmetric T × T matrix with no negative entry; all ones by default.
+        sample: Use only as many anchors as give this many pairs a task.
+        random_state: The seed of that sample.
     """
     M = PSD("M", per_task=True)
     objective = (

@@ -12,7 +12,7 @@ def online_smdm(
     tasks: Tasks,
     k: int = 3,
     beta: float = 0.5,
-    ridge: float = 0.1,
+    ridge: float = 1.0,
     gamma: float = 0.01,
     margin: float = 0.5,
     *,
@@ -21,8 +21,15 @@ def online_smdm(
 ) -> Problem:
     """γT‖M₀‖² + Σ_t ( RDML_t(M₀ + M_t) + (ridge/2)‖M_t‖² + β · unlabelled_t(M₀ + M_t) ), over PSD `M0`, `M`.
 
-    The last term treats an unlabelled row and its k nearest unlabelled rows as similar.
-    `sample` caps the labelled pairs of each task.
+    Args:
+        tasks: The data, in which some rows may be unlabelled.
+        k: How many of its nearest unlabelled rows an unlabelled row is taken to be similar to.
+        beta: The weight of those unlabelled pairs.
+        ridge: The price of a task's own part. A larger one shares more.
+        gamma: The price of the shared part.
+        margin: Similar pairs should lie within 1 − margin, and dissimilar ones beyond 1 + margin.
+        sample: Use at most this many labelled pairs a task.
+        random_state: The seed of that sample.
     """
     M0, M = PSD("M0"), PSD("M", per_task=True)
     objective = (

@@ -20,8 +20,8 @@ from mtml_convex.formulations.weight import Weight
 
 def tml(
     tasks: Tasks,
-    lambda1: float = 0.02,
-    lambda2: float = 0.04,
+    lambda1: float = 0.002,
+    lambda2: float = 0.02,
     margin: float = 0.5,
     *,
     sample: int | None = None,
@@ -29,7 +29,15 @@ def tml(
 ) -> Problem:
     """Σ_t ( RDML_t(M_t) + (λ₁/2)‖M_t‖² ) + (λ₂/2) tr(V Ω⁻¹ Vᵀ), over PSD `M` and `Omega`, tr Ω = 1.
 
-    V = [vec M_1 … vec M_T]. `sample` caps the pairs of each task.
+    V = [vec M_1 … vec M_T], and Ω is the learnt covariance of the tasks.
+
+    Args:
+        tasks: The data.
+        lambda1: The price of a large metric.
+        lambda2: The price of metrics that Ω does not explain. A larger one shares more.
+        margin: Similar pairs should lie within 1 − margin, and dissimilar ones beyond 1 + margin.
+        sample: Use at most this many pairs a task.
+        random_state: The seed of that sample.
     """
     M, Omega = PSD("M", per_task=True), TaskCovariance("Omega")
     objective = (
@@ -43,14 +51,18 @@ def tml(
 def tml_transfer(
     tasks: Tasks,
     sources: Any,
-    lambda1: float = 0.02,
-    lambda2: float = 0.04,
+    lambda1: float = 0.002,
+    lambda2: float = 0.02,
     margin: float = 0.5,
     *,
     sample: int | None = None,
     random_state: int = 0,
 ) -> Problem:
-    """`tml` for one new task, related to n given source metrics by Ω = [[(1 − w)/n · I, v], [vᵀ, w]]."""
+    """`tml` for one new task, related to n given source metrics by Ω = [[(1 − w)/n · I, v], [vᵀ, w]].
+
+    `tasks` holds the new task alone. `sources` is a stack of n metrics or a mapping to them, such as
+    `result.metrics`. The other arguments are those of `tml`.
+    """
     _, given = _stack("sources", sources)
     M, Omega = PSD("M", per_task=True), TaskCovariance("Omega", sources=len(given))
     objective = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.geometry import mean_squared_distance
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.monitor import Monitor
@@ -40,8 +41,7 @@ def starting_values(problem: Problem, options: Options) -> dict[str, Floats]:
     if warm.keys() == neutral.keys():
         return warm
     size = np.trace(problem.point(neutral).metrics, axis1=1, axis2=2).mean() / problem.tasks.n_features
-    spread = sum(np.square(problem.tasks.centred(t)).sum() for t in range(len(problem.tasks)))
-    unit = sum(len(task.rows) for task in problem.tasks) / (size * spread or 1.0)
+    unit = 2 / (size * mean_squared_distance(problem.tasks) or 1.0)
     scaled = ({name: scale * value for name, value in neutral.items()} for scale in unit * 10.0 ** np.arange(-1, 3))
     return min((values | warm for values in (neutral, *scaled)), key=problem.objective)
 

@@ -119,7 +119,7 @@ def ridges(problem: Problem) -> QuadraticForm:
     obstacles = [f"the term {name!r} is neither" for name in terms if name not in losses and name not in form.terms]
     if not losses:
         obstacles.append("there is no hinge loss")
-    if (form.K != np.diag(np.diag(form.K))).any():
+    if (np.diag(np.diag(form.K)) != form.K).any():
         obstacles.append("the quadratic terms couple different matrices")
     parts = problem.metric.summands if isinstance(problem.metric, Affine) else ()
     plain = [p.name for p in parts if isinstance(p, PSD) and not p.by_view and p.name in primary]
