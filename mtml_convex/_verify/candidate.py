@@ -14,6 +14,7 @@ from mtml_convex.formulations.variables import PSD
 
 #: Filling an answer in may use up this share of the tolerance.
 COMPLETION_SHARE = 0.1
+_NEARLY = 0.1
 
 
 @dataclass(eq=False)
@@ -76,24 +77,34 @@ def from_variables(problem: Problem, given: Values, budget: Budget) -> Candidate
 def _enter_domain(problem: Problem, candidate: Candidate, given: Values) -> None:
     """Step off the edge of a term's domain, where rounding can leave a good answer with an infinite objective.
 
-    A singular Ω or common metric does that.
+    A singular Ω or common metric does that. If rounding is the cause, a step of that size is nearly as
+    good as going all the way to a point well inside.
     """
-    if np.isfinite(candidate.objective) or candidate.values is None:
-        return
-    best = problem.point({n: v for n, v in candidate.values.items() if n not in problem.auxiliary}).values
-    towards = {name: best[name] for name in problem.auxiliary if name in given}
-    for name, variable in problem.free.items():
-        if type(variable) is PSD and not problem.auxiliary:
-            units = feasibility.units_of(problem, variable, candidate.values)
-            towards[name] = candidate.values[name] + units * np.eye(problem.tasks.n_features)
     start = candidate.values
-    for step in feasibility.ROUNDING * np.logspace(-8, 0, 9):
-        values = {**start, **{name: (1 - step) * start[name] + step * end for name, end in towards.items()}}
-        terms = problem.term_values(values)
-        if sum(terms.values()) < candidate.objective:
-            candidate.values, candidate.terms = values, terms
-    if np.isfinite(candidate.objective):
+    if np.isfinite(candidate.objective) or start is None:
+        return
+    inside = _inner_values(problem, start, given)
+    units = {name: feasibility.units_of(problem, problem.variables[name], start) for name in inside}
+    distance = max((np.abs((end - start[name]) / units[name]).max() for name, end in inside.items()), default=0.0)
+    steps = feasibility.ROUNDING / max(distance, feasibility.ROUNDING) * np.logspace(-8, 0, 9)
+    points = [{**start, **{n: (1 - step) * start[n] + step * end for n, end in inside.items()}} for step in steps]
+    best, far = min(points, key=problem.objective), problem.objective({**start, **inside})
+    if np.isfinite(far) and problem.objective(best) - far <= _NEARLY * abs(far):
+        candidate.values, candidate.terms = best, problem.term_values(best)
         candidate.notes.append(
-            f"The objective is infinite at the answer, which rounding could explain, so {checks.listing(towards)} "
+            f"The objective is infinite at the answer, which rounding could explain, so {checks.listing(inside)} "
             f"was moved inside the domain by at most {feasibility.ROUNDING:.0e} of its size."
         )
+
+
+def _inner_values(problem: Problem, values: Values, given: Values) -> Values:
+    """The best auxiliary variables; in a problem without any, positive definite matrices."""
+    if problem.auxiliary:
+        best = problem.point({name: value for name, value in values.items() if name not in problem.auxiliary}).values
+        return {name: best[name] for name in problem.auxiliary if name in given}
+    identity = np.eye(problem.tasks.n_features)
+    return {
+        name: values[name] + feasibility.units_of(problem, variable, values) * identity
+        for name, variable in problem.free.items()
+        if type(variable) is PSD
+    }

@@ -39,9 +39,9 @@ def _by_task(name: str, tasks: Tasks, given: Any) -> list[tuple[str, Any]]:
         if set(given) != set(tasks.names):
             raise ValueError(f"{name} must name the tasks {checks.listing(tasks.names)}; got {checks.listing(given)}.")
         given = [given[task] for task in tasks.names]
-    elif not hasattr(given, "__len__") or isinstance(given, str):
+    elif not isinstance(given, list | tuple) and np.ndim(given) == 0:
         raise TypeError(f"{name} must map task names to matrices, or list one for each task; got {given!r}.")
-    elif len(given) and np.ndim(given[0]) == 1:
+    elif getattr(given, "ndim", None) == 2 or (len(given) and np.ndim(given[0]) == 1):
         given = [given] * len(tasks)
     if len(given) != len(tasks):
         raise ValueError(f"{name} must be one matrix, or one for each of {len(tasks)} tasks; got {len(given)}.")
