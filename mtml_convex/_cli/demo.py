@@ -5,6 +5,8 @@ from typing import Any
 import click
 
 _TOL = 1e-6
+# Chosen on the deals of seeds 1 to 4, not the default one. There this gamma0 also suited the baselines.
+_GAMMA0, _GAMMA = 100.0, 1000.0
 
 
 @click.command("demo")
@@ -20,11 +22,14 @@ def command(seed: int) -> None:
     train, test = digit_tasks(random_state=seed)
     click.echo(
         f"Handwritten digits in {len(train)} small tasks, each with its own five digits:\n"
-        f"{len(train.X)} training images, {len(test.X)} test images, {train.n_features} principal components.\n"
+        f"{len(train.X)} training images, {len(test.X)} test images, {train.n_features} whitened principal components.\n"
     )
-    result = _solve_twice(F.mt_lmnn(train))
+    result = _solve_twice(F.mt_lmnn(train, gamma0=_GAMMA0, gamma=_GAMMA))
     _show_errors(train, test, result)
-    click.echo("\nNext, on your own table:  mtml compare FILE --label COLUMN --task COLUMN")
+    click.echo(
+        f"\nThese tasks are much alike, so the weights (gamma0={_GAMMA0:g}, gamma={_GAMMA:g}) share nearly everything.\n"
+        "To find how much your own tasks should share:  mtml compare FILE --label COLUMN --task COLUMN"
+    )
 
 
 def _solve_twice(problem: Any) -> Any:
@@ -55,8 +60,8 @@ def _show_errors(train: Any, test: Any, result: Any) -> None:
 
     metrics = {
         "Euclidean": None,
-        "per task": Baseline().fit(train).result_,
-        "shared metric": Baseline(shared=True).fit(train).result_,
+        "per task": Baseline(gamma0=_GAMMA0).fit(train).result_,
+        "shared metric": Baseline(gamma0=_GAMMA0, shared=True).fit(train).result_,
         "multi-task": result,
     }
     errors = [[1 - score for score in knn_accuracy(train, test, metric).values()] for metric in metrics.values()]

@@ -1,0 +1,100 @@
+"""One small object of every kind that a model file can hold, and what must be true of it after loading.
+
+    python -m tests.storage.specimens tests/storage/fixtures/NAME
+
+writes NAME.mtml and NAME.json. Add a fixture for each new format version or class; never rewrite a released one.
+"""
+
+import json
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from mtml_convex._estimators import METHODS
+
+_STEP = np.arange(24)
+FRAME = pd.DataFrame(np.sin(np.outer(_STEP + 1, [1.3, 2.9, 4.7])) + (_STEP % 3)[:, None], columns=["a", "b", "c"])
+LABELS = np.array(["x", "y", "z"])[_STEP % 3]
+TASK = np.array(["north", "south"])[_STEP // 12]
+
+SMALL = {"dmml": {"hidden": (3, 2)}, "mtmlcs": {"rank": 2}, "cp-mtml": {"rank": 2}}
+NEED_TORCH = {"dmml", "mtdcml"}
+
+
+def network():
+    import torch
+
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
+
+
+def fitted(method, **arguments):
+    own = {"network": network()} if method == "mtdcml" else SMALL.get(method, {})
+    with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
+        return METHODS[method](**own | {"max_iter": 2} | arguments).fit(FRAME, LABELS, task=TASK)
+
+
+def problems():
+    """The recipes that no estimator covers, and a composed problem with a fixed variable."""
+    tasks = mc.Tasks.from_arrays(FRAME, LABELS, TASK, unlabelled=_STEP % 12 > 8, aux={"odd": _STEP % 2})
+    one, M, M0 = mc.Tasks.from_arrays(FRAME[:12], LABELS[:12]), F.PSD("M", per_task=True), F.PSD("M0")
+    objective = (
+        F.MCMLLoss()
+        + [1, 2] * F.VonNeumann(M, M0).named("tie")
+        + F.Trace(M, np.diag([1.0, 2, 3]))
+        + F.UnlabelledLoss(k=1)
+    )
+    single = ["xing", "itml", "sparse_ml", "gsml", "rml", "rdml", "kissme", "nca"]
+    return {
+        "composed": F.Problem(tasks, M, objective).fix(M0=2 * np.eye(3)),
+        "transfer": F.tml_transfer(one, [np.eye(3), np.diag([1.0, 2, 3])]),
+        **{name: getattr(F, name)(one) for name in single},
+        "auxiliary": F.mtdcml(tasks, network()),
+    }
+
+
+def specimens():
+    scalers = [StandardScaler(), MinMaxScaler(), MaxAbsScaler(), RobustScaler(), PCA(), Normalizer(), TruncatedSVD(2)]
+    with tempfile.TemporaryDirectory() as folder:
+        FRAME.assign(label=LABELS, task=TASK).to_csv(Path(folder, "table.csv"), index=False)
+        table = mc.read_table(Path(folder, "table.csv"), "label", "task")
+    from_table = mc.MTLMNN(preprocessor=make_pipeline(*scalers)).fit(table)
+    from_table.table_ = table.record
+    models = {method: fitted(method) for method in METHODS}
+    streams = {
+        f"{method}, streamed": METHODS[method](**SMALL.get(method, {})).partial_fit(FRAME, LABELS, task=TASK)
+        for method in ("online-smdm", "cp-mtml")
+    }
+    return models | streams | {"kernel": fitted("m2sl", kernel="rbf", components=3), "table": from_table} | problems()
+
+
+def behaviour(specimen):
+    """Numbers that depend on all that was stored, and on no solver or random draw."""
+    if isinstance(specimen, mc.Problem):
+        tasks = specimen.tasks
+        values = {}
+        for name, variable in specimen.free.items():
+            shape = variable.shape(tasks)
+            value = np.cos(np.arange(np.prod(shape, dtype=int))).reshape(shape) / 10
+            values[name] = variable.project(value + np.eye(shape[-1]) if isinstance(variable, F.PSD) else value, tasks)
+        return list(specimen.term_values({n: v for n, v in values.items() if n not in specimen.auxiliary}).values())
+    new = FRAME[::5] + 0.1
+    distances = specimen.pair_distance(new, new[::-1], task="south")
+    return [*specimen.predict_proba(new, task=TASK[::5]).ravel().tolist(), *distances.tolist()]
+
+
+if __name__ == "__main__":
+    made, stem = specimens(), Path(sys.argv[1])
+    mc.save(made, stem.with_suffix(".mtml"))
+    expected = {name: [float(f"{value:.10g}") for value in behaviour(one)] for name, one in made.items()}
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(values)}" for name, values in expected.items())
+    stem.with_suffix(".json").write_text(f"{{\n{lines}\n}}\n")

@@ -1,0 +1,67 @@
+"""The promise that a file written today opens in every later release."""
+
+import dataclasses
+import inspect
+import json
+import pkgutil
+import zipfile
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import mtml_convex as mc
+from mtml_convex import formulations
+from mtml_convex._estimators import METHODS
+from mtml_convex._storage import archive, classes
+from mtml_convex.formulations.expressions import Expression
+from tests.storage import specimens
+
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.mtml"))
+
+
+def manifest(path):
+    with zipfile.ZipFile(path) as file:
+        return json.loads(file.read("manifest.json"))
+
+
+def built_in_parts():
+    for found in pkgutil.walk_packages(formulations.__path__, "mtml_convex.formulations."):
+        for kind in vars(import_module(found.name)).values():
+            is_own = inspect.isclass(kind) and kind.__module__ == found.name and not inspect.isabstract(kind)
+            if is_own and issubclass(kind, formulations.Term | Expression | mc.Tasks):
+                yield kind
+
+
+def test_every_built_in_class_is_listed():
+    kinds = [*built_in_parts(), *METHODS.values()]
+    assert formulations.LMNNLoss in kinds
+    assert [kind for kind in kinds if classes.name_of(kind) is None] == []
+
+
+@pytest.mark.parametrize("name", classes.CLASSES)
+def test_the_stored_fields_are_the_classs_fields(name):
+    stored = classes.CLASSES[name]
+    kind = stored.resolve()
+    assert classes.name_of(kind) == name
+    if dataclasses.is_dataclass(kind) and kind not in METHODS.values():
+        extra = ["weight", "_name"] if issubclass(kind, formulations.Term) else []
+        declared = [field.name for field in dataclasses.fields(kind)]
+        assert stored.fields == declared + extra, "A change of fields needs a new format version and a migration."
+
+
+def test_the_fixtures_cover_every_version_and_class():
+    manifests = [manifest(path) for path in FIXTURES]
+    assert {one["version"] for one in manifests} == set(range(1, archive.VERSION + 1))
+    assert set(classes.CLASSES) - {entry["class"] for one in manifests for entry in one["objects"]} == set()
+    assert set(archive.MIGRATIONS) == set(range(1, archive.VERSION))
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+def test_an_old_file_behaves_as_it_did(path):
+    pytest.importorskip("torch")
+    loaded = mc.load(path, module=specimens.network())
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert list(loaded) == list(expected)
+    for name, specimen in loaded.items():
+        assert specimens.behaviour(specimen) == pytest.approx(expected[name], rel=1e-5, abs=1e-7), name
