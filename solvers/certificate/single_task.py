@@ -60,7 +60,7 @@ def _(term: Separation, point: Point, multiplier: Any) -> LossMinorant:
     for index, pairs, _similar, distances, given in _pairs_with_slopes(term, point, multiplier):
         g = -given if given is not None else 0.5 / np.sqrt(_positive(distances))
         g = _positive(g)
-        gain, price = scatter(point.tasks.centred(index), *pairs.T, g), float((0.25 / g).sum())
+        gain, price = scatter(point.tasks.centred(index), pairs[:, 0], pairs[:, 1], g), float((0.25 / g).sum())
         if costs is None or not term.weights(point.tasks)[index]:
             per_task.append((-price, -gain))
         else:
@@ -83,7 +83,8 @@ def _(term: BoundLoss, point: Point, multiplier: Any) -> LossMinorant:
         bounds = term.targets(similar, index)
         m = given * bounds if given is not None else 1 - bounds / _positive(distances)
         m = np.where(similar, np.clip(m, 0.0, 1 - EPSILON), np.minimum(m, 0.0))
-        per_task.append((float(np.log1p(-m).sum()), scatter(point.tasks.centred(index), *pairs.T, m / bounds)))
+        slope = scatter(point.tasks.centred(index), pairs[:, 0], pairs[:, 1], m / bounds)
+        per_task.append((float(np.log1p(-m).sum()), slope))
     return LossMinorant.collect(term, point, per_task)
 
 

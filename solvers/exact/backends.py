@@ -109,7 +109,7 @@ class _Licensed(Backend):
 
 
 class _COPT(_Licensed):
-    def run(self, translation: Translation, *arguments: Any) -> tuple[str, bool]:  # type: ignore[override]
+    def run(self, translation: Translation, *arguments: Any) -> tuple[str, bool]:
         model = translation.cvxpy
         if not any(isinstance(constraint, cp.constraints.PSD) for constraint in model.constraints):
             # Without a PSD cone CVXPY loads second-order cones by a call that crashes coptpy 9.0.1 outright.

@@ -52,6 +52,7 @@ class _Solve:
         self.monitor = Monitor(problem, options, _MAX_ROUNDS)
         self.working_set: WorkingSet = generation.empty_working_set(problem, self.batch) if self.generates else {}
         self.translation: Translation | None = None
+        self.units = points.feature_units(problem.tasks)
         self.verdict: str | None = None
         self.notes: list[str] = []
 
@@ -70,8 +71,8 @@ class _Solve:
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
                 self._round()
-            if monitor.lower_bound is None:
-                self._certify({}, self._best)
+        if monitor.lower_bound is None:
+            self._certify({}, self._best)
         return self._result()
 
     @cached_property
@@ -105,6 +106,8 @@ class _Solve:
             self.working_set, self.translation = larger, None
         else:
             self.attempts.pop(0)
+            if not self.attempts and self.units is not None:  # near a prior, the features' own units can be better
+                self.attempts, self.units, self.translation = self.backend.attempts(self.options.tol), None, None
 
     def _next_working_set(self, answer: Values, objective_before: float) -> WorkingSet | None:
         problem, monitor = self.problem, self.monitor
@@ -130,6 +133,7 @@ class _Solve:
             memory_limit=np.inf,
             subgradients=True,
             entropy_cones=self.backend.entropy_cones,
+            units=self.units,
         )
         self.notes += translation.approximations
         return translation

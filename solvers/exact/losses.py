@@ -52,7 +52,7 @@ def variable_threshold(term: HingeLoss) -> Free | None:
     return threshold if isinstance(threshold, Free) else None
 
 
-@cvxpy_form(HingeLoss)
+@cvxpy_form(HingeLoss)  # type: ignore[type-abstract]
 def _hinge_loss(term: HingeLoss, at: Scope) -> cp.Expression:
     hinges, duals = term.hinges(at.tasks, at.task), HingeDuals.of(at)
     loss = at.inner(term.pull_matrix(at.tasks, at.task)) if len(term.pulled(at.tasks, at.task)) else cp.Constant(0.0)

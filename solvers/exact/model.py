@@ -21,11 +21,16 @@ class Model:
     Attributes:
         items: For each variable's name, one expression per task, or a list of one if it is shared.
         readers: By the name of a term or variable, what gives its multiplier after a solve.
+        units: If not None, a PSD leaf holds its matrix times these, entry by entry. That is the same cone, and
+            undoes the features' scales, which a solver's own equilibration cannot do inside a cone.
         entropy_cones: If not None, the solver has the quantum relative entropy cone. Each constraint listed
             here then stands in for one: its rows are (t, vec A, vec B).
     """
 
-    def __init__(self, problem: Problem, working_set: WorkingSet, *, entropy_cones: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, working_set: WorkingSet, *, entropy_cones: bool = False, units: Floats | None = None
+    ) -> None:
+        self.units = None if units is None else np.outer(units, units)
         self.problem, self.tasks, self.working_set = problem, problem.tasks, working_set
         self.constraints: list[cp.Constraint] = []
         self.approximations: list[str] = []
@@ -97,10 +102,12 @@ class Model:
             for matrix, own in zip(stack, cones, strict=True):
                 for block, cone in zip(blocks, own, strict=True):
                     matrix[block, block] = cone.dual_value
-            return stack.reshape(variable.shape(self.tasks))
+            return (stack if self.units is None else stack * self.units).reshape(variable.shape(self.tasks))
 
         self.readers[variable.name] = multiplier
         matrices = [_block_diagonal(own) for own in leaves]
+        if self.units is not None:
+            matrices = [cp.multiply(1 / self.units, matrix) for matrix in matrices]
         if isinstance(variable, BudgetedPSD):
             for matrix, cost in zip(matrices, variable.costs(self.tasks), strict=True):
                 self.require(cp.sum(cp.multiply(cost, matrix)) <= 1)

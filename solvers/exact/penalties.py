@@ -1,6 +1,7 @@
 """The CVXPY forms of the regularisers and couplings."""
 
 from fractions import Fraction
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -44,7 +45,8 @@ def _view_weighting(term: ViewWeighting, at: Scope) -> cp.Expression:
     loads = [cp.quad_over_lin(packed(matrix[v, v]), b[place]) for place, v in enumerate(term.M.blocks(at.tasks))]
     # A simple fraction goes exactly into second-order cones, which every solver and format takes.
     is_simple = float(Fraction(term.p).limit_denominator(32)) == term.p and term.p <= 32
-    size = cp.sum_squares(b) if term.p == 2 else cp.square(cp.pnorm(b, term.p, approx=is_simple))
+    p: Any = term.p  # CVXPY's annotation leaves out the floats that it takes
+    size = cp.sum_squares(b) if p == 2 else cp.square(cp.pnorm(b, p, approx=is_simple))
     return term.gammas(at.tasks)[at.index or 0] / 2 * cp.sum(cp.hstack(loads)) + term.eta / 2 * size
 
 
@@ -65,13 +67,13 @@ def _stacked(matrices: list[cp.Expression]) -> cp.Expression:
 def _inverse_trace(rows: cp.Expression, covariance: cp.Expression, at: Scope) -> cp.Expression:
     """tr(rowsᵀ covariance⁻¹ rows)."""
     if covariance.is_constant():
-        values, vectors = np.linalg.eigh(covariance.value)
+        values, vectors = np.linalg.eigh(np.asarray(covariance.value))
         kept = values >= SINGULAR
         if not kept.all():
             at.require(vectors[:, ~kept].T @ rows == 0)
         return cp.sum_squares((vectors[:, kept] / np.sqrt(values[kept])).T @ rows)
     if rows.is_constant():  # only its Gram matrix matters
-        rows = cp.Constant(np.linalg.qr(np.asarray(rows.value).T, mode="r").T)
+        rows = cp.Constant(np.linalg.qr(np.asarray(rows.value).T).R.T)
     # Many small cones are solved far sooner than one of order T + d².
     order, width = rows.shape
     parts = [cp.matrix_frac(rows[:, start : start + order], covariance) for start in range(0, width, order)]

@@ -1,4 +1,4 @@
-"""Feasible points: where to start, and the best to be had from a solver's answer."""
+"""Scales and feasible points: where to start, and the best to be had from a solver's answer."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.variables import PSD, Free, TaskCovariance, Variable
 
 
@@ -18,15 +19,20 @@ def projected(problem: Problem, values: Values) -> dict[str, Floats]:
 
 def starts(problem: Problem, given: Values | None) -> Iterator[dict[str, Floats]]:
     """The warm start, and multiples of the identity, at its own scale and at the data's."""
-    tasks = problem.tasks
-    spread = (
-        sum(np.square(tasks.centred(t)).sum() for t in range(len(tasks))) / max(len(tasks.X), 1) if len(tasks.X) else 0
-    )
+    spread = float(_variances(problem.tasks).sum())
     for scale in [1.0, *(level / spread for level in (0.25, 1.0, 4.0, 16.0) if spread > 0)]:
         plain = {name: scale * _unit(variable, problem) for name, variable in problem.free.items()}
         yield projected(problem, plain | dict(given or {}))
         if given is not None and set(given) >= set(problem.free) - set(problem.auxiliary):
             return
+
+
+def feature_units(tasks: Tasks) -> Floats | None:
+    """Each feature's spread within the tasks, or None if all are near enough to 1 to leave alone."""
+    spreads = np.sqrt(_variances(tasks))
+    varies = spreads > 1e-12 * np.abs(tasks.X).max(axis=0, initial=0.0)
+    units = np.where(varies, spreads, 1.0)
+    return units if np.abs(np.log10(units)).max() > 1 else None
 
 
 def best_between(problem: Problem, first: Values, second: Values) -> dict[str, Floats]:
@@ -38,6 +44,13 @@ def best_between(problem: Problem, first: Values, second: Values) -> dict[str, F
     with np.errstate(invalid="ignore"):
         found = minimize_scalar(lambda s: problem.objective(mix(s)), bounds=(-12, 0), options={"xatol": 0.05})
     return projected(problem, mix(found.x))
+
+
+def _variances(tasks: Tasks) -> Floats:
+    squares = np.sum(
+        [np.square(tasks.centred(t)).sum(axis=0) for t, task in enumerate(tasks) if len(task.rows)], axis=0
+    )
+    return np.zeros(tasks.n_features) + squares / max(sum(len(task.rows) for task in tasks), 1)
 
 
 def _unit(variable: Variable, problem: Problem) -> Floats:

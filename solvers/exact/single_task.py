@@ -36,7 +36,8 @@ def _bound_loss(term: BoundLoss, at: Scope) -> cp.Expression:
 def _log_det(term: LogDet, at: Scope) -> cp.Expression:
     prior = term.prior.evaluate({}, at.tasks)
     trace = cp.sum(cp.multiply(np.linalg.inv(prior), at[term.M]))
-    return trace - cp.log_det(at[term.M]) + np.linalg.slogdet(prior)[1] - len(prior)
+    units = np.ones_like(prior) if at.model.units is None else at.model.units
+    return trace - cp.log_det(cp.multiply(units, at[term.M])) + np.linalg.slogdet(units * prior)[1] - len(prior)
 
 
 @cvxpy_form(RowSparsity)

@@ -87,6 +87,7 @@ def translate(
     memory_limit: float = MEMORY_LIMIT,
     subgradients: bool = False,
     entropy_cones: bool = False,
+    units: Floats | None = None,
 ) -> Translation:
     """Build the model.
 
@@ -97,12 +98,13 @@ def translate(
         subgradients: Give each term with a prox its own copy of its variable, so that the dual of the
             equality is the term's multiplier.
         entropy_cones: As in `Model`.
+        units: The features' scales, for `Model`.
     """
     check_translatable(problem)
     chosen = as_working_set(problem, working_set)
     size = estimate(problem, chosen)
     size.check(size.gigabytes(), memory_limit)
-    model = Model(problem, chosen, entropy_cones=entropy_cones)
+    model = Model(problem, chosen, entropy_cones=entropy_cones, units=units)
     summands = [part for name, term in problem.terms.items() for part in _summands(model, name, term, subgradients)]
     total = sum(summands[1:], summands[0]) if summands else cp.Constant(0.0)
     return Translation(cp.Problem(cp.Minimize(total), model.constraints), model)

@@ -147,3 +147,10 @@ def test_an_unbounded_problem_is_reported_on_a_trusted_solvers_word(monkeypatch,
 def test_a_bad_option_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         mc.solve(known_problem(CASE), "clarabel", solver_options=options)
+
+
+@pytest.mark.parametrize("build", [F.xing, F.lmnn, F.common_metric])
+def test_features_in_very_different_units_are_still_proven(build):
+    X, y, _ = base_data()
+    tasks = mc.Tasks.from_arrays(X[::3] * [1e3, 1, 1e-2, 1, 30], y[::3])
+    assert mc.solve(build(tasks), "clarabel", 1e-5).status == "optimal"
