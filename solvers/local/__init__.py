@@ -4,6 +4,8 @@
 all the data; `stochastic` does so a mini-batch at a time, through `stream` (NumPy) or `torch_learner`.
 """
 
+from dataclasses import replace
+
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.neural import Network
 from mtml_convex.formulations.problem import Problem
@@ -30,6 +32,7 @@ def solve(problem: Problem, options: Options) -> Result:
 
 
 def _closed_form(problem: Problem, options: Options, terms: list[LikelihoodRatio]) -> Result:
+    options = replace(options, solver="closed-form")
     options.settings()
     monitor = Monitor(problem, options, default_max_iter=0)
     monitor.offer_point({term.M.name: term.estimate(problem.tasks) for term in terms if term.M.name in problem.free})

@@ -19,7 +19,7 @@ _ITERATIONS = 3000  # for each start
 _FIRST_SMOOTHING, _SHRINK, _LAST_SMOOTHING = 0.5, 0.2, 1e-12
 _WINDOW = 10  # progress is judged over this many steps
 _BLOCK_STEPS = 10
-_SWEEPS_AHEAD = 10  # alternation creeps, so a sweep's progress counts this many times
+_SWEEPS_AHEAD = 2  # alternation creeps, so a sweep's progress counts this many times
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -28,7 +28,8 @@ def solve(problem: Problem, options: Options) -> Result:
     objective, free = WholeObjective(problem), list(problem.free.values())
     groups = [free]
     if options.solver == "alternating":
-        groups = [[variable for variable in free if variable.per_task == own] for own in (True, False)]
+        # A loss's own variable, such as a threshold, has to follow whichever part of the metric moves.
+        groups = [[v for v in free if v.per_task == own or v not in problem.metric.variables] for own in (True, False)]
     blocks = [Coordinates(problem, group) for group in groups if group]
     with Monitor(problem, options, _ITERATIONS * restarts) as monitor:
         for values in starts(problem, options.start, restarts, generator(options.random_state)):

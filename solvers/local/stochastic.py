@@ -2,12 +2,12 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.distances import Distances
 from mtml_convex.formulations.embedding import task_values
 from mtml_convex.formulations.neural import Network
@@ -20,6 +20,8 @@ from mtml_convex.solvers.local.torch_learner import TorchLearner, checked_device
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result, Status
+
+Learner: TypeAlias = FactorLearner | TorchLearner
 
 _EPOCHS = 200  # for each start
 _LEAST_STEPS = 16  # in an epoch, so that the patience means as much on little data
@@ -57,15 +59,13 @@ class _Watch(Monitor):
 
 
 @dataclass(frozen=True, eq=False)
-class _Remembering(Point):
-    """Runs the network once for a task, however many terms ask."""
+class _Embedded(Point):
+    """A point whose rows the learner has mapped already: once for all terms, and on its own device."""
 
-    known: dict[int, Distances]
+    embedded: list[Floats]
 
     def distances(self, index: int) -> Distances:
-        if index not in self.known:
-            self.known[index] = super().distances(index)
-        return self.known[index]
+        return Distances.euclidean(self.embedded[index])
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -82,7 +82,7 @@ def solve(problem: Problem, options: Options) -> Result:
         else:
             low_rank_metric(problem)
         for values in starts(problem, options.start, settings.restarts, rng):
-            learner: Any
+            learner: Learner
             if isinstance(metric, Network):
                 learner = TorchLearner(batches, metric, values, device)
             else:
@@ -96,13 +96,18 @@ def solve(problem: Problem, options: Options) -> Result:
     return watch.result(Status.STATIONARY, notes=(note,) if settings.validation else ())
 
 
-def _train(learner: FactorLearner | TorchLearner, values: Values, watch: _Watch, settings: _Settings) -> bool:
+def _train(learner: Learner, values: Values, watch: _Watch, settings: _Settings) -> bool:
     """Train until the patience or a limit runs out. False means that the steps diverged."""
     rate, stale = settings.learning_rate or learner.default_rate, 0
-    mark, negligible = _judge(learner.batches, values, watch), None
+    mark, negligible = _judge(learner, values, watch), None
+    if not np.isfinite(mark):
+        raise ValueError(
+            "The loss must be finite at the start; it is not. Standardise the features, or check the network."
+        )
     while not watch.step() and stale < settings.patience:
-        _epoch(learner, rate, watch)
-        loss = _judge(learner.batches, learner.values(), watch)
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
+            _epoch(learner, rate, watch)
+            loss = _judge(learner, learner.values(), watch)
         if not np.isfinite(loss):
             return False
         negligible = negligible or watch.options.allowance(loss)  # lets a loss that tends to 0 stop too
@@ -114,7 +119,7 @@ def _train(learner: FactorLearner | TorchLearner, values: Values, watch: _Watch,
     return True
 
 
-def _epoch(learner: FactorLearner | TorchLearner, rate: float, watch: _Watch) -> None:
+def _epoch(learner: Learner, rate: float, watch: _Watch) -> None:
     steps = 0
     for _ in range(_LEAST_STEPS):
         for batch in learner.batches.one_pass():
@@ -126,19 +131,19 @@ def _epoch(learner: FactorLearner | TorchLearner, rate: float, watch: _Watch) ->
             return
 
 
-def _judge(batches: Batches, values: Values, watch: _Watch) -> float:
-    """Offer the values, and return the loss that is watched: the held-out one if there is any."""
-    problem = batches.problem
-    point = _Remembering(problem.tasks, problem.metric, values, {})
-    if not all(np.isfinite(value).all() for value in values.values()):
+def _judge(learner: Learner, values: Values, watch: _Watch) -> float:
+    """Offer the learner's values, and return the loss that is watched: the held-out one if there is any."""
+    batches, problem = learner.batches, learner.problem
+    embedded = [learner.embedded(index) for index in range(len(problem.tasks))]
+    # Checked here, since a hinge would count a NaN as satisfied.
+    if not all(np.isfinite(array).all() for array in [*embedded, *values.values()]):
         return np.inf
+    point = _Embedded(problem.tasks, problem.metric, values, embedded)
     loss = objective = sum(term.weighted_value(point) for term in problem.terms.values())
-    if any(np.isnan(distances.norms).any() for distances in point.known.values()):
-        loss = objective = np.inf  # a hinge would count a NaN as satisfied
-    elif batches.held_out:
+    if batches.held_out:
         loss = 0.0
         for batch in batches.held_out:
-            embedded = point.distances(batch.index).left[problem.tasks.members[batch.index].local(batch.task.rows)]
-            loss += batches.slope(batch, embedded, task_values(problem.variables.values(), values, batch.index)).value
+            rows = embedded[batch.index][problem.tasks.members[batch.index].local(batch.task.rows)]
+            loss += batches.slope(batch, rows, task_values(problem.variables.values(), values, batch.index)).value
     watch.offer_judged(values, objective, loss)
     return loss

@@ -88,6 +88,11 @@ class FactorLearner:
     def values(self) -> dict[str, Floats]:
         return {name: value.copy() for name, value in self.stream.values.items()}
 
+    def embedded(self, index: int) -> Floats:
+        """All rows of the task at `index`, mapped."""
+        tasks = self.problem.tasks
+        return self.metric.embed(self.stream.values, tasks, self._places[index], tasks.centred(index))
+
     def gradient(self, batch: Batch) -> dict[str, Floats]:
         """An estimate of the gradient of the task's share of the objective, in that task's values."""
         own = task_values(self.problem.variables.values(), self.stream.values, self._places[batch.index])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.arrays import Floats, Ints, Values
 from mtml_convex.formulations.neural import Network
 from mtml_convex.formulations.trunk import as_array, import_torch, precision_of, tensors_of
 from mtml_convex.solvers.local.batches import Batch, Batches
@@ -52,8 +52,6 @@ class TorchLearner:
             held = tensors_of(self.module)
             for key, variable, trained in zip(trunk.keys, trunk.variables, trunk.trained, strict=True):
                 self.tensors[variable.name] = [held[key].requires_grad_(trained and variable.name in problem.free)]
-            # A frozen module must not update its running statistics either.
-            self.module.train(any(variable.name in problem.free for variable in trunk.variables))
         for name, variable in problem.variables.items():
             if name not in self.tensors:
                 items = values[name] if variable.per_task else [values[name]]
@@ -73,14 +71,19 @@ class TorchLearner:
             values[name] = np.array(items) if variable.per_task else items[0]
         return values
 
+    def embedded(self, index: int) -> Floats:
+        """All rows of the task at `index`, mapped on the device with dropout and the like switched off."""
+        rows, own = self.problem.tasks.members[index].rows, self._of_task(index)
+        self._set_training(False)
+        with import_torch().no_grad():
+            parts = np.array_split(rows, len(rows) // (2 * self.batches.size) + 1)
+            return np.vstack([as_array(self._forward(own, part)) for part in parts])
+
     def differentiate(self, batch: Batch) -> None:
         """Leave the gradient of the batch's losses in the tensors of its task."""
-        variables = self.problem.variables
-        own = {name: held[batch.index if variables[name].per_task else 0] for name, held in self.tensors.items()}
-        hidden = self._tensor(self.problem.tasks.X[batch.task.rows])
-        if self.module is not None and self.metric.trunk is not None:
-            hidden = self.module(hidden.reshape(-1, *self.metric.trunk.input_shape))
-        embedded = self.metric.through_layers(own, hidden, import_torch().tanh)
+        own = self._of_task(batch.index)
+        self._set_training(True)
+        embedded = self._forward(own, batch.task.rows)
         slope = self.batches.slope(batch, as_array(embedded), {name: as_array(own[name]) for name in self._of_losses})
         if embedded.requires_grad:
             embedded.backward(self._tensor(slope.rows))
@@ -94,6 +97,22 @@ class TorchLearner:
                 group["lr"] = rate
             self.optimiser.step()
             self.optimiser.zero_grad()
+
+    def _of_task(self, index: int) -> dict[str, Any]:
+        return {
+            name: held[index if self.problem.variables[name].per_task else 0] for name, held in self.tensors.items()
+        }
+
+    def _forward(self, own: dict[str, Any], rows: Ints) -> Any:
+        hidden = self._tensor(self.problem.tasks.X[rows])
+        if self.module is not None and self.metric.trunk is not None:
+            hidden = self.module(hidden.reshape(-1, *self.metric.trunk.input_shape))
+        return self.metric.through_layers(own, hidden, import_torch().tanh)
+
+    def _set_training(self, training: bool) -> None:
+        if self.module is not None and self.metric.trunk is not None:
+            # A module that is fixed must not update its running statistics either.
+            self.module.train(training and any(v.name in self.problem.free for v in self.metric.trunk.variables))
 
     def _tensor(self, array: Floats) -> Any:
         return import_torch().tensor(np.array(array, order="C"), dtype=self.precision, device=self.device)

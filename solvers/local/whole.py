@@ -7,6 +7,7 @@ import numpy as np
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.embedding import task_values
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.expressions import Affine
 from mtml_convex.formulations.factored import LowRank
 from mtml_convex.formulations.linalg import square_root, symmetrise
 from mtml_convex.formulations.point import Point
@@ -29,6 +30,10 @@ class WholeObjective:
     """A problem with a factored or an affine metric, as a function of all its variables."""
 
     def __init__(self, problem: Problem) -> None:
+        if not isinstance(problem.metric, LowRank | Affine):
+            raise UnsupportedError(
+                f"The local solvers take a factored, neural or affine metric; got {type(problem.metric).__name__}."
+            )
         self.problem = problem
         self.losses = [(term.weights(problem.tasks), term) for term in problem.terms.values() if has_slope(term)]
         self.others = [term for term in problem.terms.values() if not has_slope(term)]

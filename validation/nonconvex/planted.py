@@ -1,0 +1,52 @@
+"""Tasks whose classes differ only within one hidden subspace, which mtMLCS should find from few rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import subspace_angles
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from validation.nonconvex.experiment import learn, mean_and_spread, table
+
+TASKS, CLASSES, FEATURES, RANK = 8, 5, 20, 3
+ROWS = (20, 40, 80, 160)
+#: A subspace counts as recovered below this mean of the largest principal angle, in degrees.
+RECOVERED = 10.0
+
+
+def planted_tasks(rows: int, seed: int) -> tuple[mc.Tasks, np.ndarray]:
+    """Tasks of `rows` rows each, and an orthonormal basis of the subspace. Every direction has variance 1."""
+    rng = np.random.default_rng(seed)
+    rotation = np.linalg.qr(rng.standard_normal((FEATURES, FEATURES)))[0]
+    y, task = np.tile(np.arange(rows) % CLASSES, TASKS), np.repeat(np.arange(TASKS), rows)
+    means = rng.standard_normal((TASKS, CLASSES, RANK))
+    means = np.linalg.qr(means - means.mean(axis=1, keepdims=True))[0] * np.sqrt(CLASSES)
+    hidden = rng.standard_normal((len(y), FEATURES))
+    hidden[:, :RANK] = np.sqrt(0.9) * means[task, y] + np.sqrt(0.1) * hidden[:, :RANK]
+    return mc.Tasks.from_arrays(hidden @ rotation.T, y, task), rotation[:, :RANK]
+
+
+def angle(method: str, rows: int, seed: int) -> float:
+    """The largest principal angle between a task's learnt subspace and the planted one, averaged over the tasks."""
+    tasks, basis = planted_tasks(rows, seed)
+    embed = learn(getattr(F, method)(tasks, RANK), seed, tol=1e-2)
+    return float(np.mean([np.degrees(subspace_angles(embed(t, np.eye(FEATURES)), basis)[0]) for t in tasks.names]))
+
+
+def run(seeds: Sequence[int]) -> tuple[str, list[str]]:
+    """The section of the report, and what failed."""
+    angles = {m: [[angle(m, rows, seed) for seed in seeds] for rows in ROWS] for m in ("mtmlcs", "lmca")}
+    needed = {
+        method: next((rows for rows, runs in zip(ROWS, found, strict=True) if np.mean(runs) < RECOVERED), np.inf)
+        for method, found in angles.items()
+    }
+    names = {"mtmlcs": "mtMLCS", "lmca": "LMCA (single-task)"}
+    cells = [[names[method], *map(mean_and_spread, found)] for method, found in angles.items()]
+    text = (
+        f"Synthetic data: {TASKS} tasks of {CLASSES} classes in {FEATURES} dimensions, whose class means lie in one "
+        f"subspace of dimension {RANK}. Every direction has the same variance, so PCA cannot find it. The figure "
+        "is the largest principal angle, in degrees, between the learnt subspace and the planted one."
+    )
+    failures = [] if needed["mtmlcs"] < needed["lmca"] else [f"Planted subspace: the rows needed were {needed}"]
+    return f"{text}\n\n{table(['Rows a task', *map(str, ROWS)], cells)}", failures
