@@ -51,7 +51,8 @@ class Certificate:
         settled = [term for name, term in problem.terms.items() if name not in self._terms]
         self._settled = sum(term.weighted_value(self._neutral) for term in settled)
         floors = [term.floor * term.weights(problem.tasks).sum() for term in self._terms.values()]
-        self._floor = self._settled + sum(floors)
+        #: The bound that needs no multipliers. It is exact if no term varies.
+        self.floor = self._settled + sum(floors)
         # A loss with a variable of its own needs a minorant in that variable too.
         self._losses = {
             name: term
@@ -84,7 +85,7 @@ class Certificate:
         losses = sum(parts[1:], parts[0]) if parts else None
         with np.errstate(over="ignore", invalid="ignore"):
             bounds = [self._settled + self._follow(plan, losses, point, multipliers) for plan in self._plans]
-        return max((float(bound) for bound in [self._floor, *bounds] if np.isfinite(bound)), default=None)
+        return max((float(bound) for bound in [self.floor, *bounds] if np.isfinite(bound)), default=None)
 
     def _follow(self, plan: _Plan, losses: LossMinorant | None, point: Point, multipliers: Multipliers) -> float:
         value, gradient = self.form.evaluate(self.form.stack(point.values))

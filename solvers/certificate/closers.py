@@ -106,22 +106,26 @@ class _Conjugate(Closer):
     def __init__(self, term: Term, problem: Problem, variable: Variable) -> None:
         super().__init__(problem, variable)
         self._term, self._weight, self._name = term, float(term.weight), variable.name
-        self._share = 1.0
+        self._cone = np.zeros(())
 
     def minimum(self, slopes: Slopes, point: Point, multipliers: Multipliers) -> float:
-        cone = cone_multiplier(self.problem, self.variables[0], multipliers)
-        # The cone's multiplier has to shrink along with the losses' where the conjugate is not finite.
-        return max(self._at(slopes[self._name] - share * cone) for share in {1.0, self._share})
+        given = cone_multiplier(self.problem, self.variables[0], multipliers)
+        return max(self._at(slopes[self._name] - cone) for cone in (given, self._cone))
 
     def reach(self, safe: Slopes, wanted: Slopes, multipliers: Multipliers) -> float:
-        start = safe[self._name]
-        end = wanted[self._name] - cone_multiplier(self.problem, self.variables[0], multipliers)
+        """The cone's multiplier moves along with the slope, from one that absorbs all it can of the safe slope."""
+        (variable,) = self.variables
+        given = cone_multiplier(self.problem, variable, multipliers)
+        absorbed = cone_multiplier(self.problem, variable, safe)
+        start, end = safe[self._name] - absorbed, wanted[self._name] - given
         low, high = (1.0, 1.0) if np.isfinite(self._at(end)) else (0.0, 1.0)
         while high - low > 1e-12:
             middle = (low + high) / 2
             low, high = (middle, high) if np.isfinite(self._at(start + middle * (end - start))) else (low, middle)
-        self._share = low if low == 1 else max(low - 1e-12, 0.0)
-        return self._share
+        share = low if low == 1 else max(low - 1e-12, 0.0)
+        if share < 1:
+            self._cone = absorbed + share * (given - absorbed)
+        return share
 
     def _at(self, slope: Floats) -> float:
         return -self._weight * self._term.conjugate(-slope / self._weight)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
 from mtml_convex.solvers.first_order.newton import Newton
-from mtml_convex.solvers.first_order.start import starting_points
+from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import workers
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
@@ -45,10 +46,14 @@ def _check(problem: Problem) -> None:
 
 def _run(lagrangian: Lagrangian, certificate: Certificate, monitor: Monitor) -> None:
     space, options = lagrangian.space, monitor.options
-    for x in starting_points(lagrangian, options.start):
-        monitor.offer_point(space.views(x), lagrangian.exact_value(x))
-    if not space.size:
-        monitor.offer_bound(certificate.bound({}), {})
+
+    def offer(x: Floats) -> float:
+        objective = lagrangian.exact_value(x)
+        monitor.offer_point(space.views(x), objective)
+        return objective
+
+    choose_start(lagrangian, options.start, offer)
+    monitor.offer_bound(certificate.floor, {})
     if monitor.step():
         return
     newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
@@ -58,10 +63,8 @@ def _run(lagrangian: Lagrangian, certificate: Certificate, monitor: Monitor) -> 
     while True:
         s0 = newton.steps
         converged = newton.minimise(looseness, TUNE["most"])
-        feasible, multipliers = lagrangian.feasible_point(), lagrangian.multipliers()
-        objective = lagrangian.exact_value(feasible)
+        objective, multipliers = offer(lagrangian.feasible_point()), lagrangian.multipliers()
         bound = certificate.bound(multipliers, space.views(lagrangian.x), lagrangian.minorants())
-        monitor.offer_point(space.views(feasible), objective)
         monitor.offer_bound(bound, multipliers)
         plain = lagrangian.plain_value
         primal, dual = abs(objective - plain), plain - (-np.inf if bound is None else bound)

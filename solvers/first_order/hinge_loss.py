@@ -20,7 +20,7 @@ _NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
 _NO_SUMS = (np.empty(0), np.empty((0, 0)))
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
 _MOST_PER_ROW = 400  # past this many near their kink, σ is raised
-_TYPICAL_TARGET_DISTANCE = 4.0
+_TYPICAL_TARGET_DISTANCE = 2.0
 
 
 class HingeSum(TaskLoss):
@@ -40,18 +40,22 @@ class HingeSum(TaskLoss):
         self._known_old = np.zeros(len(self._known))
         self._unit = self._residual_unit()
         self.sigma, self._least_sigma = 1 / self._unit, 0.0
-        #: How far short of its kink a hinge is still listed. While this is 0, every evaluation searches anew.
+        #: Whether a search costs so much that its list is kept for later evaluations.
+        self.keeps_list = self.grid is not None and len(rows) >= TUNE["keepn"]
+        #: How far short of its kink a hinge is still listed.
         self.reserve = 0.0
+        self._missed = True
         self.is_stale = True
         self._folds, self._room, self._resized = False, 4 * len(rows), False
         self._use(_NO_TRIPLES)
 
     def set_penalty(self, penalty: float) -> None:
-        self.sigma, self._resized, self.is_stale = max(penalty / self._unit, self._least_sigma), False, True
+        self.sigma, self._resized = max(penalty / self._unit, self._least_sigma), False
+        self.reserve = min(max(TUNE["res"] / self.sigma, TUNE["resmin"] * self._unit), TUNE["resmax"] * self._unit) if self.keeps_list else 0.0
 
     def evaluate(self, metric: Floats) -> float:
         self.metric, measured = metric, self._measured(metric)
-        if self.grid is not None and (self.is_stale or not self.reserve):
+        if self.grid is not None and (self.is_stale or not self.keeps_list):
             self._search(measured)
         self.residuals = kernels.differences(self.rows, measured, self.triples)
         self.alpha, constant, linear, moved = kernels.smooth(self.residuals, self._offsets, self._old, self.sigma)
@@ -68,23 +72,28 @@ class HingeSum(TaskLoss):
         return float(np.vdot(self._pull, metric)) + self.hinge_weight * linear - self.movement - self.shortfall
 
     def exact_value(self, metric: Floats) -> float:
-        measured = self._measured(metric)
-        if self.grid is None:
-            total = np.maximum(kernels.differences(self.rows, measured, self._known) + self._known_offsets, 0.0).sum()
-        else:
+        measured, total = self._measured(metric), 0.0
+        if self.grid is None or self.keeps_list:
+            total = np.maximum(kernels.differences(self.rows, measured, self.triples) + self._offsets, 0.0).sum()
+        if self.grid is not None:
+            listed = total
             total = search(self.rows, measured, self.grid, _NO_TRIPLES, 0.0, 0.0, _NO_TRIPLES, *_NO_SUMS)[3]
+            self._missed = total > listed * (1 + 1e-10)
         return float(np.vdot(self._pull, metric) + self.hinge_weight * total)
 
     def update_multipliers(self) -> None:
         if self.grid is None:
-            self._known_old = self.alpha
-        else:
-            kept = self.alpha > 0
-            self._folds = kept.sum() + self.folded > self._list_limit(_LISTED_PER_ROW)
-            if self._folds:
-                kept &= self.residuals <= self._fold_level
-            self.remember(self.triples[kept], self.alpha[kept])
-        self._use(_NO_TRIPLES)
+            self._known_old = self._old = self.alpha
+            return
+        kept, had_folded = self.alpha > 0, self.folded
+        self._folds = kept.sum() + self.folded > self._list_limit(_LISTED_PER_ROW)
+        if self._folds:
+            kept &= self.residuals <= self._fold_level
+        waiting = self.triples[~kept & (self.residuals > -self.reserve)] if self.keeps_list else _NO_TRIPLES
+        self.remember(self.triples[kept], self.alpha[kept])
+        if self.keeps_list and not (self._missed or self._folds or had_folded):  # the list still holds all it must
+            self._use(waiting[np.argsort(waiting[:, 0], kind="stable")])
+            self.is_stale = False
 
     def remember(self, triples: Ints, alpha: Floats) -> None:
         """Take these distinct hinges of the set, with their multipliers in [0, 1], as the envelope's centre."""
@@ -108,9 +117,10 @@ class HingeSum(TaskLoss):
             weights = np.full(len(triples), self.hinge_weight * self.sigma)
             if self._twins is not None:  # equal rows give equal hinges, and those between equal rows vanish
                 triples = self._twins[triples]
-                triples = triples[triples[:, 1] != triples[:, 2]]
-                _, first, counts = np.unique(self.hinges.keys(triples), return_index=True, return_counts=True)
-                triples, weights = triples[first], weights[first] * counts
+                distinct = triples[:, 1] != triples[:, 2]
+                triples, weights = triples[distinct], weights[distinct]
+                _, first, merged = np.unique(self.hinges.keys(triples), return_index=True, return_inverse=True)
+                triples, weights = triples[first], np.bincount(merged, weights, len(first))
             stride = 1 + len(triples) // (10 * self.rows.shape[1] ** 2 + 4 * len(self.rows))
             self._curved = np.ascontiguousarray(triples[::stride]), weights[::stride] * stride
         return self._curved
@@ -139,21 +149,17 @@ class HingeSum(TaskLoss):
         # A few hinges' worth of the whole spread stands in for those that are about to reach their kink.
         extra = self.hinge_weight * self.sigma * min(self.hinges.count, self.rows.shape[1])
         # For Gaussian z with covariance C, the variance of zᵀΔz is 2‖C^½ Δ C^½‖².
-        return (scatter + extra * self._spread) * np.sqrt(2 / (pairs + extra or 1.0))
+        return (scatter + extra * self.spread) * np.sqrt(2 / (pairs + extra or 1.0))
 
     def near_scatter(self) -> tuple[Floats, float]:
         if self._pulled and self.weight:
             return self._pull / (self.weight * self._pulled), _TYPICAL_TARGET_DISTANCE
         is_triplets = len(self._known) and (self._known[0, 1:] != self._known[0, 0]).all()
-        return 2 * self._spread, (2 * _TYPICAL_TARGET_DISTANCE if is_triplets else 1.5 * self._unit)
+        return 2 * self.spread, (2 * _TYPICAL_TARGET_DISTANCE if is_triplets else 1.5 * self._unit)
 
     def product_cost(self) -> float:
         curved, (n, d) = len(self.curved[0]), self.rows.shape
         return 4.0 * min(n, 3 * curved) * d * d + curved * (30.0 * d + 500)
-
-    @cached_property
-    def _spread(self) -> Floats:
-        return self.rows.T @ self.rows / max(len(self.rows), 1)
 
     @cached_property
     def _twins(self) -> Ints | None:
@@ -179,9 +185,9 @@ class HingeSum(TaskLoss):
             high = self._fold_level if self._folds else np.inf
             count, folded, offsets, _ = search(self.rows, metric, self.grid, self._known, -self.reserve, high, found, *sums)
             crowded = count > self._list_limit(_MOST_PER_ROW)
-            if not self._folds and count > self._list_limit(_LISTED_PER_ROW):
+            if not self._folds and count > self._list_limit(_LISTED_PER_ROW) * (1 + 2 * self.keeps_list):
                 self._folds = True  # the function stays the same, so this may happen within a round
-            elif crowded and self.reserve * self.sigma > 1:
+            elif crowded and self.reserve * self.sigma > 0.1:
                 self.reserve /= 4
             elif crowded and not self._resized and self.sigma * self._unit < 1e6:
                 self._least_sigma = self.sigma = 4 * self.sigma
@@ -189,6 +195,8 @@ class HingeSum(TaskLoss):
                 break
             self._room = max(self._room, min(2 * count, count + self._list_limit(_LISTED_PER_ROW)))
         self._use(found[:count])
+        if count > self._list_limit(TUNE['lim']):  # a long list costs as much as searching
+            self.reserve /= 2
         self.folded, self._folded_offsets, self._searched_at = folded, offsets, metric
         self._folded_slope = kernels.finish(self.rows, *sums) if folded else None
         self.is_stale, self._resized = False, True
@@ -220,7 +228,7 @@ class HingeSum(TaskLoss):
         if self.grid is None:
             return float(np.abs(self._known_offsets).mean()) or 1.0 if len(self._known) else 1.0
         unit = (abs(self.grid.similar_offset) + abs(self.grid.dissimilar_offset)) / 2
-        return float(unit + (np.trace(self._spread) if self._baseline else 0.0)) or 1.0
+        return float(unit + (np.trace(self.spread) if self._baseline else 0.0)) or 1.0
 
 
 def _grid(hinges: Hinges) -> Grid | None:

@@ -96,6 +96,12 @@ class Lagrangian:
             self.space.items(self.gradient, cone.variable)[:] -= cone.multiplier
         return self.value
 
+    def refresh(self) -> float | None:
+        """Renew the working sets at `x`, if there are any, and give what the value had missed."""
+        changes = [change for piece in self.pieces if (change := piece.refresh(self.x, self.gradient)) is not None]
+        self.value += sum(changes)
+        return sum(changes) if changes else None
+
     def exact_value(self, x: Floats) -> float:
         """The objective at a feasible point, over all pairs and triplets."""
         return self._settled + sum(piece.exact_value(x) for piece in self.pieces)

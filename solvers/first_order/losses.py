@@ -32,7 +32,7 @@ class LossPiece(Piece):
         self.name, self.parts, self._workers = name, parts, workers
         assert isinstance(space.problem.metric, Affine)
         self._metric = space.problem.metric
-        self._summands = [p for p in self._metric.summands if any(v.name in space.variables for v in p.variables)]
+        self._summands = space.moving(self._metric)
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         metrics = self._metrics(x)
@@ -41,7 +41,8 @@ class LossPiece(Piece):
         self.space.add(gradient, self._metric.pull_back(self._slopes))
         self.movement = sum(part.movement for part in self.parts)
         self.shortfall = sum(part.shortfall for part in self.parts)
-        return sum(values)
+        self._value = sum(values)
+        return self._value
 
     def exact_value(self, x: Floats) -> float:
         metrics = self._metrics(x)
@@ -117,6 +118,14 @@ class HingePiece(LossPiece):
     def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
         for part in self.parts:
             part.set_penalty(penalty)
+
+    def refresh(self, x: Floats, gradient: Floats) -> float | None:
+        if not any(part.keeps_list for part in self.parts):
+            return None
+        for part in self.parts:
+            part.is_stale = True
+        self.space.add(gradient, self._metric.pull_back(-self._slopes))
+        return -self._value + self.evaluate(x, gradient)
 
     def update_multipliers(self) -> None:
         for part in self.parts:

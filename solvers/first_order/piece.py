@@ -81,6 +81,10 @@ class Piece(ABC):
     @abstractmethod
     def add_stiffness(self, stiffness: Stiffness) -> None: ...
 
+    def refresh(self, x: Floats, gradient: Floats) -> float | None:
+        """If the piece works from a list of hinges, renew that; correct `gradient` and give the change in value."""
+        return None
+
     def add_blocks(self, matrix: "BlockMatrix") -> None:
         raise NotImplementedError
 

@@ -2,11 +2,11 @@
 
 from functools import cached_property
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats, Ints, Values
+from mtml_convex.formulations.expressions import Affine
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import PSD, Variable
@@ -22,10 +22,13 @@ class Space:
         self.variables = {variable.name: variable for variable in ordered}
         self.spans: dict[str, slice] = {}
         self._shapes = {variable.name: variable.shape(self.tasks) for variable in ordered}
+        self._moving: dict[int, list[Affine]] = {}
         self.size = 0
         for name, shape in self._shapes.items():
             self.spans[name] = slice(self.size, self.size + prod(shape))
             self.size += prod(shape)
+        self._item_shapes = {v.name: (self.count(v), *v.item_shape(self.tasks)) for v in ordered}
+        self._entries_each = self.tasks.n_features**2
         self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))
 
     def count(self, variable: Variable) -> int:
@@ -36,12 +39,11 @@ class Space:
 
     def items(self, vector: Floats, variable: Variable) -> Floats:
         """A variable's part of `vector`, with a first axis over its tasks or of length 1."""
-        return vector[self.spans[variable.name]].reshape(self.count(variable), *variable.item_shape(self.tasks))
+        return vector[self.spans[variable.name]].reshape(self._item_shapes[variable.name])
 
     def matrices(self, vector: Floats) -> Floats:
         """A row for each PSD matrix."""
-        entries = self.tasks.n_features**2
-        return vector[: self.matrix_count * entries].reshape(self.matrix_count, entries)
+        return vector[: self.matrix_count * self._entries_each].reshape(self.matrix_count, self._entries_each)
 
     def symmetrised(self, vector: Floats) -> Floats:
         """`vector`, with the rounding that makes its matrices asymmetric removed in place."""
@@ -61,11 +63,17 @@ class Space:
     def point(self, vector: Floats) -> Point:
         return Point(self.tasks, self.problem.metric, {**self.problem.fixed, **self.views(vector)})
 
-    def change(self, expression: Any, direction: Floats) -> Floats:
+    def moving(self, expression: Affine) -> list[Affine]:
+        """The summands of `expression` that hold primary variables."""
+        if id(expression) not in self._moving:
+            parts = [part for part in expression.summands if any(v.name in self.spans for v in part.variables)]
+            self._moving[id(expression)] = parts
+        return self._moving[id(expression)]
+
+    def change(self, expression: Affine, direction: Floats) -> Floats:
         """How an affine expression changes along `direction`."""
         views = self.views(direction)
-        moving = [part for part in expression.summands if any(v.name in views for v in part.variables)]
-        changes = [part.evaluate(views, self.tasks) for part in moving]
+        changes = [part.evaluate(views, self.tasks) for part in self.moving(expression)]
         return sum(changes[1:], changes[0]) if changes else np.zeros((self.tasks.n_features,) * 2, direction.dtype)
 
     @cached_property

@@ -1,36 +1,60 @@
 """Where the solver starts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import scipy.linalg
 
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.linalg import compose, diagonal_scale
 from mtml_convex.formulations.variables import PSD, BasisMetric
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
+_RESCALINGS = 4
 
-def starting_points(lagrangian: Lagrangian, given: Values | None) -> Iterator[Floats]:
-    """Feasible points to choose from: a warm start, or else the identity, a scaled one and a whitening metric."""
+
+def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[Floats], float]) -> None:
+    """Offer feasible points, each for its objective: a warm start, or else plain metrics at their best scale."""
     space = lagrangian.space
     projected = {n: v.project(given[n], space.tasks) for n, v in space.variables.items() if given and n in given}
-    for metric in _metrics(lagrangian) if len(projected) < len(space.variables) else [np.empty(0)]:
-        yield space.flatten(projected if not metric.size else _values(lagrangian, metric) | projected)
+    if len(projected) == len(space.variables):
+        offer(space.flatten(projected))
+        return
+
+    def objective(metric: Floats) -> float:
+        return offer(space.flatten(_values(lagrangian, metric) | projected))
+
+    identity = np.eye(space.tasks.n_features)
+    tried = [(objective(metric), metric) for metric in (identity, *_fitted_metrics(lagrangian))]
+    if TUNE["v"]: print([t[0] for t in tried])
+    best, metric = min(tried, key=lambda pair: pair[0])
+    for factor in (0.5, 2.0):
+        improved = False
+        for _ in range(_RESCALINGS):
+            if not (value := objective(factor * metric)) < best:
+                break
+            best, metric, improved = value, factor * metric, True
+        if improved:
+            break
+    if TUNE["v"]: print(best)
 
 
-def _metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
-    identity = np.eye(lagrangian.space.tasks.n_features)
-    yield identity
+def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
+    """The identity, and a discriminant metric, scaled to put near pairs at a distance that suits the loss."""
     if not lagrangian.losses:
         return
-    scatters, distances = zip(*(part.near_scatter() for part in lagrangian.losses[0].parts), strict=True)
-    scatter, distance = np.mean(scatters, axis=0), np.mean(distances)
-    if np.trace(scatter) > 0:
-        yield identity * distance / np.trace(scatter)
-        scale = diagonal_scale(scatter + np.diag(np.where(np.diag(scatter) > 0, 0.0, np.trace(scatter))))
-        values, vectors = np.linalg.eigh(scatter / scale)
-        whitening = compose(1 / (values + 0.3), vectors) / scale
-        yield whitening * distance / np.vdot(whitening, scatter)
+    parts = lagrangian.losses[0].parts
+    scatters, distances = zip(*(part.near_scatter() for part in parts), strict=True)
+    near, distance = np.mean(scatters, axis=0), np.mean(distances)
+    if not np.trace(near) > 0:
+        return
+    yield np.eye(len(near)) * distance / np.trace(near)
+    spread = 2 * np.mean([part.spread for part in parts], axis=0)
+    scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
+    floor = TUNE["floor"] * np.trace(near / scale) / len(near) * np.eye(len(near))
+    ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)
+    metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** TUNE["pw"], directions) / scale
+    yield metric * distance / np.vdot(metric, near)
 
 
 def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:

@@ -20,6 +20,7 @@ class TaskLoss(ABC):
 
     def __init__(self, rows: Floats, weight: float) -> None:
         self.rows, self.weight = rows, weight
+        self.spread = rows.T @ rows / max(len(rows), 1)
 
     @abstractmethod
     def evaluate(self, metric: Floats) -> float:
