@@ -28,8 +28,9 @@ from mtml_convex._cli import options
 @options.seed_option
 @click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the best model, refitted on all rows.")
 @click.option("--csv", type=options.OUTPUT, help="Write the table of tasks to this file.")
+@click.option("--report", "page", metavar="PAGE", type=options.OUTPUT, help="Write the comparison as an HTML page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
-def command(out: Path | None, csv: Path | None, as_json: bool, **settings: Any) -> None:
+def command(out: Path | None, csv: Path | None, page: Path | None, as_json: bool, **settings: Any) -> None:
     """Find out whether sharing helps each task.
 
     Cross-validates methods (mt-lmnn by default) beside three baselines: Euclidean distance, a metric for each
@@ -38,12 +39,15 @@ def command(out: Path | None, csv: Path | None, as_json: bool, **settings: Any) 
     from mtml_convex._cli import setup
     from mtml_convex._compare import compare
     from mtml_convex._storage import save
-    from mtml_convex._tables.writing import write_csv
+    from mtml_convex._tables.writing import check_csv_name, write_csv
 
-    for path in filter(None, (out, csv)):
+    outputs = [path for path in (out, csv, page) if path is not None]
+    for path in outputs:
         options.check_output(path, settings["files"])
-    if out and csv and out.resolve() == csv.resolve():
-        raise ValueError(f"--out and --csv must be different files; both are {out}.")
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError("--out, --csv and --report must be different files.")
+    if csv is not None:
+        check_csv_name(csv)
     candidates, table = _candidates(settings), setup.read_tasks(settings)
     limits = {name: settings[name] for name in ("tol", "time_limit") if settings[name] is not None}
     first = candidates[0][0] if isinstance(candidates[0], tuple) else candidates[0]
@@ -58,12 +62,16 @@ def command(out: Path | None, csv: Path | None, as_json: bool, **settings: Any) 
         **limits,
     )
     click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
-    if csv is not None:
-        write_csv(comparison.tasks, csv)
+    vars(comparison.model)["table_"] = table.record
     if out is not None:
-        comparison.model.table_ = table.record
         save(comparison.model, out)
         options.say(f"Saved the best model to {out}.")
+    if csv is not None:
+        write_csv(comparison.tasks, csv)
+    if page is not None:
+        from mtml_convex._report import report
+
+        report(comparison, page)
 
 
 def _candidates(settings: dict[str, Any]) -> list[Any]:

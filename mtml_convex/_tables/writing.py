@@ -19,9 +19,13 @@ def to_csv(frame: pd.DataFrame) -> str:
     return str(safe.to_csv(index=False, lineterminator="\n"))
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def check_csv_name(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npz", ".tsv", ".json"):
         raise ValueError(f"The output is CSV, so its name should end in .csv; got {path}.")
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    check_csv_name(path)
     text = to_csv(frame)
     with atomic_path(path) as draft:
         # Excel takes a file for UTF-8 only if it starts with a byte-order mark.

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -117,9 +119,20 @@ def test_a_limit_warns_plainly_and_keeps_the_model():
     assert "\nWarning: The solver" in outcome.stderr
 
 
+@pytest.mark.filterwarnings("default")
+def test_ctrl_c_keeps_the_best_model_so_far(monkeypatch):
+    def interrupt(iterate):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("mtml_convex._estimators.learner.solve", partial(mc.solve, callback=interrupt))
+    assert "interrupted" in run(*FIT, "--out", "m.mtml", status=130).stdout
+    assert len(predictions("m.mtml", "table.csv")) == 60
+
+
 def test_compare():
     options = ["--try", "gamma=1,100", "--set", "k=2", "--folds", 2, "--json", "--csv", "tasks.csv", "--out", "m.mtml"]
-    summary = json.loads(run("compare", *FIT[1:], *options).stdout)
+    summary = json.loads(run("compare", *FIT[1:], *options, "--report", "page.html").stdout)
+    assert "north" in Path("page.html").read_text(encoding="utf-8")
     assert len(summary["tasks"]) == 2
     assert pd.read_csv("tasks.csv").iloc[:, 0].tolist() == ["north", "south"]
     assert len(predictions("m.mtml", "table.csv")) == 60
