@@ -75,7 +75,7 @@ def _parts(drawn: Instance, result: mc.Result) -> Iterator[tuple[cases.Case, mc.
         yield cases.node_case(str(node), drawn.table, result.problem, node, parent), own
 
 
-def summary(outcomes: list[Outcome]) -> str:
+def summary(outcomes: list[Outcome], peers: Sequence[str]) -> str:
     def row(name: str, group: list[Outcome]) -> list[str]:
         counts = [len(group), sum(o.shortfall is None for o in group), sum(bool(o.compared) for o in group)]
         return [name, *map(str, counts), str(sum(len(o.false_claims) for o in group))]
@@ -87,7 +87,8 @@ def summary(outcomes: list[Outcome]) -> str:
     failures = [[o.method, str(o.seed), o.description, "; ".join(o.complaints)] for o in outcomes if o.complaints]
     if failures:
         text += "\n" + audit.markdown_table(["Method", "Seed", "Problem", "Failure"], failures)
-    return text + "\nWritten by `python -m validation.random_problems`.\n"
+    chosen = [] if tuple(peers) == PEERS else ["--peers", *peers]
+    return text + f"\nWritten by `{' '.join(['python -m validation.random_problems', *chosen])}`.\n"
 
 
 def passes(outcomes: list[Outcome]) -> bool:
@@ -110,7 +111,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         outcomes.append(outcome)
         state = "; ".join(outcome.complaints) + f" ({outcome.description})" if outcome.complaints else "ok"
         print(f"{outcome.method} {outcome.seed}: {state}", flush=True)
-    text = summary(outcomes)
+    text = summary(outcomes, options.peers)
     print(f"\n{text}")
     if options.out or (options.methods, options.seeds, options.peers) == (list(WEIGHTS), SEEDS, PEERS):
         audit.write(options.out or audit.GENERATED / "random-problems.md", text)
