@@ -125,7 +125,8 @@ class ClassTree:
         order = [root]
         for node in order:
             order += below.get(node, [])
-        circular = [node for node in parents if node not in set(order)]
+        reached = set(order)
+        circular = [node for node in parents if node not in reached]
         if circular:
             raise ValueError(f"A tree must have no cycle; {checks.listing(circular)} lie on or under one.")
         return cls(root, {node: tuple(below[node]) for node in order if node in below})
@@ -146,7 +147,8 @@ class ClassTree:
 
     def pruned(self, classes: Sequence[Hashable]) -> Self:
         """The tree without the branches that hold none of these classes, each of which must be a leaf."""
-        absent = list(Counter(classes) - Counter(self.leaves()))
+        leaves = set(self.leaves())
+        absent = [label for label in classes if label not in leaves]
         if absent:
             raise ValueError(
                 f"Every class must be a leaf of the tree; {checks.listing(absent)} is not. "
@@ -187,6 +189,14 @@ def _nested_edges(nested: Any, parent: Hashable, names: Iterator[str]) -> Iterat
             yield name, parent
             yield from _nested_edges(below, name, names)
     elif isinstance(nested, _GROUP):
+        repeated = [
+            item for item, times in Counter(i for i in nested if not isinstance(i, _GROUP)).items() if times > 1
+        ]
+        if repeated:
+            raise ValueError(
+                f"A tree lists each node once; got {checks.listing(repeated)} several times under {parent!r}. "
+                "If these are columns of labels, pass them as a DataFrame."
+            )
         for item in sorted(nested, key=repr) if isinstance(nested, set | frozenset) else nested:
             unnamed = isinstance(item, _GROUP) and not isinstance(item, Mapping)
             yield from _nested_edges({next(names): item} if unnamed else item, parent, names)

@@ -60,6 +60,10 @@ class Hierarchy:
     def __post_init__(self) -> None:
         if not self.nodes:
             raise ValueError(f"Nothing can be learnt from one class; got {checks.listing(self.classes)} alone.")
+        if not self._has_targets(self.nodes[0]):
+            raise ValueError(
+                f"Nothing can be learnt from one row a class; got that for {checks.listing(self.classes)}."
+            )
         for node in self.nodes:
             self._objective(node, identity)  # refuses bad weights now, and not halfway down the tree
 
@@ -153,10 +157,14 @@ class Hierarchy:
             Weight(checks.number("gamma0", self.gamma0, least=0), "gamma0") * Frobenius(_M0, identity).named("shared")
             + self._child_weight("alpha", self.alpha, node) * Trace(_M0 + _M).named("trace")
             + self._child_weight("gamma", self.gamma, node) * Frobenius(_M).named("own")
-            + LMNNLoss(self.k, self.push).named("loss")
         )
+        if self._has_targets(node):  # otherwise the loss is an empty sum, and the node leans on the one above
+            objective += LMNNLoss(self.k, self.push).named("loss")
         beta = Weight(checks.number("beta", self.beta, least=0), "beta")
         return objective if Mp is None else objective + beta * Frobenius(_M0, Mp).named("parent")
+
+    def _has_targets(self, node: Hashable) -> bool:
+        return bool((self._child_labels(node).codes != MISSING).sum() > len(self.tree.children[node]))
 
     def _child_weight(self, name: str, value: Any, node: Hashable) -> Weight:
         if not isinstance(value, Mapping):

@@ -58,9 +58,13 @@ def solve(problem: Problem, options: Options) -> Result:
             # The multipliers of the losses and cones carry over to the whole problem; those of the couplings do not.
             kept = {*metrics_only.free, *(name for name, term in problem.terms.items() if term.uses_metric)}
             multipliers = {name: value for name, value in (result.multipliers or {}).items() if name in kept}
+            before = monitor.objective
             common.offer(monitor, certificate, values, multipliers)
             if result.status == Status.INTERRUPTED:
                 raise KeyboardInterrupt
+            if result.status in (Status.INACCURATE, Status.ITERATION_LIMIT) and monitor.objective >= before:
+                monitor.step()  # the convex step can do no better, and would only be repeated
+                break
     return monitor.result()
 
 

@@ -9,6 +9,7 @@ from numba import njit
 
 from mtml_convex.formulations.arrays import Bools, Floats, Ints, Values
 from mtml_convex.formulations.expressions import Affine, Constant
+from mtml_convex.formulations.linalg import project_psd
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.classic import common
@@ -69,8 +70,8 @@ class Stream:
         return self.values(problem)
 
     def values(self, problem: Problem) -> dict[str, Floats]:
-        """The running mean of each variable."""
-        stacks = {name: self.mean[places] for name, places in self._places(problem).items()}
+        """The running mean of each variable, cleared of rounding outside the cone."""
+        stacks = {name: project_psd(self.mean[places]) for name, places in self._places(problem).items()}
         return {name: stack if problem.variables[name].per_task else stack[0] for name, stack in stacks.items()}
 
     def visit(self, problem: Problem, hinges: HingeList, order: Ints) -> Iterator[tuple[Ints, Bools]]:

@@ -109,6 +109,15 @@ def test_ctrl_c_keeps_the_nodes_already_solved(hierarchy, solved):
     assert [node.status for node in result.nodes.values()] == ["optimal", "interrupted", "interrupted"]
 
 
+def test_a_node_of_lone_rows_leans_on_the_node_above():
+    X, y = (column[[*range(10), 10, 15]] for column in data())
+    hierarchy = F.hmml(mc.Tasks.from_arrays(X, y), TREE, **WEIGHTS | {"k": 1, "alpha": 0.0})
+    result = mc.solve(hierarchy, tol=1e-8)
+    expected = (0.5 * np.eye(3) + 1.5 * result.nodes["root"].variables["M"][1]) / 2
+    np.testing.assert_allclose(result.metrics["c"], expected, atol=1e-3)
+    assert hierarchy.predict(result.metrics, X[-2:]) == ["c", "d"]
+
+
 def test_tasks_are_pooled(hierarchy):
     X, y = data()
     split = F.hmml(mc.Tasks.from_arrays(X, y, np.arange(20) % 2), TREE, **WEIGHTS)
@@ -154,6 +163,7 @@ def test_a_built_tree_holds_each_class_once_even_on_tied_data(seed, classes, lev
         ({"tree": {"x": ["a", "b"], "y": ["c"]}}, "'d' is not"),
         ({"tree": {"x": ["a", "b"], "y": ["b", "c", "d"]}}, "'b' under 'x' and 'y'"),
         ({"tree": {"a": "x", "x": "y", "y": "x"}}, "no cycle"),
+        ({"tree": {"family": list("xxyy"), "species": list("abcd")}}, "as a DataFrame"),
         ({"tree": {}}, "empty"),
         ({"tree": TREE, "gamma": {"left": 1.0}}, "lacks 'only'"),
         ({"beta": -1.0}, "beta must be"),
