@@ -65,6 +65,16 @@ def test_every_form_of_a_metric_gives_the_same_score():
     assert scores.knn_accuracy(TRAIN, TEST, lambda name, rows: rows @ np.sqrt(STRETCH[name])) == expected
 
 
+def test_a_kernel_result_maps_plain_rows_to_its_coordinates():
+    problem = F.m2sl(TRAIN, kernel="rbf", components=5)
+    values = {"M0": np.eye(5), "M": np.zeros((2, 5, 5))}
+    result = mc.Result(problem, mc.Status.INTERRUPTED, "none", variables=values)
+    expected = scores.verification(problem.tasks)[0].auc
+    assert expected != scores.verification(TRAIN)[0].auc
+    assert scores.verification(TRAIN, result)[0].auc == pytest.approx(expected)
+    assert scores.verification(problem.tasks, result)[0].auc == pytest.approx(expected)
+
+
 def test_small_blocks_change_nothing(monkeypatch):
     def figures():
         return scores.knn_accuracy(TRAIN, TEST), scores.retrieval(TRAIN)[1].average_precisions.tolist()

@@ -34,7 +34,7 @@ class Baseline(MetricEstimator):
     shared: bool = False
 
     _builder = _near_identity
-    _path = ({"gamma0": 100.0}, {"gamma0": 10.0}, {"gamma0": 1.0})
+    _path = tuple({"gamma0": weight} for weight in (1000.0, 100.0, 10.0, 1.0))
 
 
 class Euclidean(MetricEstimator):

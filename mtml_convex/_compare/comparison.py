@@ -90,7 +90,7 @@ class Comparison:
 
 
 def describe(settings: dict[str, object]) -> str:
-    return ", ".join(f"{n}={v:.3g}" if isinstance(v, float) and v < 1e3 else f"{n}={v}" for n, v in settings.items())
+    return ", ".join(f"{n}={v:g}" if isinstance(v, float) else f"{n}={v}" for n, v in settings.items())
 
 
 def _percent(share: float, sign: str = "") -> str:

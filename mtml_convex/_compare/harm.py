@@ -18,7 +18,7 @@ from mtml_convex._subsets import has_both_kinds_of_pair
 
 #: To be named, a task's removal must raise the others' mean average precision by this much, and by this many
 #: standard errors. With enough rows a trifling gain would be significant.
-LEAST_GAIN, LEAST_RATIO = 0.005, 3.0
+LEAST_GAIN, LEAST_RATIO = 0.01, 3.0
 _JUDGES = 6
 
 

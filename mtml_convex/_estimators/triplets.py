@@ -18,10 +18,10 @@ from mtml_convex.solvers.result import Result
 _lmnn, _common, _gp, _scml = map(defaults, (mt_lmnn, common_metric, gpmtml, mt_scml))
 
 GAMMA_PATH = (
-    {"gamma0": 100.0, "gamma": 100.0},
+    {"gamma0": 10.0, "gamma": 100.0},
     {"gamma0": 10.0, "gamma": 10.0},
-    {"gamma0": 1.0, "gamma": 10.0},
     {"gamma0": 1.0, "gamma": 1.0},
+    {"gamma0": 0.1, "gamma": 0.1},
 )
 #: A basis vector with less than this share of the largest weight is unused, up to the solver's accuracy.
 _UNUSED = 1e-6

@@ -8,6 +8,7 @@ import numpy as np
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Ints
 from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.kernels import KernelTasks
 from mtml_convex.formulations.linalg import square_root
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.task import Task
@@ -19,12 +20,12 @@ Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
 _NEGATIVE = 1e-6  # of the largest eigenvalue; external solvers leave errors well below this
 
 
-def as_embedding(metrics: Any) -> Embed:
-    """A function that maps a task's rows to where its distance is Euclidean."""
+def as_embedding(metrics: Any, scored: Tasks) -> Embed:
+    """A function that maps a task's rows in `scored` to where its distance is Euclidean."""
     if metrics is None:
         return lambda name, rows: rows
     if isinstance(metrics, Result):
-        return _of_result(metrics)
+        return _of_result(metrics, scored)
     if callable(metrics):
         return metrics  # type: ignore[no-any-return]
     return lambda name, rows: rows @ _root(metrics, name, rows.shape[1])
@@ -55,19 +56,21 @@ def codes_of(task: Task, rows: Ints, among: Task | None = None) -> Ints:
     return np.array([places.get(label, MISSING) for label in task.labels.classes])[codes]
 
 
-def _of_result(result: Result) -> Embed:
+def _of_result(result: Result, scored: Tasks) -> Embed:
     problem, values = result.problem, result.variables
     if not isinstance(problem, Problem):
         raise ValueError("A hierarchy has no one metric for a task. Score it with the HMML estimator.")
     if values is None:
         raise ValueError(f"The result must hold a solution; it ended {result.status.value!r} with none.")
 
+    solved = problem.tasks
+
     def embed(name: Hashable, rows: Floats) -> Floats:
-        if rows.shape[1] != problem.tasks.n_features:
-            raise ValueError(
-                f"The rows must have the {problem.tasks.n_features} features solved for; got {rows.shape[1]}."
-            )
-        return problem.metric.embed(values, problem.tasks, problem.tasks.index(name), rows)
+        if isinstance(solved, KernelTasks) and not isinstance(scored, KernelTasks):
+            rows = solved.transform(rows)
+        if rows.shape[1] != solved.n_features:
+            raise ValueError(f"The rows must have the {solved.n_features} features solved for; got {rows.shape[1]}.")
+        return problem.metric.embed(values, solved, solved.index(name), rows)
 
     return embed
 

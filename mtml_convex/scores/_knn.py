@@ -22,7 +22,7 @@ def knn_predict(train: Tasks, test: Tasks, metrics: Any = None, n_neighbors: int
     The labels of `test` are not used, and may be missing.
     """
     check_alike(train, test)
-    embed = as_embedding(metrics)
+    embed = as_embedding(metrics, train)
     return {
         task.name: label_array(train[task.name].labels.classes)[
             _predict(train, train[task.name], test.X[task.rows], embed, n_neighbors)
@@ -40,7 +40,7 @@ def knn_accuracy(
     """
     scored = check_tasks(train) if test is None else test
     check_alike(train, scored)
-    embed, accuracy = as_embedding(metrics), {}
+    embed, accuracy = as_embedding(metrics, train), {}
     for task in scored:
         known = train[task.name]
         truth = codes_of(task, task.anchors, known)

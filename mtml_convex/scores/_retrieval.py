@@ -59,7 +59,7 @@ def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Any = None)
     """
     searched = check_tasks(queries) if gallery is None else gallery
     check_alike(searched, queries)
-    embed, found = as_embedding(metrics), {}
+    embed, found = as_embedding(metrics, queries), {}
     for task in queries:
         pool = searched[task.name]
         wanted, codes = codes_of(task, task.anchors, pool), codes_of(pool, pool.candidates)

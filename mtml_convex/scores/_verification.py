@@ -89,7 +89,7 @@ def verification(
     """
     if sample is not None:
         checks.integer("sample", sample)
-    embed, curves = as_embedding(metrics), {}
+    embed, curves = as_embedding(metrics, tasks), {}
     for task in check_tasks(tasks):
         pairs, similar = listed_pairs(task, sample, random_state)
         squared = Distances.euclidean(embed(task.name, tasks.X[task.rows])).pairs(*pairs.T)

@@ -1,0 +1,52 @@
+"""Estimators made cheap enough to run every test on all of them."""
+
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mtml_convex as mc
+from mtml_convex._estimators import METHODS
+from tests.support import base_data
+
+_SMALL = {
+    "dmml": {"hidden": (8, 4), "max_iter": 3},
+    "mtdcml": {"outputs": 4, "max_iter": 3},
+    "mtmlcs": {"max_iter": 20},
+    "cp-mtml": {"max_iter": 20},
+}
+NEURAL = ("dmml", "mtdcml")
+CONVEX = ("mt-lmnn", "common-metric", "gpmtml", "m2sl", "tml", "mtmcml", "online-smdm", "mt-scml", "hmml")
+WITH_NEIGHBOURS = ("mt-lmnn", "common-metric", "gpmtml", "mt-scml", "hmml", "mtmlcs")
+
+
+def small(method, **arguments):
+    if method in NEURAL:
+        pytest.importorskip("torch", reason="needs the deep extra")
+    return METHODS[method](**{"tol": 1e-2, **_SMALL.get(method, {}), **arguments})
+
+
+def base_frame(seed=0):
+    """The base data with named columns, and the task in the column "site"."""
+    X, y, task = base_data(seed)
+    return pd.DataFrame(X, columns=list("abcde")).assign(site=np.array(["north", "south"])[task]), y
+
+
+def for_methods(*names, but=()):
+    return pytest.mark.parametrize("method", [name for name in names or METHODS if name not in but])
+
+
+@contextmanager
+def caught(category=mc.DataWarning):
+    """The messages of the warnings of one category, filled in on leaving."""
+    messages = []
+    with warnings.catch_warnings(record=True) as records:
+        warnings.simplefilter("always")
+        yield messages
+    messages += [str(record.message) for record in records if issubclass(record.category, category)]
+
+
+#: The small local solves stop at max_iter on purpose.
+stops_early = pytest.mark.filterwarnings("ignore::mtml_convex.formulations.errors.ConvergenceWarning")
