@@ -2,12 +2,12 @@
 
 import csv
 import io
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import io as scipy_io
-from scipy import sparse
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
@@ -44,10 +44,14 @@ def _numpy(content: bytes, stem: str) -> dict[str, Any]:
 def _matlab(content: bytes) -> dict[str, Any]:
     if content.startswith(b"MATLAB 7.3"):
         raise ValueError("it is in MATLAB's version 7.3. Write it with save(..., '-v7')")
-    found = {}
-    for name, value in scipy_io.loadmat(io.BytesIO(content)).items():
-        if not name.startswith("__"):
-            found[name] = list(value.ravel(order="F")) if value.dtype == object else value
+    converter = [sys.executable, "-P", str(Path(__file__).with_name("mat_to_npz.py"))]
+    run = subprocess.run(converter, input=content, capture_output=True)
+    if run.returncode:
+        raise ValueError(run.stderr.decode(errors="replace").strip()[:300] or "it is damaged")
+    found: dict[str, Any] = {}
+    for key, value in _numpy(run.stdout, "").items():
+        name, _, place = key.rpartition("/")
+        found[name] = [*found.get(name, []), value] if place else value
     return found
 
 
@@ -77,8 +81,7 @@ def _counts_columns(first: list[str], rows: int) -> bool:
     return first == [str(column) for column in range(len(first))] and rows != len(first)
 
 
-def _real(name: str, value: Any) -> Floats:
-    array = value.toarray() if sparse.issparse(value) else np.asarray(value)
+def _real(name: str, array: np.ndarray) -> Floats:
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold numbers; it holds {array.dtype}. Save only the matrices")
     return checks.finite_array(name, array)

@@ -26,9 +26,9 @@ def interpret(problem: Problem, arrays: Arrays, kind: str, matlab: bool) -> Solu
     if kind == "variables" or (kind == "auto" and _names_variables(problem, arrays)):
         return _as_variables(problem, arrays, matlab)
     matrices, how = _by_task(problem.tasks, arrays, matlab)
-    if kind == "auto":
-        kind = _guess_kind(list(arrays), matrices)
     d = problem.tasks.n_features
+    if kind == "auto":
+        kind = _guess_kind(list(arrays), matrices, d)
     metrics = {}
     for task, matrix in matrices.items():
         if kind == "factors":
@@ -44,8 +44,9 @@ def interpret(problem: Problem, arrays: Arrays, kind: str, matlab: bool) -> Solu
 def _names_variables(problem: Problem, arrays: Arrays) -> bool:
     """Whether the names are the problem's. A lone M is the usual name of a whole metric, so it must suffice."""
     if list(arrays) == ["M"]:
-        alone = list(problem.free) == ["M"] and problem.metric == problem.free["M"]
-        return alone and np.ndim(arrays["M"][0]) == 2
+        suffices = set(problem.free) - set(problem.auxiliary) == {"M"}
+        is_stack = isinstance(arrays["M"], list) or arrays["M"].ndim == 3
+        return suffices and is_stack == problem.free["M"].per_task
     return any(name in problem.variables for name in arrays)
 
 
@@ -116,15 +117,17 @@ def _unstacked(name: str, value: Floats | list[Floats], tasks: Tasks, matlab: bo
     raise ValueError(f"Either end of {name}'s shape {value.shape} could be the tasks. Save it as a cell array.")
 
 
-def _guess_kind(names: list[str], matrices: Mapping[Hashable, Floats]) -> str:
-    is_wide = any(matrix.ndim == 2 and len(matrix) < matrix.shape[1] for matrix in matrices.values())
-    if names == ["L"] or (is_wide and names != ["M"]):
+def _guess_kind(names: list[str], matrices: Mapping[Hashable, Floats], d: int) -> str:
+    """Only its name makes an array a factor: by its shape alone it could be a metric that was cut short."""
+    if names == ["L"]:
         return "factors"
-    is_square = all(matrix.ndim == 2 and len(matrix) == matrix.shape[1] for matrix in matrices.values())
-    if is_square and not all(map(_is_symmetric, matrices.values())):
+    could_be_factors = all(matrix.ndim == 2 and matrix.shape[1] == d for matrix in matrices.values())
+    if could_be_factors and not all(map(_is_symmetric, matrices.values())):
+        shapes = checks.listing(dict.fromkeys(matrix.shape for matrix in matrices.values()))
         raise ValueError(
-            f"A metric is symmetric, and {checks.listing(names)} is not. If it holds factors L with M = LᵀL, pass "
-            "kind='factors' (--as factors). To have it judged as it is, pass kind='metrics' (--as metrics)."
+            f"A metric is a symmetric {d} × {d} matrix; {checks.listing(names)} holds others, of shape {shapes}. "
+            "If they are factors L with M = LᵀL, pass kind='factors' (--as factors). To have a matrix that is not "
+            "symmetric judged as it is, pass kind='metrics' (--as metrics)."
         )
     return "metrics"
 

@@ -13,7 +13,6 @@ import numpy as np
 from mtml_convex.formulations.arrays import Floats, Ints
 
 _COPT_HEADING = "# Objective value"
-_COPT_OPTIMAL, _COPT_INFEASIBLE, _COPT_UNBOUNDED = 1, 2, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +20,7 @@ class Answer:
     """The variables of an exported file, and what the solver says of them, where its file says anything.
 
     Attributes:
-        slack: In CSDP's file, the positions and values of the linear rows' slacks.
+        slack: In CSDP's file, the (block, row, column) and the value of each entry of the slack matrix.
         last_entry: In CSDP's file, the (block, row, column) at which the dual matrix ends.
     """
 
@@ -60,7 +59,7 @@ def _mosek_text(lines: list[str]) -> Answer:
     titles = [line.strip() for line in lines]
     if "SOLUTION STATUS" not in heading or "PRIMAL OBJECTIVE" not in heading or "VARIABLES" not in titles[:-1]:
         raise ValueError("it starts like MOSEK's solution file, but lacks the heading or the table VARIABLES")
-    _refuse_certificate("MOSEK", heading["SOLUTION STATUS"])
+    _refuse_certificate(heading["SOLUTION STATUS"])
     start = titles.index("VARIABLES") + 1
     columns = lines[start].split()
     if columns[:4] != ["INDEX", "NAME", "AT", "ACTIVITY"]:
@@ -81,18 +80,15 @@ def _copt_text(lines: list[str]) -> Answer:
     values: list[str] = []
     for line in lines[1:]:
         if line.strip() == "SYMMETRIC MATRIX VARIABLES":
-            raise ValueError(_COPT_DUAL)
+            raise ValueError(
+                "COPT takes an SDPA file as its dual problem, so its answer lacks the exported variables. "
+                "Give COPT a CBF export (.cbf)"
+            )
         fields = line.split()
         if len(fields) != 2 or fields[0] != f"C{len(values):07d}":
             raise ValueError(f"the line for variable {len(values)} is missing or damaged; got {line[:60]!r}")
         values.append(fields[1])
     return Answer(_numbers(values), "COPT", objective=_number(lines[0].removeprefix(_COPT_HEADING)))
-
-
-_COPT_DUAL = (
-    "COPT takes an SDPA file as its dual problem, so its answer lacks the exported variables. "
-    "Give COPT a CBF export (.cbf)"
-)
 
 
 def _csdp(lines: list[str]) -> Answer:
@@ -105,10 +101,10 @@ def _csdp(lines: list[str]) -> Answer:
         if not whole or indices[0] not in ("1", "2") or not _is_number(value):
             raise ValueError(f"line {number} should be MATRIX BLOCK I J VALUE, as CSDP writes; got {line[:60]!r}")
         place = tuple(map(int, indices))
-        if place[:2] == (1, 1):
-            slack[place[2] - 1] = value
-    linear = np.array(list(slack), dtype=np.int64), _numbers(list(slack.values()))
-    return Answer(_numbers(lines[0].split()), "CSDP", slack=linear, last_entry=place[1:] if place[0] == 2 else ())
+        if place[0] == 1:
+            slack[place[1:]] = value
+    entries = np.array(list(slack), dtype=np.int64).reshape(-1, 3), _numbers(list(slack.values()))
+    return Answer(_numbers(lines[0].split()), "CSDP", slack=entries, last_entry=place[1:] if place[0] == 2 else ())
 
 
 def _json(text: str) -> Answer:
@@ -117,23 +113,12 @@ def _json(text: str) -> Answer:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it starts like JSON, but is cut short or damaged ({error})") from None
     if "CoptVersion" in content:
-        return _copt_json(content)
+        raise ValueError("COPT packs the numbers in its JSON files. Have it write a .sol file")
     if "Task/solutions" not in content:
-        raise ValueError("it is JSON, but neither MOSEK's solution (.jsol) nor COPT's (.json)")
+        raise ValueError("it is JSON, but not MOSEK's solution (.jsol)")
     status = str(_field(content, "Task/solutions", "interior", "solsta"))
-    _refuse_certificate("MOSEK", status)
+    _refuse_certificate(status)
     return Answer(_numbers(_field(content, "Task/solutions", "interior", "xx")), "MOSEK", status.upper())
-
-
-def _copt_json(content: dict[str, Any]) -> Answer:
-    code = _field(content, "SolutionInfo", "LpStatus")
-    if code in (_COPT_INFEASIBLE, _COPT_UNBOUNDED):
-        raise ValueError("COPT ended with 'infeasible' or 'unbounded', so the file holds no solution")
-    x = _numbers(_field(content, "LPSolution", "ColValue"))
-    if any(key.lower().startswith("psdcol") for key in content["LPSolution"]):
-        raise ValueError(_COPT_DUAL)
-    status = "OPTIMAL" if code == _COPT_OPTIMAL else f"status {code}"
-    return Answer(x, "COPT", status, _number(_field(content, "SolutionInfo", "LpObjVal")))
 
 
 def _field(content: Any, *keys: str) -> Any:
@@ -144,9 +129,9 @@ def _field(content: Any, *keys: str) -> Any:
     return content
 
 
-def _refuse_certificate(solver: str, status: str) -> None:
+def _refuse_certificate(status: str) -> None:
     if any(word in status.lower() for word in ("infeas", "illposed", "ill_posed")):
-        raise ValueError(f"{solver} ended with {status[:40]!r}, so the file holds a certificate and no solution")
+        raise ValueError(f"MOSEK ended with {status[:40]!r}, so the file holds a certificate and no solution")
 
 
 def _is_number(word: Any) -> bool:

@@ -60,7 +60,7 @@ def cone_program(problem: cp.Problem, named: Mapping[str, cp.Expression]) -> tup
     for name, expression in named.items():
         rows = slice(start, start + expression.size)
         readouts[name], start = Readout(expression.shape, probe_A[rows], probe_b[rows]), rows.stop
-    return program, readouts
+    return program.without_scalar_matrices(), readouts
 
 
 def _cones(dims: Any, probe_rows: int) -> Cones:

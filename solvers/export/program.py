@@ -76,6 +76,23 @@ class ConeProgram:
             cones=replace(self.cones, nonnegative=self.cones.nonnegative + len(b)),
         )
 
+    def without_scalar_matrices(self) -> Self:
+        """The program with each 1 × 1 PSD matrix as a plain inequality.
+
+        In a CBF file, COPT 9 refuses such a matrix, and MOSEK 11 silently adds the next matrix's corner to it.
+        """
+        orders, rows = np.array(self.cones.semidefinite, dtype=np.int64), self.cones.rows()
+        scalars = rows["semidefinite"].start + np.flatnonzero(orders[self.cones.matrix_entries()[:, 0]] == 1)
+        if not len(scalars):
+            return self
+        order = np.insert(np.delete(np.arange(len(self.b)), scalars), rows["nonnegative"].stop, scalars)
+        cones = replace(
+            self.cones,
+            nonnegative=self.cones.nonnegative + len(scalars),
+            semidefinite=tuple(orders[orders > 1].tolist()),
+        )
+        return replace(self, A=self.A[order], b=self.b[order], cones=cones)
+
     def without_offset(self) -> Self:
         """The same optimum for a format with no constant: one more variable, which its cost holds at 1."""
         if self.offset == 0:

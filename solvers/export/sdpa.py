@@ -36,14 +36,14 @@ def sdpa_text(program: ConeProgram, notes: Sequence[str] = ()) -> Iterator[str]:
     for part in row_blocks(len(program.cost), 64):
         yield " " * (part.start > 0) + " ".join(map(repr, program.cost[part].tolist()))
     yield "\n"
-    source, sign, places = _layout(program.cones)
+    source, sign, places = block_entries(program.cones)
     F = sparse.hstack([sparse.csr_array(-program.b[:, None]), program.A], format="csr")[source].tocsc()
     for matrix, entry, value in entries(F):
-        yield from table(matrix, *(places[entry] + 1).T, sign[entry] * value)
+        yield from table(matrix, *places[entry].T, sign[entry] * value)
 
 
-def _layout(cones: Cones) -> tuple[Ints, Floats, Ints]:
-    """For each entry of the blocks' upper triangles: its row of the program, a sign, and (block, i, j)."""
+def block_entries(cones: Cones) -> tuple[Ints, Floats, Ints]:
+    """For each entry of the blocks' upper triangles: its row of the program, a sign, and (block, i, j) from 1."""
     rows = cones.rows()
     # An equality is a pair of opposite inequalities.
     linear = np.concatenate([np.arange(rows["nonnegative"].stop), np.arange(cones.zero)])
@@ -63,4 +63,4 @@ def _layout(cones: Cones) -> tuple[Ints, Floats, Ints]:
     source = np.concatenate(sources)
     sign = np.ones(len(source))
     sign[len(linear) - cones.zero : len(linear)] = -1.0
-    return source, sign, np.concatenate(places)
+    return source, sign, np.concatenate(places) + 1

@@ -13,11 +13,11 @@ import numpy as np
 from mtml_convex.formulations.arrays import Floats, Ints
 from mtml_convex.solvers.export.answers import Answer
 from mtml_convex.solvers.export.program import ConeProgram
-from mtml_convex.solvers.export.sdpa import block_sizes
+from mtml_convex.solvers.export.sdpa import block_entries
 
 STAMP_LENGTH = 5
 _LEVELS = 32  # so few that the roughest solve still gets each digit right
-#: The relative error allowed in the linear constraints and in the objective that a file states.
+#: The relative error allowed in the constraints and in the objective that a file states.
 _ROUGH = 1e-3
 
 
@@ -39,8 +39,8 @@ class Seal:
 
     Attributes:
         stamp: The values of the last variables.
-        mixtures: Weighted sums of the first `mixed_rows` rows of [A, b]. Those are the equalities, whose sums
-            are 0; or in an SDPA file all linear rows, whose slacks CSDP reports.
+        mixtures: Weighted sums of rows of [A, b]: of the equalities, whose sums are 0; or in an SDPA file of
+            all entries, whose values CSDP reports.
         last_block: For an SDPA file, the number and the order of its last block.
     """
 
@@ -48,17 +48,19 @@ class Seal:
     offset: float
     stamp: Floats
     mixtures: Floats
-    mixed_rows: int
-    last_block: tuple[int, int] | None = None
+    last_block: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, program: ConeProgram, stamp: Floats, is_sdpa: bool) -> "Seal":
-        rows = program.cones.zero + is_sdpa * program.cones.nonnegative
-        weights = _mixing(np.arange(rows))
-        mixtures = np.column_stack([weights @ program.A[:rows], weights @ program.b[:rows]])
-        sizes = block_sizes(program.cones)
-        last_block = (len(sizes), abs(sizes[-1])) if is_sdpa else None
-        return cls(program.cost, program.offset, stamp, mixtures, rows, last_block)
+        if is_sdpa:
+            rows, signs, places = block_entries(program.cones)
+            last_block = tuple(places[-1, :2].tolist())
+        else:
+            rows = np.arange(program.cones.zero)
+            signs, places, last_block = np.ones(len(rows)), np.column_stack([rows * 0, rows, rows]) + 1, None
+        weights = np.array([np.bincount(rows, signs * own, len(program.b)) for own in _mixing(places)])
+        mixtures = np.column_stack([weights @ program.A, weights @ program.b])
+        return cls(program.cost, program.offset, stamp, mixtures, last_block)
 
     def check(self, answer: Answer) -> None:
         """Raise ValueError, with a clause that says why, unless `answer` belongs to the program."""
@@ -93,14 +95,14 @@ class Seal:
         if self.last_block is not None and answer.slack is None:
             return  # a bare vector of variables has nothing to be compared with
         summands = self.mixtures * np.append(answer.x, 1.0)
-        expected = np.zeros(len(summands))
+        errors = summands.sum(axis=1)
         if answer.slack is not None:
-            rows, values = (part[answer.slack[0] < self.mixed_rows] for part in answer.slack)
-            expected = _mixing(rows) @ values
-        error = np.linalg.norm(summands.sum(axis=1) - expected) / (np.linalg.norm(summands) + np.sqrt(len(answer.x)))
+            errors -= _mixing(answer.slack[0]) @ answer.slack[1]
+        sizes = np.linalg.norm(summands, axis=1) + np.sqrt(np.count_nonzero(self.mixtures, axis=1) + 1)
+        error = np.abs(errors / sizes).max()
         if not error <= _ROUGH:
             raise ValueError(
-                f"its values miss the export's linear constraints by {error:.1e} of their size, "
+                f"its values miss the export's constraints by {error:.1e} of their size, "
                 "so it is damaged, or the solver stopped far from any solution"
             )
 
@@ -113,6 +115,10 @@ class Seal:
             )
 
 
-def _mixing(rows: Ints) -> Floats:
-    """Weights with no pattern that damage could share. Sidecars depend on this formula."""
-    return np.cos(np.outer([1.0, 2.0, 3.0], rows + 1))
+def _mixing(places: Ints) -> Floats:
+    """Rows of weights for entries at (block, i, j). Sidecars depend on this formula.
+
+    The first block is summed apart, since its many hinges would drown out damage to the others.
+    """
+    weights = np.cos(np.outer([1, 2], places @ np.sqrt([1, 2, 3])))
+    return np.vstack([weights * (places[:, 0] == 1), weights * (places[:, 0] != 1)])

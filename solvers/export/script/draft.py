@@ -4,14 +4,15 @@ import builtins
 import keyword
 import re
 import textwrap
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.expressions import Constant, Expression, Sum
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.separation import BudgetedPSD
 from mtml_convex.formulations.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance, Variable
 from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.exact.working_set import WorkingSet
@@ -91,6 +92,7 @@ class Draft:
 
     def array(self, wish: str, value: Any) -> str:
         """The identifier of a given array."""
+        # The data keep the array alive, so its id is never reused.
         if id(value) not in self._known:
             name = self._known[id(value)] = self.identifier(wish)
             self.data[name] = value
@@ -128,10 +130,19 @@ class Draft:
             shape = variable.shape(self.tasks)
             return [f'{name} = cp.Constant(np.reshape(data["{name}"], {shape}))  # fixed']
         source = self._new(variable)
-        return [f"{name} = [{source} for t in tasks]" if variable.per_task else f"{name} = {source}"]
+        lines = [f"{name} = [{source} for t in tasks]" if variable.per_task else f"{name} = {source}"]
+        if isinstance(variable, BudgetedPSD):
+            scatter = self.store("similar_pairs_scatter", variable.costs(self.tasks))
+            lines += [
+                "# The distances of each task's similar pairs add up to at most 1.",
+                f"constraints += [cp.trace({scatter}[t] @ {name}[t]) <= 1 for t in tasks]",
+            ]
+        return lines
 
     def _new(self, variable: Variable) -> str:
-        shape = variable.item_shape(self.tasks)
+        # By exact class, since a subclass may add a constraint.
+        if type(variable) not in (PSD, BudgetedPSD, TaskCovariance, NonNegative, Free):
+            raise UnsupportedError(f"A script takes only the built-in variables; got {variable!r}. Export CBF (.cbf).")
         if isinstance(variable, PSD) and len(blocks := variable.blocks(self.tasks)) > 1:
             views = f"views = {[(block.start, block.stop) for block in blocks]}  # the columns of each view"
             self.settings += [views] * (views not in self.settings)
@@ -142,10 +153,8 @@ class Draft:
             return self._helper("source_covariance", _SOURCE_COVARIANCE) + f"({variable.sources:d})"
         if isinstance(variable, TaskCovariance):
             return self._helper("task_covariance", _COVARIANCE) + "()"
-        if isinstance(variable, NonNegative | Free):
-            options = ", nonneg=True" if isinstance(variable, NonNegative) else ""
-            return f"cp.Variable({tuple(map(int, shape))}{options})"
-        raise UnsupportedError(f"A script takes PSD, NonNegative, Free and TaskCovariance variables; got {variable!r}.")
+        options = ", nonneg=True" if isinstance(variable, NonNegative) else ""
+        return f"cp.Variable({tuple(map(int, variable.item_shape(self.tasks)))}{options})"
 
     def _helper(self, wish: str, template: str) -> str:
         """The name of a function that the declarations call."""
@@ -154,6 +163,10 @@ class Draft:
             self.declarations += [*template.strip().format(name=self._known[template]).splitlines(), ""]
         return self._known[template]
 
+
+#: Takes a term with its name, and returns its code without its weight; task t's if the term is per task.
+#: None stands for a case with no short form, which the script then holds as cone data.
+Form: TypeAlias = Callable[[Draft, str, Any], str | None]
 
 _BY_VIEW = '''
 def {name}():

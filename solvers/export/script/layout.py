@@ -11,7 +11,8 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.exact.working_set import WorkingSet
 from mtml_convex.solvers.export.script.cone_form import cone_form
 from mtml_convex.solvers.export.script.draft import Draft
-from mtml_convex.solvers.export.script.forms import FORMS
+from mtml_convex.solvers.export.script.losses import LOSSES
+from mtml_convex.solvers.export.script.penalties import PENALTIES
 from mtml_convex.solvers.export.text import comments, printable
 
 _NUMBERS_A_LINE = 24
@@ -66,7 +67,7 @@ def draft_script(problem: Problem, working_set: WorkingSet) -> Draft:
     for name, term in problem.terms.items():
         if not term.weights(problem.tasks).any():
             continue
-        form = FORMS.get(type(term))
+        form = (LOSSES | PENALTIES).get(type(term))  # by exact class, since a subclass may mean something else
         code = None if form is None else form(draft, name, term)
         if code is None:
             code = cone_form(draft, name)
@@ -94,7 +95,8 @@ def script_text(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
 
 
 def _paragraphs(draft: Draft) -> Iterator[str]:
-    yield """X = data["X"]\nT, d = len(X), X[0].shape[1]\ntasks, I = range(T), np.eye(d)\nconstraints = []"""
+    sizes = f"T, d = {len(draft.tasks)}, {draft.tasks.n_features}  # tasks and features"
+    yield "\n".join([sizes, 'tasks, I, X = range(T), np.eye(d), data["X"]', "constraints = []"])
     yield "\n".join(draft.declarations)
     yield from draft.functions
     lines = [f"{code}  # {printable(name)}" for name, code in draft.summands] or ["0"]

@@ -1,29 +1,19 @@
-"""How each built-in term is written in a script.
+"""How the built-in losses are written in a script."""
 
-A form returns the term's code without its weight; task t's if the term is per task. It returns None for a
-case that has no short form, which the script then holds as cone data.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.expressions import Constant
 from mtml_convex.formulations.hinges import ListedHinges
-from mtml_convex.formulations.linalg import compose
+from mtml_convex.formulations.terms.log_det import BoundLoss
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.pairs import PairLoss, UnlabelledLoss
-from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
-from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
-from mtml_convex.formulations.terms.sparsity import GroupSparsity
+from mtml_convex.formulations.terms.separation import Separation
 from mtml_convex.formulations.terms.triplets import LMNNLoss, TripletLoss
-from mtml_convex.formulations.terms.views import ViewWeighting
-from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD, BasisMetric, Free
-from mtml_convex.solvers.exact.entropy import LARGEST_QUADRATURE, QUADRATURE
-from mtml_convex.solvers.export.script.draft import Draft
+from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
+from mtml_convex.formulations.variables import BasisMetric, Free
+from mtml_convex.solvers.export.script.draft import Draft, Form
 
 
 def use_distances(draft: Draft) -> None:
@@ -157,93 +147,62 @@ def _mcml_loss(draft: Draft, name: str, term: MCMLLoss) -> str:
     return f"{function}(t)"
 
 
-def _frobenius(draft: Draft, name: str, term: Frobenius) -> str:
-    return f"cp.sum_squares({draft[term.A]}{'' if term.B is None else ' - ' + draft.bracketed(term.B)})"
-
-
-def _trace(draft: Draft, name: str, term: Trace) -> str:
-    plain = draft[term.L] == "I"
-    return f"cp.trace({draft[term.A] if plain else f'{draft.bracketed(term.L)} @ {draft.bracketed(term.A)}'})"
-
-
-def _graph_coupling(draft: Draft, name: str, term: GraphCoupling) -> str:
-    M, graph = draft.symbols[term.M.name], draft.array("graph", term.graph)
-    return f"sum({graph}[s, t] * cp.sum_squares({M}[s] - {M}[t]) for s in tasks for t in tasks if s != t)"
-
-
-def _group_sparsity(draft: Draft, name: str, term: GroupSparsity) -> str:
-    W = draft.symbols[term.W.name]
-    return f"cp.sum(cp.norm(cp.vstack({W}), 2, axis=0))" if term.W.per_task else f"cp.norm1({W})"
-
-
-def _view_weighting(draft: Draft, name: str, term: ViewWeighting) -> str:
-    index = "t" if term.per_task else ""
-    gamma, function = draft.weight(term.gamma, "gamma"), draft.identifier("view_weighting")
-    eta, p = draft.setting("eta", term.eta), draft.setting("p", term.p)
-    M, b = draft[term.M], draft[term.b]
-    views = "views" if len(term.M.blocks(draft.tasks)) > 1 else "[(0, d)]"
+def _worst_triplets(draft: Draft, name: str, term: WorstTriplets) -> str:
+    use_distances(draft)
+    sets = [term.hinges(draft.tasks, t) for t in range(len(draft.tasks))]
+    triplets = draft.store("triplets", [hinges.triples.T for hinges in sets])
+    count = draft.setting("worst_count", [term.counted(hinges.count) for hinges in sets])
+    function = draft.identifier("worst_triplets")
     draft.function(f'''
-        def {function}({index}):
-            """Each view's block is charged its squared norm over that view's weight, and the weights their norm."""
-            total = sum(cp.quad_over_lin({M}[i:j, i:j], {b}[v]) for v, (i, j) in enumerate({views}))
-            return {gamma}total / 2 + {eta} / 2 * cp.square(cp.pnorm({b}, {p}, approx=False))
+        def {function}(t):
+            """Only the triplets that miss their margin by most count."""
+            i, j, l = {triplets}[t]
+            if len(i) == 0:
+                return 0
+            return cp.sum_largest(cp.pos(1 + distance(t, i, j) - distance(t, i, l)), int({count}))
     ''')
-    return f"{function}({index})"
+    return f"{function}(t)"
 
 
-def _relationship(draft: Draft, name: str, term: TaskRelationship | SourceRelationship) -> str:
-    matrices = draft.symbols[term.M.name]
-    if isinstance(term, SourceRelationship):
-        matrices = f"[*{draft.array('sources', term.sources)}, *{matrices}]"
-    function = draft.identifier("task_relationship")
+def _separation(draft: Draft, name: str, term: Separation) -> str:
+    use_distances(draft)
+    pairs = draft.store("dissimilar_pairs", [term.pairs(draft.tasks, t)[0].T for t in range(len(draft.tasks))])
+    function = draft.identifier("separation")
     draft.function(f'''
-        def {function}():
-            """tr(V Ω⁻¹ Vᵀ), where V has each metric as a column: Σ vᵀ Ω⁻¹ v over V's rows, by Schur complements."""
-            V = cp.vstack([cp.vec(u, order="C") for u in {matrices}]).T
-            bound = cp.Variable((d * d, 1))
-            for i in range(d * d):
-                v = V[i : i + 1]
-                constraints.append(cp.bmat([[{draft[term.Omega]}, v.T], [v, bound[i : i + 1]]]) >> 0)
-            return cp.sum(bound)
+        def {function}(t):
+            """Σ √d(i, j) over the dissimilar pairs."""
+            i, j = {pairs}[t]
+            return cp.sum(cp.sqrt(distance(t, i, j))) if len(i) else 0
     ''')
-    return f"{function}()"
+    return f"-{function}(t)"
 
 
-def _von_neumann(draft: Draft, name: str, term: VonNeumann) -> str | None:
-    A, B = draft[term.A], draft[term.B]
-    if draft.is_fixed(term.B.variables):
-        values, vectors = np.linalg.eigh(term.B.evaluate(draft.problem.fixed, draft.tasks))
-        if values.min() <= 0:
-            return None
-        logarithm = draft[Constant(compose(np.log(values), vectors), f"log {B}")]
-        entropy = f"-cp.von_neumann_entr({A}) - cp.trace({logarithm} @ {draft.bracketed(term.A)})"
-    elif A == "I":
-        entropy = f"-cp.log_det({B})"
-    elif _is_leaf(draft, term.A) and _is_leaf(draft, term.B) and draft.tasks.n_features <= LARGEST_QUADRATURE:
-        draft.approximations.append(QUADRATURE)
-        entropy = f"cp.quantum_rel_entr({A}, {B})"
-    else:
-        return None
-    return f"({entropy} - cp.trace({A}) + cp.trace({B}))"
+def _bound_loss(draft: Draft, name: str, term: BoundLoss) -> str:
+    use_distances(draft)
+    listed = [term.pairs(draft.tasks, t) for t in range(len(draft.tasks))]
+    pairs = draft.store("signed_pairs", [np.array([*ends.T, np.where(similar, 1, -1)]) for ends, similar in listed])
+    upper, lower = (draft.setting(side, values) for side, values in zip(("upper", "lower"), term.bounds.T, strict=True))
+    function = draft.identifier("bound_loss")
+    draft.function(f'''
+        def {function}(t):
+            """Similar pairs (s = 1) stay under a bound and the others over one. Moving it by a factor u has a price."""
+            i, j, s = {pairs}[t]
+            if len(s) == 0:
+                return 0
+            u, bound = cp.Variable(len(s)), np.where(s > 0, {upper}, {lower})
+            constraints.append(cp.multiply(s, u - distance(t, i, j) / bound) >= 0)
+            return cp.sum(u - cp.log(u) - 1)
+    ''')
+    return f"{function}(t)"
 
 
-def _is_leaf(draft: Draft, source: Any) -> bool:
-    return isinstance(source, PSD) and not draft.is_fixed([source]) and len(source.blocks(draft.tasks)) == 1
-
-
-#: By exact class, since a subclass may mean something else.
-FORMS: dict[type, Callable[[Draft, str, Any], str | None]] = {
+LOSSES: dict[type, Form] = {
     LMNNLoss: _lmnn_loss,
     TripletLoss: _triplet_loss,
     PairLoss: _pair_loss,
     UnlabelledLoss: _unlabelled_loss,
     MCMLLoss: _mcml_loss,
-    Frobenius: _frobenius,
-    Trace: _trace,
-    GraphCoupling: _graph_coupling,
-    GroupSparsity: _group_sparsity,
-    ViewWeighting: _view_weighting,
-    TaskRelationship: _relationship,
-    SourceRelationship: _relationship,
-    VonNeumann: _von_neumann,
+    WorstTriplets: _worst_triplets,
+    Separation: _separation,
+    BoundLoss: _bound_loss,
 }

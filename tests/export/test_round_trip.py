@@ -1,0 +1,117 @@
+"""Export, an independent reader, read_solution and verify. `python -m validation.round_trip` does every pairing."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import mtml_convex as mc
+from tests.export.support import needs_copt, needs_csdp, needs_mosek, run_script
+from tests.support import KNOWN_CASES, known_problem
+from validation import outside_solvers as outside
+from validation.round_trip import CASES, TOLERANCE, round_trip
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*APPROXIMATE", "ignore:Solution may be inaccurate")
+
+NOT_IN_SDPA = {
+    "gpmtml": "exponential",
+    "gpmtml, Mc fixed": "exponential",
+    "m2sl, p = √3": "power",
+    "mtmcml": "exponential",
+    "mcml": "exponential",
+    "itml": "exponential",
+}
+EVERY_CONE = ["mt_lmnn", "mtmcml", "m2sl, p = √3"]
+
+
+@functools.cache
+def case(name):
+    return CASES[name]()
+
+
+def assert_round_trip(problem, path, reader):
+    report, error = round_trip(problem, path, reader)
+    assert report.ok, str(report)
+    assert error <= TOLERANCE
+    return report
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cbf_and_script(tmp_path, name):
+    report = assert_round_trip(case(name), tmp_path / "p.cbf", outside.plain_cbf)
+    script = mc.export(case(name), tmp_path / "p.py").path
+    assert "cone data" not in script.read_text(encoding="utf-8")
+    solution = mc.read_solution(script, run_script(script))
+    # The bound just proven serves the script's answer too, and saves a solve.
+    feasible = {key: case(name).variables[key].project(value, case(name).tasks) for key, value in solution.items()}
+    assert case(name).objective(feasible) == pytest.approx(report.lower_bound, rel=TOLERANCE)
+
+
+@needs_csdp
+@pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_IN_SDPA])
+def test_sdpa_with_csdp(tmp_path, name):
+    assert_round_trip(case(name), tmp_path / "p.dat-s", outside.csdp)
+
+
+@pytest.mark.parametrize(("name", "cone"), NOT_IN_SDPA.items())
+def test_sdpa_names_the_cone_that_it_lacks(tmp_path, name, cone):
+    with pytest.raises(mc.UnsupportedError, match=rf"SDPA cannot hold the {cone} cone.*CBF \(\.cbf\)"):
+        mc.export(case(name), tmp_path / "p.dat-s")
+    assert not list(tmp_path.iterdir())
+
+
+@needs_mosek
+@pytest.mark.parametrize("name", EVERY_CONE)
+@pytest.mark.parametrize("suffix", [".cbf.gz", ".ptf", ".task"])
+def test_mosek_parses(tmp_path, name, suffix):
+    assert_round_trip(case(name), tmp_path / f"p{suffix}", outside.mosek_as_parser)
+
+
+@needs_mosek
+@pytest.mark.parametrize("suffix", [".ptf.gz", ".task.gz"])
+def test_mosek_formats_gzipped(tmp_path, suffix):
+    path = tmp_path / f"p{suffix}"
+    assert_round_trip(case("rdml"), path, functools.partial(outside.mosek_as_parser, suffix=".jsol"))
+    assert path.read_bytes().startswith(b"\x1f\x8b")
+
+
+@needs_mosek
+def test_mosek_solves_where_it_has_a_licence(tmp_path):
+    import mosek
+
+    def with_mosek(path):
+        with mosek.Task() as task:
+            task.readdata(str(path))
+            try:
+                task.optimize()
+            except mosek.Error as error:
+                if "licen" not in str(error).lower():
+                    raise
+                pytest.skip("needs a MOSEK licence")
+            task.writesolution(mosek.soltype.itr, str(tmp_path / "p.sol"))
+        return tmp_path / "p.sol"
+
+    assert_round_trip(case("mt_lmnn"), tmp_path / "p.cbf", with_mosek)
+
+
+@needs_copt
+@pytest.mark.parametrize("name", ["mt_lmnn", "mtmcml", "m2sl"])
+def test_copt_solves(tmp_path, name):
+    assert_round_trip(case(name), tmp_path / "p.cbf.gz", outside.copt)
+
+
+@pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+@pytest.mark.parametrize("method", ["tml", "online_smdm"])
+def test_file_has_the_known_optimum(tmp_path, method):
+    known = next(case for case in KNOWN_CASES if case["method"] == method)
+    path = mc.export(known_problem(known), tmp_path / "p.cbf").path
+    assert mc.read_solution(path, outside.plain_cbf(path)).objective == pytest.approx(known["optimum"], rel=1e-6)
+
+
+def test_script_needs_nothing_but_itself(tmp_path):
+    mc.export(case("mt_lmnn"), tmp_path / "p.py")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    answer = outside.script((tmp_path / "p.py").rename(elsewhere / "p.py"))
+    solution = mc.read_solution(tmp_path / "p.py", answer)
+    assert mc.verify(solution.problem, solution, tol=TOLERANCE).ok
+    assert np.linalg.eigvalsh(solution["M"]).min() < 1e-6  # so the cone was put to the test
