@@ -1,5 +1,6 @@
 """The tolerance and the time that one call of `verify` works with."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -20,27 +21,33 @@ class Budget:
     def __init__(self, tol: float, atol: float, time_limit: float | None) -> None:
         self.options = Options("auto", tol, atol, time_limit=time_limit, random_state=0)
         self.obstacles: list[str] = []
-        self._deadline = None if time_limit is None else time.perf_counter() + time_limit
+        self._deadline = time.perf_counter() + (math.inf if time_limit is None else time_limit)
         self._interrupted = False
 
     @property
+    def seconds_left(self) -> float:
+        return 0.0 if self._interrupted else max(self._deadline - time.perf_counter(), 0.0)
+
+    @property
     def spent(self) -> bool:
-        return self._interrupted or (self._deadline is not None and time.perf_counter() >= self._deadline)
+        return self.seconds_left == 0
 
     def allowance(self, objective: float) -> float:
         return self.options.allowance(objective)
 
     @staticmethod
     def suits_interior_point(problem: Problem) -> bool:
-        return problem.convex and problem.tasks.n_features <= _INTERIOR_POINT_FEATURES
+        return problem.metric.convex and problem.tasks.n_features <= _INTERIOR_POINT_FEATURES
 
     def solve(
         self, problem: Problem, share: float, solver: str = "auto", start: Result | Values | None = None
     ) -> Result | None:
         """A solve to this share of the tolerance, or None if the solver cannot take the problem."""
-        left = None if self._deadline is None else max(self._deadline - time.perf_counter(), 0.0)
+        left = self.seconds_left
         tol, atol = share * self.options.tol, share * self.options.atol
-        options = replace(self.options, solver=solver, tol=tol, atol=atol, time_limit=0.0 if self.spent else left)
+        options = replace(
+            self.options, solver=solver, tol=tol, atol=atol, time_limit=left if math.isfinite(left) else None
+        )
         try:
             result = solve_quietly(problem, options, start)
         except UnsupportedError as error:

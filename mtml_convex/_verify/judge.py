@@ -126,7 +126,7 @@ class Judge:
         if self.candidate.values is None:
             return "No value with a finite objective was found for the variables left out. Pass them too."
         if self.candidate.below > self.budget.allowance(self.candidate.objective):
-            return "The best value of the variables left out could not be proven. Pass them too."
+            return "The best values for what the answer leaves open could not be proven. Pass every variable by name."
         if not self.problem.convex:
             return "A local search from the answer found no point that is better by the tolerance."
         if not np.isfinite(self.best.bound):

@@ -5,11 +5,11 @@ from scipy.optimize import nnls
 
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
-from mtml_convex._verify.candidate import COMPLETION_SHARE, Candidate
-from mtml_convex.formulations import checks
+from mtml_convex._verify.candidate import COMPLETION_SHARE
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.expressions import Affine, Constant
+from mtml_convex.formulations.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
@@ -18,6 +18,8 @@ from mtml_convex.formulations.variables import PSD, BasisMetric, Variable
 
 # The penalties of the augmented Lagrangian, round by round, relative to the regularisers' largest weight.
 _PENALTIES = (1e2, 1e3, 1e4, 1e4, 1e5, 1e5, 1e6, 1e7)
+# What is added to the metrics' diagonals, in their own units, to give the cone program an interior.
+_ROOM = 1e-9
 
 
 def nearest(part: Affine, target: Floats, units: Floats, tasks: Tasks) -> dict[str, Floats]:
@@ -50,63 +52,71 @@ def mismatch(problem: Problem, values: Values, whole: Floats, units: Floats) -> 
 
 
 class Split:
-    """Minimises the regularisers over the variables that give the whole metrics, by an augmented Lagrangian.
+    """Minimises the regularisers over the variables that give the whole metrics.
 
-    With singular metrics that set has no interior, which defeats solvers given it as constraints. Each
-    penalised problem is an ordinary one, and its certificate bounds the cost of the cheapest split.
+    With singular metrics that set has no interior, so a solver's answer is only a proposal. A proposal
+    counts once it is feasible and its metrics are within rounding of those given. The cost of the cheapest
+    split is bounded by the certificate of an augmented Lagrangian, which is an ordinary problem.
     """
 
-    def __init__(self, problem: Problem, whole: Floats, units: Floats, last: Affine) -> None:
-        self.problem, self.whole, self.units, self.last = problem, whole, units, last
-        self.regularisers = Objective(
-            tuple(term for term in problem.relaxation().terms.values() if not term.uses_metric)
-        )
-        self.losses = [term for term in problem.terms.values() if term.uses_metric]
+    def __init__(self, problem: Problem, exact: Values, units: Floats, last: Affine, budget: Budget) -> None:
+        """`exact` is any split, and `last` the summand that takes up what the others leave."""
+        self.problem, self.units, self.last, self.budget = problem, units, last, budget
+        convex_terms = problem.relaxation().terms.values()
+        self._regularisers = Objective(tuple(term for term in convex_terms if not term.uses_metric))
+        self._whole, self._given_loss = problem.point(exact).metrics, self._loss(exact)
+        #: The best split, its objective, and how much its loss differs from that of the given metrics.
+        self.values, self.objective, self.drift = exact, problem.objective(exact), 0.0
+        #: What no split's objective falls below.
+        self.bound = -np.inf
 
-    def cheapest(self, exact: Values, candidate: Candidate, budget: Budget) -> Values:
-        """The best split found. `exact` is any split; `candidate` learns how far the best can be trusted."""
-        problem = self.problem
-        candidate.notes.append(f"The metrics are expressed by the {checks.listing(exact)} that cost least.")
-        if any(name not in exact and name not in problem.auxiliary for name in problem.free):
-            candidate.below = np.inf
-            return exact
-        loss, best, least = self._loss(exact), exact, -np.inf
-        objective, doubt = problem.objective(exact), 0.0
-        weight = max((term.weights(problem.tasks).max() for term in self.regularisers.terms), default=0.0) or 1.0
-        multiplier = np.zeros_like(self.whole)
-        for penalty in weight * np.array(_PENALTIES):
-            if budget.spent or objective + doubt - least <= COMPLETION_SHARE * budget.allowance(objective):
-                break
+    def search(self) -> None:
+        small = self.budget.suits_interior_point(self.problem)
+        multiplier = self._by_cones() if small and not self.budget.spent else np.zeros_like(self._whole)
+        weights = [term.weights(self.problem.tasks).max() for term in self._regularisers.terms]
+        for penalty in (max(weights, default=0.0) or 1.0) * np.array(_PENALTIES):
+            uncertainty = self.objective + self.drift - self.bound
+            if self.budget.spent or uncertainty <= COMPLETION_SHARE * self.budget.allowance(self.objective):
+                return
             shift = multiplier / (2 * penalty)
-            penalised = self._penalised(penalty, self.whole - shift)
-            result = budget.solve(penalised, 1e-3, "clarabel" if budget.suits_interior_point(problem) else "auto")
+            penalised = self._penalised(penalty, self._whole - shift)
+            result = self.budget.solve(penalised, 1e-3, "clarabel" if small else "auto")
             if result is None or result.variables is None:
-                break
+                return
             if result.lower_bound is not None:
-                least = max(least, loss + result.lower_bound - penalty * np.square(shift).sum())
-            residual = penalised.point(result.variables).metrics - self.whole
-            multiplier += 2 * penalty * residual
-            values = self._closed({name: result.variables[name] for name in exact}, residual)
-            cost, drift = problem.objective(values), abs(self._loss(values) - loss)
-            close = mismatch(problem, values, self.whole, self.units).max() <= feasibility.ROUNDING
-            if close and cost + drift < objective + doubt:
-                best, objective, doubt = values, cost, drift
-        candidate.below, candidate.above = max(objective - least, 0.0), doubt
-        return best
+                self.bound = max(self.bound, self._given_loss + result.lower_bound - penalty * np.square(shift).sum())
+            multiplier += 2 * penalty * (penalised.point(result.variables).metrics - self._whole)
+            self._propose(result.variables)
+
+    def _by_cones(self) -> Floats:
+        """Propose an interior-point method's split, which copes with badly scaled features; return its multiplier."""
+        from mtml_convex._verify.split_cones import constrained
+
+        wanted = self._whole + _ROOM * self.units * np.eye(self.problem.tasks.n_features) * isinstance(self.last, PSD)
+        found = constrained(self._penalised(0.0, wanted), wanted, self.units, self.budget.seconds_left)
+        if found is None:
+            return np.zeros_like(self._whole)
+        self._propose(feasibility.repair(self.problem, {name: found[0][name] for name in self.values})[0])
+        return found[1]
+
+    def _propose(self, feasible: Values) -> None:
+        problem, last = self.problem, self.last
+        values = {name: feasible[name] for name in self.values}
+        if isinstance(last, PSD) and last.per_task:
+            residual = problem.point(values).metrics - self._whole
+            values |= nearest(last, values[last.name] - residual, self.units, problem.tasks)
+        if mismatch(problem, values, self._whole, self.units).max() <= feasibility.ROUNDING:
+            objective, drift = problem.objective(values), abs(self._loss(values) - self._given_loss)
+            if objective + drift < self.objective + self.drift:
+                self.values, self.objective, self.drift = values, objective, drift
 
     def _penalised(self, penalty: float, target: Floats) -> Problem:
         problem = self.problem
         assert isinstance(problem.metric, Affine)
-        distance = penalty * Frobenius(problem.metric, Constant((target + target.mT) / 2))
-        penalised = Problem(problem.tasks, problem.metric, self.regularisers + distance, "split")
+        distance = penalty * Frobenius(problem.metric, Constant(symmetrise(target)))
+        penalised = Problem(problem.tasks, problem.metric, self._regularisers + distance, "split")
         return penalised.fix(**{name: value for name, value in problem.fixed.items() if name in penalised.variables})
-
-    def _closed(self, values: Values, residual: Floats) -> Values:
-        """`values` with as much of the residual taken out of the last part as its cone allows."""
-        if not isinstance(self.last, PSD) or not self.last.per_task:
-            return values
-        return {**values, **nearest(self.last, values[self.last.name] - residual, self.units, self.problem.tasks)}
 
     def _loss(self, values: Values) -> float:
         point = self.problem.point(values)
-        return sum(term.weighted_value(point) for term in self.losses)
+        return sum(term.weighted_value(point) for term in self.problem.terms.values() if term.uses_metric)

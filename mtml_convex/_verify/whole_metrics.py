@@ -60,8 +60,13 @@ def from_metrics(problem: Problem, whole: Floats, budget: Budget) -> Candidate:
     )
     if candidate.violated:
         candidate.notes.append(f"No feasible {checks.listing(values or problem.fixed)} gives these metrics.")
+    elif _is_ambiguous(parts) and set(problem.free) > {*values, *problem.auxiliary}:
+        candidate.below = np.inf  # other variables are open too, so this split says nothing against the metrics
     elif _is_ambiguous(parts):
-        values = Split(problem, whole, units, parts[-1]).cheapest(values, candidate, budget)
+        split = Split(problem, values, units, parts[-1], budget)
+        split.search()
+        values, candidate.above, candidate.below = split.values, split.drift, max(split.objective - split.bound, 0.0)
+        candidate.notes.append(f"The metrics are expressed by the {checks.listing(values)} that cost least.")
     candidate.complete(problem, values, budget)
     return candidate
 

@@ -6,6 +6,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from tests.support import KNOWN_CASES, known_problem, known_tasks
+from validation.random_instances import instance
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 
@@ -111,3 +112,16 @@ def test_a_closed_form_is_verified():
     assert mc.verify(problem, result).ok
     assert mc.verify(problem, metrics=result.metrics).ok
     assert mc.verify(problem, scaled(result.variables, 1.2)).verdict == "suboptimal"
+
+
+@pytest.mark.parametrize("decimals", [5, 8])
+def test_singular_metrics_that_were_printed_are_split(decimals):
+    """Rounding tilts their null spaces, after which no exact split is anywhere near the optimum."""
+    problem = F.mt_lmnn(known_tasks(), k=2, gamma0=0.01, gamma=0.01)
+    metrics = mc.solve(problem, "clarabel", tol=1e-7).metrics
+    assert mc.verify(problem, metrics={task: metric.round(decimals) for task, metric in metrics.items()}).ok
+
+
+def test_singular_metrics_of_raw_features_are_split():
+    problem = instance("mt_lmnn", 1).problem()
+    assert mc.verify(problem, metrics=mc.solve(problem, tol=1e-5).metrics).ok
