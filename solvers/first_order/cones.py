@@ -57,7 +57,7 @@ class Cone(ABC):
         """
 
     @abstractmethod
-    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+    def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         """Add the penalty's Hessian, and `damping` times the frame's identity."""
 
 
@@ -105,7 +105,7 @@ class MatrixCone(Cone):
             lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t]),
         )
 
-    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+    def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         first, second = self.space.entries[self.variable.name]
         weights = (self.curvature + damping)[:, first, second] * np.where(first == second, 1.0, 2.0)
         for t, basis in enumerate(self._dual_basis.mT):
@@ -151,6 +151,6 @@ class VectorCone(Cone):
         factors: Floats = (self._scales if inverse else 1 / self._scales).astype(dtype)
         return (lambda given, out, t: np.multiply(factors[t], given[t], out=out[t]),) * 2
 
-    def add_blocks(self, matrix: BlockMatrix, damping: float) -> None:
+    def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         for t, diagonal in enumerate((self.curvature + damping) * self._scales**2):
             matrix.add_identity((self.variable.name, t), (self.variable.name, t), diagonal.ravel())

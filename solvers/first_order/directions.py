@@ -1,6 +1,7 @@
 """Newton directions by preconditioned conjugate gradients, which need only products with the Hessian."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ Operator = Callable[[Floats], Floats]
 _MOST_BLOCK_ENTRIES = 1 << 26
 _MOST_WHOLE = 1500  # unknowns of a Hessian whose blocks between tasks are kept
 _CALL = 4e6  # the interpreter's share of one iteration, in floating-point operations
+
+
+class Direction(NamedTuple):
+    """A step, with each item's share of its curvature under the undamped Hessian and of its square in the frame."""
+
+    step: Floats
+    curvatures: Floats
+    squares: Floats
 
 
 class Frame:
@@ -58,12 +67,13 @@ class DirectionFinder:
         gradient = Frame(lagrangian, np.float64).enter(lagrangian.gradient)
         return float(gradient @ (self._diagonals(0.0)[1] * gradient))
 
-    def find(self, damping: float, accuracy: float) -> Floats:
+    def find(self, damping: Floats, accuracy: float) -> Direction:
         """Solve (Hessian + damping) · direction = −gradient until the residual has shrunk by `accuracy`."""
         lagrangian, budget = self._lagrangian, self._budget()
+        least, damping = damping.min(), lagrangian.space.repeat_by_item(damping)
         if not self._uses_blocks and budget > 3:
             most = min(budget, TUNE["cgmax"])
-            dtype = np.float32 if lagrangian.space.tasks.n_features >= TUNE["f32"] and damping >= 1e-6 else np.float64
+            dtype = np.float32 if lagrangian.space.tasks.n_features >= TUNE["f32"] and least >= 1e-9 else np.float64
             direction, converged = self._solve(damping, accuracy, most, dtype, None)
             if converged or most < budget:
                 return direction
@@ -71,8 +81,8 @@ class DirectionFinder:
         return self._solve(damping, accuracy, 30, np.float64, self._factor(damping))[0]
 
     def _solve(
-        self, damping: float, accuracy: float, most: int, dtype: type, blocks: BlockMatrix | None
-    ) -> tuple[Floats, bool]:
+        self, damping: Floats, accuracy: float, most: int, dtype: type, blocks: BlockMatrix | None
+    ) -> tuple[Direction, bool]:
         lagrangian = self._lagrangian
         exact = Frame(lagrangian, np.float64)
         frame = exact if dtype is np.float64 else Frame(lagrangian, dtype)
@@ -96,19 +106,22 @@ class DirectionFinder:
         right = -exact.enter(lagrangian.gradient)
         size = np.linalg.norm(right) or 1.0  # keeps single precision in range
         right = (right / size).astype(dtype, copy=False)
-        solution, converged = conjugate_gradients(apply, precondition, right, accuracy, most, self._out_of_time)
-        return lagrangian.space.symmetrised(exact.leave(size * solution.astype(np.float64, copy=False))), converged
+        scaled, residual, converged = conjugate_gradients(apply, precondition, right, accuracy, most, self._out_of_time)
+        space, solution = lagrangian.space, size * scaled.astype(np.float64, copy=False)
+        squares, curvatures = solution * solution, solution * (size * (right - residual))
+        step = space.symmetrised(exact.leave(solution))
+        return Direction(step, space.sum_by_item(curvatures - damping * squares), space.sum_by_item(squares)), converged
 
-    def _diagonals(self, damping: float) -> tuple[Floats, Floats]:
+    def _diagonals(self, damping: Floats | float) -> tuple[Floats, Floats]:
         """The part of the system that is diagonal in the frame, and the inverse of the diagonal preconditioner."""
         lagrangian, space = self._lagrangian, self._lagrangian.space
-        diagonal, inverse, extra = np.empty(space.size), np.empty(space.size), np.zeros(space.size)
+        diagonal, inverse, extra = np.zeros(space.size) + damping, np.empty(space.size), np.zeros(space.size)
         for piece in lagrangian.pieces:
             if getattr(piece, "is_on_vector", False):
                 piece.add_diagonal(extra)
         for cone in lagrangian.cones:
             own = space.items(diagonal, cone.variable)
-            own[:] = cone.curvature + damping
+            own += cone.curvature
             more = space.items(extra, cone.variable) / cone._scales**2 if hasattr(cone, "_scales") else 0.0
             space.items(inverse, cone.variable)[:] = cone.present / (TUNE["base"] + own + more)
         return diagonal, inverse
@@ -130,7 +143,7 @@ class DirectionFinder:
                 building += (layout.shared + layout.own) * (product + 1e6)
         return int(TUNE["budget"] * building / iteration)
 
-    def _factor(self, damping: float) -> BlockMatrix:
+    def _factor(self, damping: Floats) -> BlockMatrix:
         lagrangian = self._lagrangian
         matrix = self._matrix = self._matrix or BlockMatrix(self._layout)
         matrix.clear()
@@ -144,7 +157,7 @@ class DirectionFinder:
                 piece.add_diagonal(diagonal)
         matrix.add_diagonal(diagonal)
         for cone in lagrangian.cones:
-            cone.add_blocks(matrix, damping)
+            cone.add_blocks(matrix, lagrangian.space.items(damping, cone.variable))
         matrix.factor()
         self.factorisations += 1
         return matrix
@@ -152,8 +165,8 @@ class DirectionFinder:
 
 def conjugate_gradients(
     apply: Operator, precondition: Operator, right: Floats, accuracy: float, most: int, out_of_time: Callable[[], bool]
-) -> tuple[Floats, bool]:
-    """An approximate solution, which is always a descent direction, and whether it met the accuracy."""
+) -> tuple[Floats, Floats, bool]:
+    """An approximate solution, which is always a descent direction, its residual, and whether it met the accuracy."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)
     size = first = float(residual @ direction)
@@ -161,13 +174,13 @@ def conjugate_gradients(
         image = apply(direction)
         curvature = float(direction @ image)
         if not curvature > 0:
-            return (solution if iteration else direction), True
+            return (solution if iteration else direction), residual, True
         solution += size / curvature * direction
         residual -= size / curvature * image
         preconditioned = precondition(residual)
         size, previous = float(residual @ preconditioned), size
         if size <= accuracy**2 * first or out_of_time():
-            return solution, True
+            return solution, residual, True
         direction *= size / previous
         direction += preconditioned
-    return solution, False
+    return solution, residual, False

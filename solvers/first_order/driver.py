@@ -57,30 +57,42 @@ def _run(lagrangian: Lagrangian, certificate: Certificate, monitor: Monitor) -> 
     if monitor.step():
         return
     newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
-    penalty, rho, looseness = TUNE["s0"], TUNE["rho"], TUNE["loose"]
+    penalty, rho = TUNE["s0"], TUNE["rho"]
     lagrangian.begin(space.flatten(monitor.values), options.start_multipliers, penalty, rho)
+
+    def certify() -> float:
+        multipliers = lagrangian.multipliers()
+        bound = certificate.bound(multipliers, space.views(lagrangian.x), lagrangian.minorants())
+        monitor.offer_bound(bound, multipliers)
+        return -np.inf if bound is None else bound
+
     best, stalled = np.inf, 0
     while True:
         s0 = newton.steps
-        converged = newton.minimise(looseness, TUNE["most"])
-        objective, multipliers = offer(lagrangian.feasible_point()), lagrangian.multipliers()
-        bound = certificate.bound(multipliers, space.views(lagrangian.x), lagrangian.minorants())
-        monitor.offer_bound(bound, multipliers)
+        converged = newton.minimise()
+        objective, bound = offer(lagrangian.feasible_point()), certify()
+        allowed = options.allowance(objective)
+        s1 = newton.steps
+        # Once the multipliers are good enough, the bound lags only because the gradient is not yet zero.
+        for _ in range(TUNE["polish"]):
+            plain = lagrangian.plain_value
+            if monitor.proven or abs(monitor.objective - plain) > TUNE["near"] * allowed or plain - bound < 0.05 * allowed:
+                break
+            if not newton.step():
+                break
+            bound = certify()
         plain = lagrangian.plain_value
-        primal, dual = abs(objective - plain), plain - (-np.inf if bound is None else bound)
-        if TUNE["v"]: print(f"{monitor.iteration:3d} t {monitor.seconds:.2f} obj {objective:.8g} primal {primal/abs(objective):.1e} dual {dual/abs(objective):.1e} mov {lagrangian.movement/abs(objective):.1e} cone {sum(c.movement for c in lagrangian.cones)/abs(objective):.1e} sig {penalty:.3g} rho {rho:.3g} loose {looseness:.1e} newton {newton.steps-s0} ev {lagrangian.evaluations} cg {newton.finder.products} fac {newton.finder.factorisations} mu {newton.damping:.1e} curved {sum(len(p.curved[0]) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))} listed {sum(len(p.triples) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))}")
+        primal, dual = abs(objective - plain), plain - bound
+        if TUNE["v"]: print(f"{monitor.iteration:3d} t {monitor.seconds:.2f} obj {objective:.8g} primal {primal/abs(objective):.1e} dual {dual/abs(objective):.1e} mov {lagrangian.movement/abs(objective):.1e} cone {sum(c.movement for c in lagrangian.cones)/abs(objective):.1e} sig {penalty:.3g} rho {rho:.3g} newton {s1-s0}+{newton.steps-s1} ev {lagrangian.evaluations} cg {newton.finder.products} fac {newton.finder.factorisations} mu {np.median(newton._damping):.1e} curved {sum(len(p.curved[0]) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))} listed {sum(len(p.triples) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))}")
         TUNE["stats"] = (monitor.iteration + 1, newton.steps, lagrangian.evaluations, newton.finder.products, newton.finder.factorisations)
         if monitor.step():
             return
-        gap = monitor.objective - (monitor.lower_bound if monitor.lower_bound is not None else -np.inf)
-        best, stalled = (gap, 0) if gap < 0.9 * best else (best, stalled + 1)
+        progress = min(primal + lagrangian.movement, np.inf)
+        best, stalled = (progress, 0) if progress < 0.9 * best and primal > 0.01 * allowed else (best, stalled + 1)
         if stalled > _PATIENCE:
             return
-        allowed = options.allowance(objective)
-        if dual > max(TUNE["lag"] * primal, 0.5 * allowed) and primal < TUNE["near"] * allowed:
-            looseness = max(looseness * 0.03, 1e-14)
-        else:
-            looseness = min(looseness * 3, TUNE["loose"])
-        if converged and primal > 0.3 * allowed:
+        if s1 - s0 > 2.5 * TUNE['easy'] and penalty > 0.2:
+            penalty, rho = penalty / TUNE['grow'], rho / TUNE['rgrow']
+        elif s1 - s0 <= TUNE['easy'] and primal > 0.3 * allowed:
             penalty, rho = min(penalty * TUNE["grow"], 1e7), min(rho * TUNE["rgrow"], TUNE["rmax"])
         lagrangian.advance(penalty, rho)

@@ -97,6 +97,19 @@ def hessian_product(rows: Floats, direction: Floats, triples: Ints, weights: Flo
 
 
 @compiled
+def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, second: Ints) -> Floats:
+    """Row m holds √weights[m] · (u vᵀ + v uᵀ)/2 at the entries (first, second), off the diagonal times √2."""
+    result = np.empty((len(left), len(first)))
+    for m in range(len(left)):
+        root = np.sqrt(weights[m] / 2)
+        for entry in range(len(first)):
+            a, b = first[entry], second[entry]
+            value = root * (left[m, a] * right[m, b] + left[m, b] * right[m, a])
+            result[m, entry] = value * np.sqrt(0.5) if a == b else value
+    return result
+
+
+@compiled
 def smooth(residuals: Floats, offsets: Floats, old: Floats, sigma: float) -> tuple[Floats, float, float, float]:
     """Add the offsets to `residuals`, and give the new multipliers α with Σα·offset, Σα·residual and Σ(α − old)²."""
     new = np.empty(len(residuals))
@@ -108,16 +121,3 @@ def smooth(residuals: Floats, offsets: Floats, old: Floats, sigma: float) -> tup
         linear += new[m] * residuals[m]
         moved += (new[m] - old[m]) ** 2
     return new, constant, linear, moved
-
-
-@compiled
-def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, second: Ints) -> Floats:
-    """Row m holds √weights[m] · (u vᵀ + v uᵀ)/2 at the entries (first, second), off the diagonal times √2."""
-    result = np.empty((len(left), len(first)))
-    for m in range(len(left)):
-        root = np.sqrt(weights[m] / 2)
-        for entry in range(len(first)):
-            a, b = first[entry], second[entry]
-            value = root * (left[m, a] * right[m, b] + left[m, b] * right[m, a])
-            result[m, entry] = value * np.sqrt(0.5) if a == b else value
-    return result

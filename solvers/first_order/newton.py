@@ -1,6 +1,7 @@
 """Minimises the augmented Lagrangian for fixed multipliers, by damped semismooth Newton steps."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,65 +13,89 @@ _TRIALS = 25
 _ROUNDING = 1e-13
 
 
+class _Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float
+
+
 class Newton:
-    """The damping stands for the hinges and eigenvalues that a step is about to carry into their kink."""
+    """The damping stands for the hinges and eigenvalues that a step is about to carry into their kink.
+
+    Each matrix has its own, so that one awkward task does not hold back the steps of all.
+    """
 
     def __init__(self, lagrangian: Lagrangian, out_of_time: Callable[[], bool]) -> None:
         self._lagrangian, self._out_of_time = lagrangian, out_of_time
         self.finder = DirectionFinder(lagrangian, out_of_time)
-        self.damping = TUNE["mu"]
+        self._damping = np.full(len(lagrangian.space.item_starts), TUNE["mu"])
         self.steps = 0
         # Steps since all pairs were last searched, and how many may pass between searches.
         self._unchecked, self._interval = 0, 1
 
-    def minimise(self, looseness: float, most: int) -> bool:
+    def minimise(self) -> bool:
         """Step until the gradient is small beside the multipliers' movement, and say whether that was reached."""
-        lagrangian = self._lagrangian
-        for step in range(most + 1):
-            size = self.finder.gradient_size()
-            if step and size <= looseness * lagrangian.movement:
+        for _ in range(TUNE["most"]):
+            if not self.step() or self.finder.gradient_size() <= TUNE["loose"] * self._lagrangian.movement:
                 return True
-            if step == most or self._out_of_time():
-                break
-            value, gradient = lagrangian.value, lagrangian.gradient
-            p0 = self.finder.products
-            direction = self.finder.find(self.damping, TUNE["acc"])
-            promised = -float(direction @ gradient)
-            length = self._search(direction)
-            if TUNE["v"] > 1: print(f"      size {size:.2e} gain {promised:.2e} got {value-lagrangian.value:.2e} len {length:.3f} mu {self.damping:.1e} cg {self.finder.products-p0} mov {lagrangian.movement:.2e}")
-            self.steps += 1
-            if promised <= 1e-24 * abs(value) or not length:
-                return True
-            curvature = length * (float(direction @ lagrangian.gradient) + promised)
-            # The step that the slopes at both ends suggest; 1 if the damped model was right.
-            ideal = length**2 * promised / max(curvature, 1e-3 * length * promised)
-            factor = TUNE["down"] / min(ideal, 2.0) if length == 1 else min(TUNE["up"] / length, 10.0)
-            self.damping = float(np.clip(self.damping * factor, 1e-12, 1e6))
         return False
 
-    def _search(self, direction: Floats) -> float:
-        """Move along `direction` to near the minimum, and give the length taken."""
+    def step(self) -> bool:
+        """Take one step, and say whether another is worth trying."""
+        lagrangian, by_item = self._lagrangian, self._lagrangian.space.sum_by_item
+        if self._out_of_time():
+            return False
+        value, gradient = lagrangian.value, lagrangian.gradient
+        p0 = self.finder.products
+        direction = self.finder.find(self._damping, TUNE["acc"])
+        length, change = self._search(direction.step)
+        if TUNE["v"] > 1: print(f"      size {self.finder.gradient_size():.2e} gain {-direction.step@gradient:.2e} got {value-lagrangian.value:.2e} len {length:.3f} mu {np.quantile(self._damping,[0,.5,1])} cg {self.finder.products-p0} mov {lagrangian.movement:.2e}")
+        self.steps += 1
+        if not length:
+            return False
+        # The curvature that the step met, beyond what the Hessian knew of, is what the damping should have been.
+        met = by_item(direction.step * change)
+        missing = (met - direction.curvatures) / np.maximum(direction.squares, 1e-300)
+        wanted = np.clip(TUNE["c"] * missing * length ** TUNE["lp"], self._damping * TUNE["down"] ** length, self._damping * TUNE["up"])
+        self._damping = np.clip(np.where(wanted > self._damping, wanted, wanted ** TUNE["bl"] * self._damping ** (1 - TUNE["bl"])), 1e-12, 1e6)
+        return -float(direction.step @ gradient) > 1e-24 * abs(value)
+
+    def _search(self, direction: Floats) -> tuple[float, Floats]:
+        """Move along `direction` to near the minimum.
+
+        Returns the length taken, and the change in gradient per unit length over the longest step tried.
+        """
         lagrangian = self._lagrangian
-        start, value, slope = lagrangian.x, lagrangian.value, float(direction @ lagrangian.gradient)
-        rounding = _ROUNDING * (abs(value) + abs(lagrangian.plain_value))
-        length, self._unchecked = 1.0, self._unchecked + 1
+        start, gradient = lagrangian.x, lagrangian.gradient
+        first = low = _Trial(0.0, lagrangian.value, float(direction @ gradient))
+        rounding = _ROUNDING * (abs(first.value) + abs(lagrangian.plain_value))
+        length, high, change = 1.0, None, None
+        self._unchecked += 1
 
-        def accepted() -> bool:
-            rise, end_slope = lagrangian.value - value, float(direction @ lagrangian.gradient)
+        def current() -> _Trial:
+            return _Trial(length, lagrangian.value, float(direction @ lagrangian.gradient))
+
+        def descends(trial: _Trial) -> bool:
             # By convexity a slope that is still downhill proves descent, whatever rounding does to the values.
-            levelled = end_slope <= -0.5 * slope and rise <= rounding
-            return end_slope <= 0 or rise <= TUNE["armijo"] * length * slope or levelled
+            rise = trial.value - first.value
+            levelled = trial.slope <= -0.5 * first.slope and rise <= rounding
+            return trial.slope <= 0 or rise <= TUNE["armijo"] * length * first.slope or levelled
 
-        for _ in range(_TRIALS if slope < 0 else 0):
+        for attempt in range(_TRIALS if first.slope < 0 else 0):
             if not np.isfinite(lagrangian.evaluate(start + length * direction)):
-                length *= 0.4
+                length = low.length + 0.4 * (length - low.length)
                 continue
-            if accepted() and (self._unchecked < self._interval or not self._misled(value) or accepted()):
-                return length
-            end_slope = float(direction @ lagrangian.gradient)
-            length *= _shortening(slope * length, end_slope * length, lagrangian.value - value)
+            trial = current()
+            too_short = high is not None and trial.slope < TUNE["wolfe"] * first.slope and attempt < 5
+            if descends(trial) and not too_short:
+                if self._unchecked < self._interval or not self._misled(first.value) or descends(trial := current()):
+                    return length, (lagrangian.gradient - gradient) / length if change is None else change
+                low = first  # what was learnt from the old working set no longer holds
+            change = (lagrangian.gradient - gradient) / length if change is None else change
+            low, high = (trial, high) if too_short else (low, trial)
+            length = _between(low, high or trial)
         lagrangian.evaluate(start)
-        return 0.0
+        return 0.0, np.zeros_like(gradient)
 
     def _misled(self, before: float) -> bool:
         """Search all pairs, and say whether the working set had missed much of what the step seemed to gain."""
@@ -82,8 +107,10 @@ class Newton:
         return False
 
 
-def _shortening(slope: float, end_slope: float, rise: float) -> float:
-    """The minimum on (0, 1) of slope · s + c · s^power, fitted to the rise and the slope at 1."""
-    excess = rise - slope
-    power = np.clip((end_slope - slope) / excess, 1.5, 6.0) if excess > 0 else 2.0
-    return float(np.clip((-slope / (end_slope - slope)) ** (1 / (power - 1)), 0.01, 0.8))
+def _between(low: _Trial, high: _Trial) -> float:
+    """The minimum of slope · s + c · s^power, fitted to the values and slopes at both ends."""
+    width = high.length - low.length
+    excess, bend = high.value - low.value - low.slope * width, (high.slope - low.slope) * width
+    power = np.clip(bend / excess, 1.5, 6.0) if excess > 0 else 2.0
+    share = (-low.slope * width / bend) ** (1 / (power - 1)) if bend > 0 else 0.5
+    return low.length + width * float(np.clip(share, 0.15 if low.length else 0.01, 0.8))

@@ -28,6 +28,10 @@ class Space:
             self.spans[name] = slice(self.size, self.size + prod(shape))
             self.size += prod(shape)
         self._item_shapes = {v.name: (self.count(v), *v.item_shape(self.tasks)) for v in ordered}
+        #: Where each matrix or vector starts: one of a shared variable, one per task of the others.
+        self.item_starts = np.array(
+            [s for n, span in self.spans.items() for s in range(span.start, span.stop, prod(self._item_shapes[n][1:]))], int
+        )
         self._entries_each = self.tasks.n_features**2
         self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))
 
@@ -44,6 +48,12 @@ class Space:
     def matrices(self, vector: Floats) -> Floats:
         """A row for each PSD matrix."""
         return vector[: self.matrix_count * self._entries_each].reshape(self.matrix_count, self._entries_each)
+
+    def sum_by_item(self, vector: Floats) -> Floats:
+        return np.add.reduceat(vector, self.item_starts)
+
+    def repeat_by_item(self, numbers: Floats) -> Floats:
+        return np.repeat(numbers, np.diff(self.item_starts, append=self.size))
 
     def symmetrised(self, vector: Floats) -> Floats:
         """`vector`, with the rounding that makes its matrices asymmetric removed in place."""
