@@ -14,9 +14,6 @@ from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
 from mtml_convex.solvers.result import Result
 
-#: The refit on all rows that `compare` ends with is not shown, so it need not be exact.
-_ROUGH = 1e-2
-
 
 @dataclass(frozen=True)
 class Scores:
@@ -44,7 +41,7 @@ def of_fit(fit: Any, result: Result, cv: int) -> Scores:
     model = _Declared(problem=result.problem) if fit is result else _on_fitted_features(fit)
     try:
         with quiet():
-            comparison = compare(result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0)
+            comparison = compare(result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False)
     except ValueError as error:
         return Scores(None, f"This fit could not be cross-validated. {error}")
     return Scores(
@@ -58,7 +55,7 @@ def of_fit(fit: Any, result: Result, cv: int) -> Scores:
 def _on_fitted_features(fit: MetricEstimator) -> MetricEstimator:
     """The estimator without the steps that its problem's features have already been through."""
     done = {name: None for name in ("preprocessor", "task_column", "kernel", "views") if hasattr(fit, name)}
-    return clone(fit).set_params(tol=max(fit.tol, _ROUGH), **done)  # type: ignore[no-any-return]
+    return clone(fit).set_params(**done)  # type: ignore[no-any-return]
 
 
 @parameters
@@ -66,7 +63,6 @@ class _Declared(MetricEstimator):
     """Poses a problem's declaration again on other rows."""
 
     problem: Any = None
-    tol: float = _ROUGH
 
     def _problem(self, tasks: Tasks, **changes: Any) -> Problem:
         given = self.problem

@@ -80,12 +80,12 @@ def comparison(compared: Comparison, *, ax: Any = None) -> Figure:
         # Slightly apart, since equal errors are common.
         handles += left.plot(100 * table[column], places + 0.13 * (place - 1.5), linestyle="", **style)
     right.axvline(0, color=canvas.FAINT, linewidth=1)
-    right.errorbar(100 * table["change"], places, xerr=200 * table["standard_error"], fmt="o", color=canvas.colour(0))
+    right.errorbar(100 * table["change"], places, xerr=200 * table["change_se"], fmt="o", color=canvas.colour(0))
     canvas.name_ticks(left.yaxis, table["task"].tolist())
     limits = (len(table) - 0.5, -0.5)
     left.set(xlabel="error (%)", ylim=limits)
     left.hlines(places[1:] - 0.5, 0, 1, transform=left.get_yaxis_transform(), color=canvas.FAINT, linewidth=0.3)
-    right.set(xlabel="multi-task less per task (below 0: sharing helped)", ylim=limits, yticks=[])
+    right.set(xlabel="change from per task (below 0: better)", ylim=limits, yticks=[])
     canvas.legend_below([left, right], ax, handles, names.values())
     return canvas.figure_of(left)
 

@@ -1,12 +1,14 @@
 """Reads what the plots need from a Result or a fitted estimator."""
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import UnsupportedError, warn
+from mtml_convex.formulations.kernels import KernelTasks
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.solvers.result import Result
 
@@ -50,8 +52,15 @@ def chosen_tasks(tasks: Tasks, names: Iterable[Hashable] | None) -> list[Hashabl
     return chosen
 
 
-def feature_names(tasks: Tasks) -> tuple[str, ...]:
-    return tasks.feature_names or tuple(f"x{column}" for column in range(tasks.n_features))
+def feature_names(fit: Any) -> tuple[str, ...]:
+    """The names of the features that the metric acts on."""
+    tasks = result_of(fit).problem.tasks
+    if tasks.feature_names:
+        return tasks.feature_names
+    if not isinstance(tasks, KernelTasks):
+        with suppress(AttributeError):  # there may be no preprocessor, or one that does not name its output
+            return tuple(map(str, fit.preprocessor_.get_feature_names_out()))
+    return tuple(f"x{column}" for column in range(tasks.n_features))
 
 
 def importance(result: Result) -> Floats:

@@ -16,11 +16,9 @@ from mtml_convex.formulations.columns import MISSING
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.neighbours import nearest
 from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
-from mtml_convex.solvers.multipliers import HingeMultipliers
-from mtml_convex.solvers.result import Result
+from mtml_convex.plots._multipliers import pressed_hinges
 
 _MOST_POINTS, _MOST_ELLIPSES, _MOST_LINES = 1500, 6, 300
 _IMPOSTOR = "#C1121F"
@@ -56,7 +54,7 @@ def metrics(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None
         ax: An Axes for each task.
     """
     result = fits.solved(fit)
-    views = [_view(result, name) for name in fits.chosen_tasks(result.problem.tasks, tasks)]
+    views = [_view(fit, name) for name in fits.chosen_tasks(result.problem.tasks, tasks)]
     axes, neighbours = canvas.panels(ax, len(views), (3.3, 3.3)), result.problem.neighbours
     for one, view in zip(axes, views, strict=True):
         _draw_points(one, view)
@@ -73,8 +71,9 @@ def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figur
     """One task's active triplets (or pairs) and their multipliers, in two panels.
 
     On the left, lines join each anchor to the rows that press on it, wider for larger multipliers. On the right,
-    each listed multiplier stands against its hinge's residual. At an optimum these trace a step: zero where the
+    each multiplier stands against its hinge's residual. At an optimum these trace a step: zero where the
     margin is met with room to spare, the full weight where it is violated, and anything between on the margin.
+    Hinges with much room to spare are left out, and of a large task only some thousands are shown.
 
     Args:
         fit: A result or a fitted estimator whose loss is a sum of hinges.
@@ -83,8 +82,8 @@ def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figur
     """
     result = fits.solved(fit)
     name = result.problem.tasks.names[0] if task is None else task
-    view = _view(result, name)
-    triples, residuals, shares = _listed_hinges(result, name)
+    view = _view(fit, name)
+    triples, residuals, shares = pressed_hinges(result, name)
     left, right = canvas.panels(ax, 2, (4.2, 3.6))
     _draw_points(left, view)
     active = np.argsort(-shares)[: min(_MOST_LINES, int((shares > _ACTIVE).sum()))]
@@ -98,32 +97,18 @@ def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figur
     right.plot([low, 0, 0, high], [0, 0, 1, 1], color=canvas.FAINT, linewidth=1, zorder=0)
     right.scatter(residuals, shares, s=18, color=canvas.colour(0), alpha=0.6, rasterized=len(shares) > _MOST_POINTS)
     right.set(xlabel="residual (above 0: margin violated)", ylabel="multiplier / its upper limit")
-    right.set_title(f"{(shares > _ACTIVE).sum():,} of the listed hinges are active", fontsize="medium")
+    right.set_title(f"{(shares > _ACTIVE).sum():,} active among {len(shares):,} shown", fontsize="medium")
     return canvas.figure_of(left)
 
 
-def _listed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats]:
-    """The positions (i, j, l) of the hinges that have a multiplier, their residuals, and multiplier / limit."""
-    problem, index = result.problem, result.problem.tasks.index(name)
-    for key, term in problem.terms.items():
-        listed = (result.multipliers or {}).get(key)
-        if isinstance(term, HingeLoss) and isinstance(listed, HingeMultipliers):
-            point, own = problem.point(result.variables), listed.task == index
-            hinges, triples = term.hinges_at(point, index), problem.tasks[name].local(listed.rows[own])
-            offsets, repeats = hinges.look_up(triples)
-            limits = term.weights(problem.tasks)[index] * hinges.weight * np.maximum(repeats, 1)
-            residuals = hinges.subset(triples, offsets).residuals(point.distances(index))
-            return triples, residuals, listed.values[own] / np.where(limits > 0, limits, 1.0)
-    raise UnsupportedError("This plot needs the multipliers of a hinge loss; the result has none.")
-
-
-def _view(result: Result, name: Hashable) -> _View:
+def _view(fit: Any, name: Hashable) -> _View:
+    result = fits.solved(fit)
     tasks = result.problem.tasks
     metric, rows = fits.matrix(result, name), tasks.X[tasks[name].rows]
     if tasks.n_features < 2 or not len(rows):
         raise UnsupportedError(f"This plot needs some rows and two features or more; got a table of {rows.shape}.")
     if tasks.n_features == 2:
-        return _View(tasks[name], rows, metric, rows, metric, fits.feature_names(tasks))
+        return _View(tasks[name], rows, metric, rows, metric, fits.feature_names(fit))
     values, vectors = np.linalg.eigh(metric)
     strongest = np.argsort(-values * (rows @ vectors).var(axis=0), kind="stable")[:2]
     names = ("strongest direction", "second direction")

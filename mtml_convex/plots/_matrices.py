@@ -41,7 +41,7 @@ def parts(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None) 
         one.set(xticks=[], yticks=[], xlabel=f"norm {np.linalg.norm(part):.3g}")
         one.spines[:].set(visible=True, color=canvas.FAINT)
     if len(shared) <= 12:
-        canvas.name_ticks(axes[0].yaxis, fits.feature_names(result.problem.tasks), fontsize="small")
+        canvas.name_ticks(axes[0].yaxis, fits.feature_names(fit), fontsize="small")
     axes[0].figure.colorbar(image, ax=axes, shrink=0.7)
     return canvas.figure_of(axes[0])
 
@@ -85,9 +85,9 @@ def features(fit: Any, *, top: int = 15, ax: Any = None) -> Axes:
         ax: The Axes to draw in.
     """
     result = fits.solved(fit)
-    shares, names = fits.importance(result), fits.feature_names(result.problem.tasks)
+    shares, names = fits.importance(result), fits.feature_names(fit)
     order = np.argsort(-shares.mean(axis=0), kind="stable")[: checks.integer("top", top)]
-    ax, places = canvas.panel(ax, (6.0, 1.2 + 0.24 * len(order))), np.arange(len(order))
+    ax, places = canvas.panel(ax, (7.0, 1.2 + 0.24 * len(order))), np.arange(len(order))
     bars = ax.barh(places, shares[:, order].mean(axis=0), color=canvas.colour(4))
     dots = ax.scatter(shares[:, order].ravel(), np.tile(places, len(shares)), s=9, color=canvas.INK, alpha=0.6)
     canvas.name_ticks(ax.yaxis, [names[column] for column in order])

@@ -1,0 +1,124 @@
+site_name: mtml-convex
+site_description: Multi-task metric learning with certificates of optimality
+strict: true
+use_directory_urls: false # so that the built site also opens from disk
+exclude_docs: |
+  /generated/
+  *.py
+  __pycache__/
+hooks: [docs/hooks.py]
+watch: [formulations, solvers, mtml_convex]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # fonts would come from the network
+  palette: { primary: blue grey, accent: blue }
+  features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, search.highlight]
+extra_css: [style/site.css]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions:
+  - admonition
+  - attr_list
+  - tables
+  - toc: { permalink: true, toc_depth: 3 }
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.details
+  - pymdownx.highlight
+  - pymdownx.snippets: { base_path: [!relative $config_dir], check_paths: true }
+  - pymdownx.superfences
+
+nav:
+  - Start:
+      - index.md
+      - quick-start.md
+      - choosing.md
+      - limits.md
+  - Guides:
+      - Your data:
+          - tasks.md
+          - tables.md
+          - command-line.md
+          - estimators.md
+          - model-files.md
+      - Judging a fit:
+          - scores.md
+          - compare.md
+          - plots.md
+          - report.md
+      - How to:
+          - verify.md
+          - export.md
+          - builder.md
+          - new-term.md
+  - Methods:
+      - A shared part:
+          - methods/mt-lmnn.md
+          - methods/m2sl.md
+          - methods/mt-scml.md
+          - methods/tmtl.md
+          - methods/online-smdm.md
+          - methods/hmml.md
+      - Task relationships:
+          - methods/tml.md
+          - methods/mtmcml.md
+      - A common metric:
+          - methods/common-metric.md
+          - methods/gpmtml.md
+      - A shared transformation:
+          - methods/mtmlcs.md
+          - methods/cp-mtml.md
+          - methods/dmml.md
+          - methods/mtdcml.md
+      - Baselines:
+          - methods/single-task.md
+  - Course:
+      - lessons/index.md
+      - lessons/1-metrics.md
+      - lessons/2-lmnn.md
+      - lessons/3-sharing.md
+      - lessons/4-duality.md
+      - lessons/5-relationships.md
+      - lessons/6-bregman.md
+      - lessons/7-without-convexity.md
+      - lessons/8-negative-transfer.md
+  - Solvers:
+      - certificate.md
+      - first-order.md
+      - exact-route.md
+      - papers-solvers.md
+      - nonconvex.md
+  - Evidence:
+      - validation.md
+      - benchmarks.md
+      - defaults.md
+      - reproductions.md
+      - data.md
+  - Reference:
+      - api/core.md
+      - api/formulations.md
+      - api/estimators.md
+      - api/scores.md
+      - api/plots.md
+      - contributing-docs.md

@@ -1,0 +1,58 @@
+"""Reads one task's hinges and their multipliers from a result."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.result import Result
+
+_MOST_UNLISTED = 20_000
+#: Hinges with more room than this to spare say nothing more.
+_ROOM = 1.0
+
+
+def pressed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats]:
+    """The positions (i, j, l) of the hinges near or past the margin, their residuals, and multiplier / its limit."""
+    problem, index = result.problem, result.problem.tasks.index(name)
+    term, given = _hinge_loss(result)
+    point, own = problem.point(result.variables), given.task == index
+    hinges, distances = term.hinges_at(point, index), point.distances(index)
+    triples = problem.tasks[name].local(given.rows[own])
+    offsets, repeats = hinges.look_up(triples)
+    limits = term.weights(problem.tasks)[index] * hinges.weight * np.maximum(repeats, 1)
+
+    unlisted = _unlisted(hinges, distances, triples)
+    implied = np.zeros(unlisted.count)
+    if given.reference is not None:
+        implied += unlisted.residuals(Distances.under(problem.tasks.centred(index), given.reference[index])) > 0
+
+    every = hinges.join([hinges.subset(triples, offsets), unlisted])
+    shares = np.concatenate([given.values[own] / np.where(limits > 0, limits, 1.0), implied])
+    residuals = every.residuals(distances)
+    shown = (residuals > -_ROOM) | (shares > 1e-3)
+    return every.triples[shown], residuals[shown], shares[shown]
+
+
+def _hinge_loss(result: Result) -> tuple[HingeLoss, HingeMultipliers]:
+    for key, term in result.problem.terms.items():
+        given = (result.multipliers or {}).get(key)
+        if isinstance(term, HingeLoss) and isinstance(given, HingeMultipliers):
+            return term, given
+    raise UnsupportedError("This plot needs the multipliers of a hinge loss; the result has none.")
+
+
+def _unlisted(hinges: Hinges, distances: Distances, listed: Ints) -> ListedHinges:
+    chunks, count = [], 0
+    for chunk, _ in hinges.scan(distances, above=-_ROOM):
+        new = np.flatnonzero(~np.isin(hinges.keys(chunk.triples), hinges.keys(listed)))
+        chunks.append(chunk.take(new[: _MOST_UNLISTED - count]))
+        count += chunks[-1].count
+        if count == _MOST_UNLISTED:
+            break
+    return hinges.join(chunks)

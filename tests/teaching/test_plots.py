@@ -1,0 +1,136 @@
+"""What the plots draw, read back from their artists and checked against plain arithmetic."""
+
+import io
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+from scipy.linalg import sqrtm
+from sklearn.preprocessing import StandardScaler
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from mtml_convex import plots
+from tests.support import base_data
+
+
+def shown_text(figure):
+    """Every string as it is drawn. Mathtext would come out glyph by glyph, or fail."""
+    svg = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(svg, format="svg")
+    return [node.text or "" for node in ElementTree.fromstring(svg.getvalue()).findall(".//{*}text")]
+
+
+@pytest.fixture(scope="module")
+def stripes():
+    train, _ = mc.datasets.stripe_tasks(2, spread=50)
+    return mc.solve(F.mt_lmnn(train, gamma0=1.0, gamma=1.0), tol=1e-7)
+
+
+CALLS = {
+    "metrics": lambda result, ax: plots.metrics(result, ax=ax),
+    "parts": lambda result, ax: plots.parts(result, ax=ax),
+    "relationships": lambda result, ax: plots.relationships(result, ax=ax),
+    "features": lambda result, ax: plots.features(result, ax=ax),
+    "path": lambda result, ax: plots.path({0: result, 1: result}, ax=ax),
+    "gaps": lambda result, ax: plots.gaps(dict.fromkeys(result.metrics, result), ax=ax),
+    "cmc": lambda result, ax: plots.cmc(mc.scores.retrieval(result.problem.tasks), ax=ax),
+    "roc": lambda result, ax: plots.roc(mc.scores.verification(result.problem.tasks), ax=ax),
+    "class_tree": lambda result, ax: plots.class_tree(F.ClassTree.from_nested(list(result.metrics)), ax=ax),
+}
+
+
+@pytest.mark.parametrize("plot", CALLS)
+def test_names_show_as_typed(plot, awkward_result, awkward_names):
+    figure = Figure()
+    CALLS[plot](awkward_result, figure)
+    text = shown_text(figure)
+    assert all(any(name in line for line in text) for name in awkward_names)
+
+
+def test_comparison_draws_its_table(awkward_comparison, awkward_names):
+    figure = plots.comparison(awkward_comparison, ax=Figure())
+    drawn = np.array([line.get_xdata() for line in figure.axes[0].lines]).T
+    assert np.allclose(drawn, 100 * awkward_comparison.tasks[["euclidean", "per_task", "shared", "error"]])
+    assert set(awkward_names) <= set(shown_text(figure))
+
+
+def test_ellipses_lie_one_beyond_the_farthest_target_and_hold_the_impostors(stripes):
+    ax = Figure().add_subplot()
+    assert plots.metrics(stripes, tasks=[1], ax=ax) is ax.figure
+    tasks, M, targets = stripes.problem.tasks, stripes.metrics[1], stripes.problem.neighbours[1]
+    rows, labels = tasks[1].rows, tasks[1].labels.codes
+    ellipses = [artist for artist in ax.get_children() if isinstance(artist, Ellipse)]
+    rings = [ring.get_offsets() for ring in ax.collections if ring.get_gid() == "impostors"]
+    assert len(ellipses) == 3
+    assert sum(map(len, rings)) > 0
+    for ellipse, ringed in zip(ellipses, rings, strict=True):
+        (place,) = np.flatnonzero((tasks.X[rows] == ellipse.center).all(axis=1))
+        distances = np.array([z @ M @ z for z in tasks.X - ellipse.center])
+        reach = distances[targets[targets[:, 0] == rows[place], 1]].max() + 1
+        rim = ellipse.get_patch_transform().transform([[1, 0], [0, 1], [0.6, 0.8]]) - ellipse.center
+        assert np.allclose([z @ M @ z for z in rim], reach)
+        assert np.array_equal(ringed, tasks.X[rows[(labels != labels[place]) & (distances[rows] < 0.999 * reach)]])
+
+
+def test_parts_are_the_variables(stripes):
+    shared, *own = (ax.images[0].get_array() for ax in plots.parts(stripes, ax=Figure()).axes[:3])
+    assert np.allclose(shared, stripes.variables["M0"])
+    assert np.allclose(own, stripes.variables["M"])
+
+
+def test_relationships_are_the_omega_step(awkward_result):
+    V = np.column_stack([M.ravel() for M in awkward_result.metrics.values()])
+    root = sqrtm(V.T @ V).real
+    expected = root / np.sqrt(np.outer(np.diag(root), np.diag(root)))
+    assert np.allclose(plots.relationships(awkward_result, ax=Figure()).images[0].get_array(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("recipe", [F.mt_lmnn, F.tml])
+@pytest.mark.parametrize("solver", ["first-order", "clarabel"])
+def test_multipliers_trace_the_step(recipe, solver, stripes):
+    result = mc.solve(recipe(stripes.problem.tasks), solver, tol=1e-5)
+    residuals, shares = np.asarray(plots.triplets(result, 1, ax=Figure()).axes[1].collections[0].get_offsets()).T
+    slack, violated = shares[residuals < -0.1], shares[residuals > 0.1]
+    assert slack.max() < 0.05
+    assert 0.95 < violated.min() <= violated.max() < 1 + 1e-6
+
+
+def test_bounds_are_the_history(stripes):
+    upper, lower = (line.get_ydata() for line in plots.bounds(stripes, ax=Figure()).lines)
+    assert list(upper) == [iterate.objective for iterate in stripes.history]
+    assert lower[-1] == stripes.lower_bound
+
+
+def test_features_keep_their_names_behind_a_preprocessor():
+    X, y, task = base_data()
+    frame = pd.DataFrame(X[:, ::-1] * [1000, 1, 1, 1, 0.001], columns=["a", "b", "c", "d", "signal"])
+    model = mc.TMTL(preprocessor=StandardScaler()).fit(frame, y, task=task)
+    ax = plots.features(model, ax=Figure())
+    assert ax.get_yticklabels()[0].get_text() == "signal"
+    assert sum(bar.get_width() for bar in ax.patches) == pytest.approx(1)
+
+
+def test_tasks_without_labels_and_zero_metrics_can_be_drawn():
+    X, _, _ = base_data()
+    pairs = mc.Tasks.from_pairs(X, [[0, 1], [2, 3], [0, 50], [2, 55]], [True, True, False, False])
+    for result in (mc.solve(F.tml(pairs)), mc.solve(F.lmnn(mc.datasets.stripe_tasks(1)[0], push=0.0))):
+        assert "task 0" in shown_text(plots.metrics(result, ax=Figure()))
+
+
+def test_wrong_input_is_named(stripes):
+    with pytest.raises(TypeError, match="got MTLMNN. Call solve or fit first"):
+        plots.metrics(mc.MTLMNN())
+    with pytest.raises(ValueError, match="ax must be 2 Axes"):
+        plots.metrics(stripes, ax=Figure().add_subplot())
+    with pytest.raises(KeyError, match="no task 'x'"):
+        plots.parts(stripes, tasks=["x"])
+    with pytest.raises(TypeError, match="scores.verification"):
+        plots.roc(mc.scores.retrieval(stripes.problem.tasks))
+    with pytest.raises(mc.UnsupportedError, match="hinge loss"):
+        plots.triplets(mc.solve(F.mtmcml(stripes.problem.tasks)))

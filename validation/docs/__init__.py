@@ -1,0 +1,1 @@
+"""Runs the examples and lessons, and puts their output into the documentation site."""
