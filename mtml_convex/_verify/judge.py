@@ -46,7 +46,10 @@ class Judge:
 
     def use_multipliers(self, multipliers: Multipliers) -> None:
         if self.problem.convex and not self._settled():
-            self.best.offer_bound(lower_bound(self.problem, multipliers, self.candidate.values))
+            bound, objective = lower_bound(self.problem, multipliers, self.candidate.values), self.candidate.objective
+            # Only a user's term that is not what it claims can give a bound above a feasible point.
+            if bound is not None and bound <= objective + self.budget.allowance(objective):
+                self.best.offer_bound(bound)
 
     def search(self) -> None:
         if self.problem.convex:

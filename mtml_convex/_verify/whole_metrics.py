@@ -52,12 +52,12 @@ def from_metrics(problem: Problem, whole: Floats, budget: Budget) -> Candidate:
     """The cheapest point of the problem that has these metrics."""
     metric, units = problem.metric, feasibility.matrix_units(problem.tasks, whole)
     parts = _free_parts(problem)
-    values = (
-        _affine_values(problem, parts, whole, units) if isinstance(metric, Affine) else _factors(problem, whole, units)
-    )
-    candidate = Candidate(
-        violations=feasibility.labelled("metrics", mismatch(problem, values, whole, units), problem.tasks)
-    )
+    if isinstance(metric, Affine):
+        values = _affine_values(problem, parts, whole, units)
+    else:
+        values = _factors(problem, whole, units)
+    distances = mismatch(problem, values, whole, units)
+    candidate = Candidate(violations=feasibility.labelled("metrics", distances, problem.tasks))
     if candidate.violated:
         candidate.notes.append(f"No feasible {checks.listing(values or problem.fixed)} gives these metrics.")
     elif _is_ambiguous(parts) and set(problem.free) > {*values, *problem.auxiliary}:

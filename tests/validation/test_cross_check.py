@@ -18,6 +18,7 @@ from mtml_convex.solvers.first_order.regularisers import QuadraticPiece
 from validation import audit, cross_check, random_problems, transcriptions
 from validation.cases import all_cases
 from validation.random_instances import WEIGHTS, instance
+from validation.transcriptions.multi_task import best_relationship
 
 CASES = {case.name: case for case in all_cases()}
 
@@ -34,6 +35,15 @@ def test_the_transcriptions_import_nothing_from_the_package():
 @pytest.mark.parametrize("name", CASES)
 def test_the_routes_agree_with_the_transcription(name):
     assert cross_check.check(CASES[name], ["first-order", "clarabel"]).problems == []
+
+
+def test_the_cone_program_of_the_omega_step_finds_the_closed_form():
+    """`solve` fills Ω in from the closed form, so the cone program has to be solved directly."""
+    case = CASES["tml_omega_step"]
+    program = mc.to_cvxpy(case.problem)
+    assert program.solve(cp.CLARABEL) == pytest.approx(case.optimum, rel=1e-6)
+    expected = best_relationship(case.problem.fixed["M"])
+    np.testing.assert_allclose(program.var_dict["Omega"].value, expected, atol=1e-4)
 
 
 def exact_factor(patch):
