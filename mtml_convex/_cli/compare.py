@@ -62,9 +62,10 @@ def command(out: Path | None, csv: Path | None, page: Path | None, as_json: bool
         **limits,
     )
     click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
-    vars(comparison.model)["table_"] = table.record
+    model: Any = comparison.model
+    model.table_ = table.record
     if out is not None:
-        save(comparison.model, out)
+        save(model, out)
         options.say(f"Saved the best model to {out}.")
     if csv is not None:
         write_csv(comparison.tasks, csv)

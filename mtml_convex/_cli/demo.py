@@ -22,12 +22,12 @@ def command(seed: int) -> None:
     train, test = digit_tasks(random_state=seed)
     click.echo(
         f"Handwritten digits in {len(train)} small tasks, each with its own five digits:\n"
-        f"{len(train.X)} training images, {len(test.X)} test images, {train.n_features} whitened principal components.\n"
+        f"{len(train.X)} training and {len(test.X)} test images, {train.n_features} whitened principal components.\n"
     )
     result = _solve_twice(F.mt_lmnn(train, gamma0=_GAMMA0, gamma=_GAMMA))
     _show_errors(train, test, result)
     click.echo(
-        f"\nThese tasks are much alike, so the weights (gamma0={_GAMMA0:g}, gamma={_GAMMA:g}) share nearly everything.\n"
+        f"\nThese tasks are alike, so the weights (gamma0={_GAMMA0:g}, gamma={_GAMMA:g}) share nearly everything.\n"
         "To find how much your own tasks should share:  mtml compare FILE --label COLUMN --task COLUMN"
     )
 
