@@ -18,7 +18,7 @@ from mtml_convex.solvers.exact.losses import variable_threshold
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
 
 #: A round adds this many hinges per entry of the metric; at an optimum, about one per entry is at its kink.
-_PER_ENTRY = 4
+_PER_ENTRY = 8
 #: A set of at most this many batches is quicker solved whole.
 _WHOLE = 4
 _AT_KINK = 1e-3
