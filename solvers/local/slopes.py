@@ -101,7 +101,7 @@ def _(term: HingeLoss, view: View) -> Slope:
     for violated, residuals in hinges.scan(view.distances):
         share = np.minimum(residuals / view.smoothing, 1.0) if view.smoothing else np.ones(len(residuals))
         weights = hinges.weight * share
-        slope.add(hinges.weight * residuals.sum(), weights @ (residuals - view.smoothing * share / 2))
+        slope.add(hinges.weight * residuals.sum(), float(weights @ (residuals - view.smoothing * share / 2)))
         i, j, l = violated.triples.T
         # Many triplets in a row share their pair (i, j), so it is pulled once with their total weight.
         runs = np.flatnonzero(np.diff(i * hinges.size + j, prepend=-1))

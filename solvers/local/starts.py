@@ -53,11 +53,11 @@ def _plain(variable: Variable, problem: Problem) -> Floats:
 def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> dict[str, Floats]:
     """Factors with noise as large as they are. Constrained variables are rescaled at random, and so stay inside."""
     changed = {}
-    for variable in problem.metric.projections if isinstance(problem.metric, LowRank) else ():
-        if variable.name in values:
-            factor = values[variable.name]
+    for projection in problem.metric.projections if isinstance(problem.metric, LowRank) else ():
+        if projection.name in values:
+            factor = values[projection.name]
             size = np.sqrt(np.mean(np.square(factor)))
-            changed[variable.name] = (factor + size * rng.standard_normal(factor.shape)) / np.sqrt(2)
+            changed[projection.name] = (factor + size * rng.standard_normal(factor.shape)) / np.sqrt(2)
     for name, variable in problem.free.items():
         if not isinstance(variable, Free):
             changed[name] = values[name] * np.exp(rng.standard_normal(values[name].shape))
@@ -66,7 +66,7 @@ def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> di
 
 def _thresholds(problem: Problem, values: Values, known: Values) -> dict[str, Floats]:
     """Each variable threshold where about as many similar pairs lie above it as dissimilar ones below."""
-    found = {}
+    found: dict[str, Floats] = {}
     for term in problem.terms.values():
         if isinstance(term, PairLoss) and isinstance(term.threshold, Free) and term.threshold.name not in known:
             levels = np.zeros(len(problem.tasks))

@@ -50,8 +50,8 @@ class TorchLearner:
         self.tensors: dict[str, list[Any]] = {}
         if trunk:
             held = tensors_of(self.module)
-            for key, variable, trained in zip(trunk.keys, trunk.variables, trunk.trained, strict=True):
-                self.tensors[variable.name] = [held[key].requires_grad_(trained and variable.name in problem.free)]
+            for key, weight, trained in zip(trunk.keys, trunk.variables, trunk.trained, strict=True):
+                self.tensors[weight.name] = [held[key].requires_grad_(trained and weight.name in problem.free)]
         for name, variable in problem.variables.items():
             if name not in self.tensors:
                 items = values[name] if variable.per_task else [values[name]]

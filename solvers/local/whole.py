@@ -89,7 +89,7 @@ class Coordinates:
         self.units = {variable.name: spread if variable in projections else 1.0 for variable in variables}
 
     def vector(self, values: Values) -> Floats:
-        parts = []
+        parts: list[Floats] = []
         for variable in self.variables:
             value = values[variable.name]
             root = square_root if isinstance(variable, PSD) else np.sqrt
@@ -107,7 +107,7 @@ class Coordinates:
 
     def pull_back(self, vector: Floats, gradient: Slopes) -> Floats:
         """A gradient in the variables as a gradient in the vector."""
-        parts = []
+        parts: list[Floats] = []
         for variable, part in self._parts(vector):
             slope = gradient[variable.name]
             if isinstance(variable, PSD):
