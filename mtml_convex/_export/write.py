@@ -18,6 +18,7 @@ from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, war
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import BasisMetric
 from mtml_convex.solvers.atomic import atomic_path, check_writable
+from mtml_convex.solvers.exact.points import feature_units
 from mtml_convex.solvers.exact.size import Size, estimate
 from mtml_convex.solvers.exact.translation import check_translatable, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
@@ -165,7 +166,8 @@ class Plan:
         )
 
     def _as_cones(self) -> tuple[Writer, Sidecar, Sequence[str]]:
-        translation = translate(self.problem, self.working_set, memory_limit=np.inf)
+        units = feature_units(self.problem.tasks)
+        translation = translate(self.problem, self.working_set, memory_limit=np.inf, units=units)
         program, readouts = translated_program(translation)
         form = self.format
         if form.is_sdpa:

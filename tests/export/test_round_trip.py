@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import mtml_convex as mc
+from mtml_convex import formulations as F
 from tests.export.support import needs_copt, needs_csdp, needs_mosek, run_script
 from tests.support import KNOWN_CASES, known_problem
 from validation import outside_solvers as outside
-from validation.round_trip import CASES, TOLERANCE, round_trip
+from validation.round_trip import CASES, TOLERANCE, round_trip, small_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*APPROXIMATE", "ignore:Solution may be inaccurate")
 
@@ -106,6 +107,11 @@ def test_file_has_the_known_optimum(tmp_path, method):
     known = next(case for case in KNOWN_CASES if case["method"] == method)
     path = mc.export(known_problem(known), tmp_path / "p.cbf").path
     assert mc.read_solution(path, outside.plain_cbf(path)).objective == pytest.approx(known["optimum"], rel=1e-6)
+
+
+def test_features_far_from_unit_scale(tmp_path):
+    tasks = mc.Tasks.from_arrays(100 * small_tasks().X, np.arange(20) // 2 % 2, np.arange(20) % 2)
+    assert_round_trip(F.mt_lmnn(tasks, k=1, gamma0=1.0, gamma=1.0), tmp_path / "p.cbf", outside.plain_cbf)
 
 
 def test_script_needs_nothing_but_itself(tmp_path):
