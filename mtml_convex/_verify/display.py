@@ -32,10 +32,11 @@ def as_html(report: "Report") -> str:
 def _headline(report: "Report") -> str:
     if not report.feasible:
         return "infeasible: the answer breaks a constraint."
-    at_least = f"at least {report.improvement:.1e}" if report.improvement and not report.ok else None
-    at_most = None if report.suboptimality is None else f"at most {report.suboptimality:.1e}"
-    limits = " and ".join(filter(None, [at_least, at_most])) or "an unknown amount"
-    return f"{report.verdict.value}: the objective is {limits} above the optimum, relatively (tol={report.tol:g})."
+    least = f"{report.improvement:.1e}" if report.improvement and not report.ok else None
+    most = None if report.suboptimality is None else f"{report.suboptimality:.1e}"
+    limits = " and ".join(filter(None, [least and f"at least {least}", most and f"at most {most}"]))
+    excess = (most if least == most else limits) or "unknown"
+    return f"{report.verdict.value}: the relative distance from the optimum is {excess} (tol={report.tol:g})."
 
 
 def _tables(report: "Report") -> list[Table]:

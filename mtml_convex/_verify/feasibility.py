@@ -21,7 +21,8 @@ ROUNDING = 1e-4
 
 def repair(problem: Problem, values: Values) -> tuple[dict[str, Floats], dict[str, float]]:
     """`values` moved onto their sets, and how far each part had to move."""
-    repaired, violations = {}, {}
+    repaired: dict[str, Floats] = {}
+    violations: dict[str, float] = {}
     for name, value in values.items():
         variable = problem.variables[name]
         repaired[name], distances = project(variable, value, units_of(problem, variable, values), problem.tasks)
