@@ -177,6 +177,8 @@ def _suspect_table(tried: Sequence[Suspect]) -> pd.DataFrame:
 
 def _notes(folds: Folds, best: _Entry, baselines: Sequence[_Entry], kept: Sequence[Hashable]) -> list[str]:
     notes = []
+    if len(kept) < len(folds.tasks):
+        notes.append("The baselines were fitted with the harmful tasks, and the methods without them.")
     rival = _least(baselines, kept)
     lead = change(best.errors, rival.errors, kept)
     if _verdict(lead) != "helped":

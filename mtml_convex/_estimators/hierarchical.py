@@ -1,6 +1,6 @@
 """The estimator of the method whose tasks are the nodes of a class tree."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ class HMML(MetricEstimator):
     _builder = hmml
     _path = GAMMA_PATH
     _takes_label_columns = False
+
+    @property
+    def metrics_(self) -> Mapping[Hashable, Floats] | None:
+        """The matrix of each node of the class tree."""
+        return self.result_.metrics
 
     def _embed(self, name: Hashable, rows: Floats) -> Floats:
         return rows @ _mean_root(self._homes[name])

@@ -144,6 +144,8 @@ def check_labels(y: Any, estimator: str) -> Any:
         y = np.asarray(y)
     if not isinstance(y, dict) and np.ndim(y) not in (1, 2):
         raise ValueError(f"y must be a column of labels, or one column per task; got shape {np.shape(y)}.")
+    if isinstance(y, dict):  # rows go by position; pandas would reorder Series by their index
+        y = {name: getattr(column, "array", column) for name, column in y.items()}
     several = isinstance(y, dict) or np.ndim(y) == 2
     frame = pd.DataFrame(y) if several else pd.Series(y).to_frame()
     for _, column in frame.items():

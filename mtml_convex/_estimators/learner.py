@@ -1,5 +1,6 @@
 """The fitting half of every estimator: from a table to tasks, a problem and its result."""
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +19,7 @@ from mtml_convex._estimators import inputs, limits
 from mtml_convex._solve import solve
 from mtml_convex.formulations import checks, columns
 from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.weight import Weight
@@ -102,7 +105,7 @@ class Learner(BaseEstimator):
         parts = [result.metrics for result in (self.result_, *self.added_)]
         if len(parts) == 1 or parts[0] is None:
             return parts[0]
-        return {name: matrix for part in parts for name, matrix in (part or {}).items()}
+        return ChainMap(*reversed(parts))  # type: ignore[arg-type]  # it builds no matrix until one is asked for
 
     @property
     def n_iter_(self) -> int:
@@ -187,6 +190,10 @@ class Learner(BaseEstimator):
             return self._learn_tasks(X)
         table = inputs.as_table(X)
         labels = inputs.check_labels(y, type(self).__name__)
+        if table.shape[0] == 1:
+            raise ValueError("Nothing can be learnt from 1 sample. X must have a row per sample.")
+        if not self._takes_label_columns and labels.ndim == 1 and np.asarray(y).ndim == 2:
+            warn("A column-vector y was passed when a 1d array was expected. Pass y.ravel().", DataConversionWarning)
         self._note_columns(inputs.width(table), inputs.column_names(table))
         if self.task_column is not None:
             if task is not None:
@@ -198,7 +205,8 @@ class Learner(BaseEstimator):
 
     def _learn_tasks(self, tasks: Tasks) -> Tasks:
         self._note_columns(tasks.n_features, tasks.feature_names)
-        views = getattr(self, "views", None) or (tasks.views if len(tasks.views) > 1 else None)
+        views = getattr(self, "views", None)
+        views = tasks.views if views is None and len(tasks.views) > 1 else views
         features = self._learn_preprocessor(tasks.X.reshape(len(tasks.X), *(tasks.image_shape or [-1])), None)
         if self.preprocessor is not None:
             table, names, image_shape = columns.read_features(features)

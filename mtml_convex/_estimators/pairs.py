@@ -60,8 +60,10 @@ class M2SL(AdditiveEstimator):
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
         # The loss is a mean over all tasks' pairs; this C gives a new pair the weight that a fitted one had.
-        new, old = (problem.terms["loss"].counts.sum() for problem in (self._later_problem(tasks), fitted.problem))
-        return self._with_shared_part(self._later_problem(tasks, C=self.C * new / old), fitted)
+        old = fitted.problem.terms["loss"]
+        sigma = old.margin if self.sigma is None else self.sigma
+        share = self._later_problem(tasks).terms["loss"].counts.sum() / old.counts.sum()
+        return self._with_shared_part(self._later_problem(tasks, C=self.C * share, sigma=sigma), fitted)
 
 
 @parameters

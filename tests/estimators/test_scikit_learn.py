@@ -28,8 +28,10 @@ MAY_SKIP = {"check_array_api_input", "check_classifiers_multilabel_output_format
 @for_methods()
 @pytest.mark.filterwarnings("ignore")
 def test_every_estimator_check_passes(method):
-    # The checks are about the interface, so a few iterations serve.
-    outcomes = estimator_checks.check_estimator(small(method, max_iter=2), on_fail=None, on_skip=None)
+    # The checks are about the interface, so one iteration on a few pairs serves.
+    model = small(method, max_iter=1, tol=0.5)
+    model.set_params(**{name: 300 for name in ["sample"] if hasattr(model, name)})
+    outcomes = estimator_checks.check_estimator(model, on_fail=None, on_skip=None)
     assert len(outcomes) >= 55
     assert [
         (outcome["check_name"], outcome["exception"])
