@@ -3,9 +3,9 @@ site_description: Multi-task metric learning with certificates of optimality
 strict: true
 use_directory_urls: false # so that the built site also opens from disk
 exclude_docs: |
-  /generated/
   *.py
   __pycache__/
+not_in_nav: /generated/ # tables that validation commands write
 hooks: [docs/hooks.py]
 watch: [formulations, solvers, mtml_convex]
 validation:
@@ -18,7 +18,7 @@ theme:
   name: material
   font: false # fonts would come from the network
   palette: { primary: blue grey, accent: blue }
-  features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, search.highlight, toc.integrate]
 extra_css: [style/site.css]
 
 plugins:
@@ -113,7 +113,6 @@ nav:
       - validation.md
       - benchmarks.md
       - defaults.md
-      - reproductions.md
       - data.md
   - Reference:
       - api/core.md

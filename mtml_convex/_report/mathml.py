@@ -5,6 +5,7 @@ from html import unescape
 from xml.etree import ElementTree
 
 from latex2mathml.converter import convert_to_element
+from latex2mathml.symbols_parser import convert_symbol
 
 from mtml_convex.formulations import latex
 
@@ -13,6 +14,9 @@ _TEXT = re.compile(r"\\text\{((?:\\text[a-z]+\{\}|\\.|[^{}\\])*)\}")
 _STAND_IN = re.compile("\ue000(\\d+)")
 _CHARACTERS = {latex.text(c)[len(r"\text{") : -1]: c for c in "\\^~<>{}$&#_%"}
 _ESCAPE = re.compile("|".join(map(re.escape, _CHARACTERS)))
+_OPERATORS = {"⪰", "⪯", "≻", "≺", "log", "exp", "tanh"}
+_TIGHT = set("()[]⟨⟩|‖/")
+_BIG = "1.2em"
 _FONTS = "font-family:'Latin Modern Math','STIX Two Math','Cambria Math',math"
 
 
@@ -31,8 +35,11 @@ def to_mathml(formula: str, block: bool = False) -> str:
         raise ValueError(f"Cannot typeset {formula!r}: {type(error).__name__}.") from error
     for element in root.iter():
         text = unescape(element.text or "")
-        if re.match(r"\\[a-zA-Z]", text):
-            raise ValueError(f"Cannot typeset {formula!r}: the command {text} is unknown.")
+        if re.match(r"\\.", text):  # it leaves unknown commands as they are, and also any after \big
+            code = convert_symbol(text)
+            if code is None:
+                raise ValueError(f"Cannot typeset {formula!r}: the command {text} is unknown.")
+            text = chr(int(code, 16))
         element.text = _STAND_IN.sub(lambda match: texts[int(match[1])], text)
         _adapt(element)
     root.set("style", _FONTS)
@@ -40,13 +47,20 @@ def to_mathml(formula: str, block: bool = False) -> str:
 
 
 def _adapt(element: ElementTree.Element) -> None:
-    """Restate in CSS what MathML Core, which is all that Chromium draws, leaves out."""
+    """Bring an element closer to TeX's look in MathML Core, which is all that Chromium draws."""
     for name in ("href", "style"):
         element.attrib.pop(name, None)
-    side = element.get("columnalign")
+    text, side = element.text or "", element.get("columnalign")
     if element.tag == "mtd" and side in ("left", "right"):
-        element.set("style", f"text-align:{side};text-align:-webkit-{side};padding:0.3ex 0")
-    if element.tag == "mo" and element.text == "‖":
-        element.attrib.update(lspace="0", rspace="0")
-    if element.tag == "mo" and (element.text or "").isalpha() and element.text != "∑":
+        element.set("style", f"text-align:{side};text-align:-webkit-{side};padding:0.4ex 0")
+    if element.tag == "mi" and text in _OPERATORS:
+        element.tag = "mo"
+    if element.tag != "mo":
+        return
+    if text.isalpha():
         element.attrib.update(lspace="0.17em", rspace="0.17em")
+    elif text in _TIGHT:
+        element.attrib.update(lspace="0", rspace="0")
+    # A bracket that carries a subscript does not grow, so its partner must not either.
+    if text == "‖" or element.get("minsize") == _BIG:
+        element.set("stretchy", "false")

@@ -38,10 +38,12 @@ def of_fit(fit: Any, result: Result, cv: int) -> Scores:
         return Scores(None, "There is no metric to score.")
     if fit is result and not isinstance(result.problem, Problem):
         return Scores(None, "A hierarchy is scored through the HMML estimator; make a report of that.")
-    model = _Declared(problem=result.problem) if fit is result else _on_fitted_features(fit)
+    model = ThisProblem(problem=result.problem) if fit is result else _on_fitted_features(fit)
     try:
         with quiet():
-            comparison = compare(result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False)
+            comparison = compare(
+                result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False
+            )
     except ValueError as error:
         return Scores(None, f"This fit could not be cross-validated. {error}")
     return Scores(
@@ -59,7 +61,7 @@ def _on_fitted_features(fit: MetricEstimator) -> MetricEstimator:
 
 
 @parameters
-class _Declared(MetricEstimator):
+class ThisProblem(MetricEstimator):
     """Poses a problem's declaration again on other rows."""
 
     problem: Any = None

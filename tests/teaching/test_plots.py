@@ -124,13 +124,13 @@ def test_tasks_without_labels_and_zero_metrics_can_be_drawn():
 
 
 def test_wrong_input_is_named(stripes):
-    with pytest.raises(TypeError, match="got MTLMNN. Call solve or fit first"):
+    with pytest.raises(TypeError, match=r"got MTLMNN\. Call solve or fit first"):
         plots.metrics(mc.MTLMNN())
     with pytest.raises(ValueError, match="ax must be 2 Axes"):
         plots.metrics(stripes, ax=Figure().add_subplot())
     with pytest.raises(KeyError, match="no task 'x'"):
         plots.parts(stripes, tasks=["x"])
-    with pytest.raises(TypeError, match="scores.verification"):
+    with pytest.raises(TypeError, match=r"scores\.verification"):
         plots.roc(mc.scores.retrieval(stripes.problem.tasks))
     with pytest.raises(mc.UnsupportedError, match="hinge loss"):
         plots.triplets(mc.solve(F.mtmcml(stripes.problem.tasks)))

@@ -56,7 +56,7 @@ def test_a_result_is_scored_on_held_out_rows(tmp_path):
     X, y = np.random.default_rng(0).standard_normal((30, 25)), np.arange(30) % 2
     result = mc.solve(F.lmnn(mc.Tasks.from_arrays(X, y), ridge=0.1), tol=1e-2)
     assert mc.scores.knn_accuracy(result.problem.tasks, metrics=result)[0] == 1
-    error = re.search(r"lmnn\s+([\d.]+) ±", written(result, tmp_path, cv=2).text)
+    error = re.search(r"ThisProblem\s+([\d.]+) ±", written(result, tmp_path, cv=2).text)
     assert float(error[1]) > 25
 
 
