@@ -121,7 +121,7 @@ class Hierarchy:
         checks.integer("n_neighbors", n_neighbors)
         scores = {self.tree.root: np.zeros(len(rows))}
         for node, children in self.tree.children.items():
-            favour = np.zeros((1, len(rows)))
+            favour: Floats = np.zeros((1, len(rows)))
             if len(children) > 1:
                 favour = rule(*self._nearest(node, metrics, rows, n_neighbors))
             scores.update(zip(children, scores[node] + log_softmax(favour, axis=0), strict=True))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtml_convex.formulations import checks
+from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.monitor import Monitor
@@ -83,7 +84,7 @@ def _unsolved(problem: Problem, options: Options, start: Any, status: Status) ->
     """The warm start, or else the Euclidean metric, with the bound that the terms' floors give."""
     tasks = problem.tasks
     given = problem.check_values((start.variables if isinstance(start, Result) else start) or {})
-    values = {
+    values: dict[str, Floats] = {
         name: np.zeros(variable.shape(tasks)) if variable.per_task else np.eye(tasks.n_features)
         for name, variable in problem.free.items()
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,7 +49,9 @@ class HingeList:
         sets = list(_sets(problem, losses))
         firsts = [int(task.local(np.array(first_row))) for task in tasks]
         _check_size(sum(hinges.count for _, t, hinges, _ in sets if not firsts[t]))
-        parts = [(np.empty(0, int), np.empty(0, int), np.empty((0, 3), int), np.empty(0), np.empty(0))]
+        parts: list[tuple[Any, ...]] = [
+            (np.empty(0, int), np.empty(0, int), np.empty((0, 3), int), np.empty(0), np.empty(0))
+        ]
         totals = np.zeros(len(tasks))
         for loss, t, hinges, weight in sets:
             totals[t] += hinges.count

@@ -102,7 +102,7 @@ class _Violations:
         for seen in self._seen:
             keys, masses = (np.concatenate(part) for part in zip(*seen, strict=True))
             keys, place = np.unique(keys, return_inverse=True)
-            masses = np.bincount(place, masses, len(keys))
+            masses = np.bincount(place, masses, len(keys)).astype(np.float64)
             kept = masses > _FORGOTTEN * self._total
             seen[:] = [(keys[kept], masses[kept])]
         self._pending = 0

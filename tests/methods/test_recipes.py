@@ -13,7 +13,6 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.formulations.geometry import geometry_preserving_probability
 from tests.support import base_data, known_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few rows")
@@ -201,6 +200,6 @@ def test_the_geometry_preserving_probability_matches_a_count_over_all_pairs_of_p
     X, A, B = np.random.default_rng(0).integers(3, size=(7, 2)), np.diag([1, 0]), np.array([[2, 1], [1, 3]])
     Z = [X[i] - X[j] for i, j in combinations(range(7), 2)]
     alike = [np.sign(u @ A @ u - v @ A @ v) == np.sign(u @ B @ u - v @ B @ v) for u, v in permutations(Z, 2)]
-    assert geometry_preserving_probability(A, B, X) == pytest.approx(np.mean(alike), abs=0.006)
-    assert geometry_preserving_probability(B, 0.1 * B, X) == 1
-    assert geometry_preserving_probability(A, np.diag([0, 1])) == pytest.approx(0.5, abs=0.015)
+    assert F.geometry_preserving_probability(A, B, X) == pytest.approx(np.mean(alike), abs=0.006)
+    assert F.geometry_preserving_probability(B, 0.1 * B, X) == 1
+    assert F.geometry_preserving_probability(A, np.diag([0, 1])) == pytest.approx(0.5, abs=0.015)
