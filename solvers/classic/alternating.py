@@ -121,7 +121,7 @@ def _best_link(problem: Problem, link: Variable, values: Values, step: Step) -> 
     if len({type(term) for term in terms}) == 1 and all(_measures_to(term, link) for term in terms):
         point, tasks = problem.point(values), problem.tasks
         pairs = [(term.weights(tasks), point[term.arguments[0]]) for term in terms]
-        total = sum((weights[:, None, None] * matrices).sum(axis=0) for weights, matrices in pairs)
+        total = np.sum([(weights[:, None, None] * matrices).sum(axis=0) for weights, matrices in pairs], axis=0)
         return link.project(total / sum(weights.sum() for weights, _ in pairs), tasks)
     part = problem.fix(**{n: value for n, value in problem.point(values).values.items() if n != link.name})
     return (step(part, values).variables or values)[link.name]
