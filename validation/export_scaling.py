@@ -26,6 +26,8 @@ from mtml_convex._export.write import Plan
 
 FEATURES = 10
 SLACK = 1.5
+#: A script gets this many times the rows, or it would be too small to measure.
+SCRIPT_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -76,18 +78,16 @@ def main() -> None:
     suffixes = [".cbf", ".cbf.gz", ".dat-s", *[".ptf", ".task"] * bool(importlib.util.find_spec("mosek")), ".py"]
     table, in_step = [], True
     for suffix in suffixes:
-        small, large = (_in_new_process(suffix, count) for count in rows)
+        small, large = (_in_new_process(suffix, count * (SCRIPT_ROWS if suffix == ".py" else 1)) for count in rows)
         cells = [f"`{suffix}`", f"{small.expected:.3g} → {large.expected:.3g}"]
         for field in ("size", "seconds", "memory"):
             low, high = getattr(small, field), getattr(large, field)
             cells.append(f"{low:.3g} → {high:.3g} (×{high / low:.1f})" if low else f"0 → {high:.3g}")
-            # Below this, time and memory are at the resolution of their measurement.
-            floor = {"size": 0.0, "seconds": 0.05, "memory": 2.0}[field]
-            in_step &= high / max(low, floor) <= SLACK * large.size / small.size
+            in_step &= high <= SLACK * low * large.size / small.size
         table.append(f"| {' | '.join(cells)} |")
         print(table[-1], flush=True)
     machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    page = _PAGE.format(rows=rows, features=FEATURES, machine=machine, table="\n".join(table))
+    page = _PAGE.format(rows=rows, script=SCRIPT_ROWS, features=FEATURES, machine=machine, table="\n".join(table))
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     arguments.out.write_text(page, encoding="utf-8")
     sys.exit(0 if in_step else f"Time or memory grew more than {SLACK} times as fast as the file.")
@@ -96,7 +96,8 @@ def main() -> None:
 _PAGE = """# Time and memory of an export
 
 Written by `python -m validation.export_scaling --rows {rows[0]}` ({machine}).
-The problem is mt-LMNN on two tasks with {features} features and k = 3, at {rows[0]} and then {rows[1]} rows a task.
+The problem is mt-LMNN on two tasks with {features} features and k = 3, at {rows[0]} and then {rows[1]} rows a task;
+the script, which is far smaller, has {script} times the rows.
 Memory is the rise in the process's peak resident size. "Expected" is the size that `export` announces.
 
 | Format | Expected, MB | File, MB | CPU seconds | Memory, MB |

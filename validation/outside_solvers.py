@@ -37,6 +37,7 @@ def copt(path: Path) -> Path:
     model = coptpy.Envr(settings).createModel()
     for name, value in {"Logging": 0, "Threads": 1, "FeasTol": 1e-9, "DualTol": 1e-9, "RelGap": 1e-9}.items():
         model.setParam(name, value)
+    model.setParam("Dualize", 0)  # on the dual, its objective for ITML is only good to 1.4e-6
     model.read(str(path))
     model.solve()
     solution = path.with_suffix(".copt.sol")

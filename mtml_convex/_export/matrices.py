@@ -29,7 +29,7 @@ def interpret(problem: Problem, arrays: Arrays, kind: str, matlab: bool) -> Solu
     d = problem.tasks.n_features
     if kind == "auto":
         kind = _guess_kind(list(arrays), matrices, d)
-    metrics = {}
+    metrics: dict[Hashable, Floats] = {}
     for task, matrix in matrices.items():
         if kind == "factors":
             factor = checks.finite_array(f"The factor of task {task!r}, with M = LᵀL,", matrix, (None, d))
@@ -112,7 +112,7 @@ def _unstacked(name: str, value: Floats | list[Floats], tasks: Tasks, matlab: bo
         return list(fitting[0])
     # As many tasks as features, in a file that MATLAB or SciPy may have written: only symmetry can tell.
     symmetric = [stack for stack in fitting if all(map(_is_symmetric, stack))]
-    if len(symmetric) == 1 or (symmetric and np.array_equal(*symmetric)):
+    if len(symmetric) == 1 or (symmetric and np.array_equal(symmetric[0], symmetric[1])):
         return list(symmetric[0])
     raise ValueError(f"Either end of {name}'s shape {value.shape} could be the tasks. Save it as a cell array.")
 

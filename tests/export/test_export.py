@@ -72,6 +72,10 @@ def test_exact_export_is_silent_and_repeatable(tmp_path):
     assert first.size == first.path.stat().st_size
 
 
+def body_size(path):
+    return sum(len(line) for line in path.read_bytes().splitlines() if not line.startswith((b"#", b"*")))
+
+
 @pytest.mark.parametrize(("suffix", "reader"), ROUTES[:3])
 @pytest.mark.parametrize("name", ["mt_lmnn", "tml"])
 def test_working_set_is_smaller_marked_and_optimal_for_the_whole(tmp_path, name, suffix, reader):
@@ -81,7 +85,7 @@ def test_working_set_is_smaller_marked_and_optimal_for_the_whole(tmp_path, name,
         reduced = mc.export(problem, tmp_path / f"p{suffix}", working_set=True)
     assert reduced.reduced
     assert b"REDUCED" in reduced.path.read_bytes()[:1000]
-    assert len(reduced.path.read_bytes().split()) < len(whole.path.read_bytes().split()) + 40  # 40 words of notice
+    assert body_size(reduced.path) < body_size(whole.path)
     solution = mc.read_solution(reduced.path, reader(reduced.path))
     assert mc.verify(solution.problem, solution, tol=1e-6).ok
 
