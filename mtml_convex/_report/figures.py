@@ -44,7 +44,7 @@ def draw(fit: Any, result: Result, comparison: Comparison | None) -> dict[str, l
         (
             "scores",
             comparison is not None,
-            partial(plots.comparison, comparison),
+            lambda ax: comparison and plots.comparison(comparison, ax=ax),
             "Lower is better. A bar that does not cross zero marks a clear change.",
         ),
         ("metrics", result.nodes is not None, partial(plots.class_tree, result), "The tree of classes."),

@@ -9,6 +9,7 @@ from mtml_convex._compare import Comparison, compare
 from mtml_convex._compare.folds import quiet
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
+from mtml_convex.formulations.kernels import KernelTasks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
@@ -39,25 +40,26 @@ def of_fit(fit: Any, result: Result, cv: int) -> Scores:
     if fit is result and not isinstance(result.problem, Problem):
         return Scores(None, "A hierarchy is scored through the HMML estimator; make a report of that.")
     model = ThisProblem(problem=result.problem) if fit is result else _on_fitted_features(fit)
+    tasks = result.problem.tasks
+    if isinstance(tasks, KernelTasks):  # or held-out rows would be mapped a second time
+        tasks = Tasks(tasks.X, tasks.members, tasks.views)
     try:
         with quiet():
-            comparison = compare(
-                result.problem.tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False
-            )
+            comparison = compare(tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False)
     except ValueError as error:
         return Scores(None, f"This fit could not be cross-validated. {error}")
     return Scores(
         comparison,
         f"The method was refitted with the same settings in {cv} folds, and each error is on held-out rows. Each "
-        "baseline has the best of a few weights. Whatever was prepared before the solve, such as scaling or a given "
-        "basis, has seen all the rows.",
+        "baseline has the best of a few weights. Whatever was prepared before the solve, such as scaling, a kernel "
+        "map or a given basis, has seen all the rows; the baselines start from the same features.",
     )
 
 
 def _on_fitted_features(fit: MetricEstimator) -> MetricEstimator:
     """The estimator without the steps that its problem's features have already been through."""
     done = {name: None for name in ("preprocessor", "task_column", "kernel", "views") if hasattr(fit, name)}
-    return clone(fit).set_params(**done)  # type: ignore[no-any-return]
+    return clone(fit).set_params(**done)
 
 
 @parameters

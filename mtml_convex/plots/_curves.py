@@ -76,7 +76,7 @@ def comparison(compared: Comparison, *, ax: Any = None) -> Figure:
     names = {"euclidean": EUCLIDEAN, "per_task": PER_TASK, "shared": SHARED, "error": "multi-task"}
     handles = []
     for place, column in enumerate(names):
-        style = {"color": canvas.colour(3 - place), "marker": canvas.marker(3 - place), "markersize": 5}
+        style: dict[str, Any] = {"color": canvas.colour(3 - place), "marker": canvas.marker(3 - place), "markersize": 5}
         # Slightly apart, since equal errors are common.
         handles += left.plot(100 * table[column], places + 0.13 * (place - 1.5), linestyle="", **style)
     right.axvline(0, color=canvas.FAINT, linewidth=1)

@@ -90,7 +90,7 @@ def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figur
     handles = []
     for column, shade in ((1, canvas.INK), (2, _IMPOSTOR)):
         ends = view.points[triples[active][:, [0, column]]]
-        left.add_collection(LineCollection(ends, colors=shade, linewidths=0.3 + 1.3 * shares[active], alpha=0.45))
+        left.add_collection(LineCollection(list(ends), colors=shade, linewidths=0.3 + 1.3 * shares[active], alpha=0.45))
         handles.append(Line2D([], [], color=shade))
     canvas.legend(left, handles, ["pulled nearer", "pushed away"])
     low, high = residuals.min(initial=-1.0), residuals.max(initial=1.0)
@@ -155,10 +155,11 @@ def _draw_neighbourhood(ax: Axes, view: _View, anchor: int, neighbours: dict[Has
     distances = np.einsum("ij,ij->i", differences @ view.metric, differences)
     reach, shade = distances[targets].max() + margin, canvas.colour(codes[anchor])
     ends = view.points[np.column_stack([np.full(len(targets), anchor), targets])]
-    ax.add_collection(LineCollection(ends, colors=canvas.INK, linewidths=0.9, zorder=1.5))
+    ax.add_collection(LineCollection(list(ends), colors=canvas.INK, linewidths=0.9, zorder=1.5))
     _draw_ellipse(ax, view, view.points[anchor], reach, shade)
     impostors = candidates[~mates & (distances[candidates] < reach * (1 - _ACTIVE))][:_MOST_LINES]
-    ax.scatter(*view.points[impostors].T, s=85, facecolors="none", edgecolors=_IMPOSTOR, zorder=3, gid="impostors")
+    x, y = view.points[impostors].T
+    ax.scatter(x, y, s=85, facecolors="none", edgecolors=_IMPOSTOR, zorder=3, gid="impostors")
 
 
 def _draw_ellipse(ax: Axes, view: _View, centre: Floats, level: float, shade: str) -> None:

@@ -33,7 +33,7 @@ def bounds(fit: Any, *, ax: Any = None) -> Axes:
         handles.append(ax.fill_between(steps, lower, upper, color=canvas.FAINT, alpha=0.2, linewidth=0))
         names += ["lower bound", "the optimum lies here"]
         # The first bounds can be so far out that they would flatten the rest.
-        low, high, size = *ax.get_ylim(), abs(upper[-1]) + abs(upper[-1] - lower[-1])
+        (low, high), size = ax.get_ylim(), abs(upper[-1]) + abs(upper[-1] - lower[-1])
         if np.isfinite(size) and size > 0:
             ax.set_ylim(max(low, upper[-1] - 1.2 * size), min(high, upper[-1] + 2 * size))
     ax.set(xlabel="iteration", ylabel="objective")

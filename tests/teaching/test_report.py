@@ -65,6 +65,12 @@ def test_pairs_have_no_scores_and_the_page_says_why(tmp_path):
     assert "could not be cross-validated" in written(mc.TML().fit(tasks), tmp_path).text
 
 
+def test_a_kernel_fit_is_scored_on_its_coordinates(tmp_path):
+    X, y, _ = base_data()
+    model = mc.M2SL(kernel="rbf", components=3, tol=1e-2).fit(X[::3], y[::3])
+    assert re.search(r"m2sl\s+[\d.]+ ±", written(model, tmp_path, cv=2).text)
+
+
 def test_a_hierarchy_shows_its_tree(tmp_path):
     X, y, _ = base_data()
     page = written(mc.HMML(tree=[[0, 1], 2]).fit(X, y), tmp_path, cv=0)
@@ -120,6 +126,7 @@ def test_text_in_a_formula_stays_text(words):
     assert page.tags == ["math", "mrow", "mtext"]
 
 
+@pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 @known_cases
 def test_every_line_of_a_formula_is_a_row(case):
     formula = known_problem(case).latex()
