@@ -41,7 +41,9 @@ class BlockLayout:
     @property
     def factor_cost(self) -> float:
         own, shared = self.own, self.shared
-        return 2 * (shared**3 / 3 + self.groups * (own**3 / 3 + own * own * shared + own * shared**2)) + 60 * self.entries
+        return (
+            2 * (shared**3 / 3 + self.groups * (own**3 / 3 + own * own * shared + own * shared**2)) + 60 * self.entries
+        )
 
     def packing(self) -> tuple[Ints, Ints, Floats]:
         """For each packed coordinate, its two mirror entries in the flat vector and its scale."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import compose, diagonal_scale, symmetrise
+from mtml_convex.formulations.linalg import diagonal_scale, symmetrise
 from mtml_convex.formulations.variables import PSD, Variable
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
@@ -77,17 +77,18 @@ class MatrixCone(Cone):
         values, vectors = self._eigh(roots / (units * units.mT))
         scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
         self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho
-        self._centre = self._unscaling.mT @ self.old @ self._unscaling / rho
+        self._centre = self._congruence(self._unscaling, self.old) / rho
 
     def evaluate(self, x: Floats) -> float:
-        scaled = self._scaling.mT @ x @ self._scaling
-        self._values, vectors = self._eigh(scaled - self._centre)
-        self._vectors, below = vectors, np.maximum(-self._values, 0.0)
-        self._dual_basis = self._scaling @ vectors
-        self.multiplier = compose(self._rho * below, self._dual_basis)
-        moved = compose(below, vectors) - self._centre
-        self.movement = self._rho * float(np.vdot(moved, moved)) / 2
-        return -float(np.vdot(self.multiplier, x)) - self.movement
+        self._values, self._vectors = self._eigh(self._congruence(self._scaling, x) - self._centre)
+        # Only the negative eigenpairs make up the multiplier.
+        below = np.maximum(-self._values, 0.0)
+        used = below.any(axis=0)
+        halves = self._product(self._scaling, self._vectors[:, :, used] * np.sqrt(self._rho * below[:, None, used]))
+        self.multiplier = self._product(halves, halves.mT)
+        value = self._rho * float(np.vdot(below, below) - np.vdot(self._centre, self._centre)) / 2
+        self.movement = max(-value - float(np.vdot(self.multiplier, x)), 0.0)
+        return value
 
     @property
     def curvature(self) -> Floats:  # type: ignore[override]
@@ -95,10 +96,12 @@ class MatrixCone(Cone):
         return self._rho * (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
 
     def feasible(self) -> Floats:
-        return compose(np.maximum(self._values, 0.0), self._unscaling @ self._vectors)
+        halves = self._product(self._unscaling, self._vectors * np.sqrt(np.maximum(self._values, 0.0))[:, None])
+        return symmetrise(self._product(halves, halves.mT))
 
     def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
-        basis: Floats = (self._dual_basis if inverse else self._unscaling @ self._vectors).astype(dtype, copy=False)
+        factors = (self._scaling if inverse else self._unscaling, self._vectors)
+        basis = self._product(*(factor.astype(dtype, copy=False) for factor in factors))
         turned = np.ascontiguousarray(basis.mT)
         return (
             lambda given, out, t: np.matmul(basis[t] @ given[t], turned[t], out=out[t]),
@@ -108,9 +111,19 @@ class MatrixCone(Cone):
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         first, second = self.space.entries[self.variable.name]
         weights = (self.curvature + damping)[:, first, second] * np.where(first == second, 1.0, 2.0)
-        for t, basis in enumerate(self._dual_basis.mT):
+        for t, basis in enumerate(self._vectors.mT @ self._scaling.mT):
             features = packed_products(basis[first], basis[second], weights[t], first, second)
             matrix.add((self.variable.name, t), (self.variable.name, t), features.T @ features)
+
+    def _product(self, left: Floats, right: Floats) -> Floats:
+        if not self._workers.parallel:
+            return left @ right
+        out = np.empty((*left.shape[:2], right.shape[2]), left.dtype)
+        self._workers.map(lambda t: np.matmul(left[t], right[t], out=out[t]), range(len(out)))
+        return out
+
+    def _congruence(self, basis: Floats, stack: Floats) -> Floats:
+        return self._product(basis.mT, self._product(stack, basis))
 
     def _eigh(self, stack: Floats) -> tuple[Floats, Floats]:
         if len(self._blocks) == 1 and not self._workers.parallel:
@@ -134,13 +147,13 @@ class VectorCone(Cone):
         self._enforced = enforced
 
     def rescale(self, roots: Floats, rho: float) -> None:
-        self._scales, self._rho = np.maximum(roots, _LEAST_ROOT * (roots.max() or 1.0)), rho
+        self.scales, self._rho = np.maximum(roots, _LEAST_ROOT * (roots.max() or 1.0)), rho
 
     def evaluate(self, x: Floats) -> float:
-        penalty = self._rho * self._scales**2
+        penalty = self._rho * self.scales**2
         self._shifted = x - self.old / penalty
         self.curvature = self._rho * ((self._shifted < 0) & self._enforced)
-        self.multiplier = -self.curvature * self._scales**2 * self._shifted
+        self.multiplier = -self.curvature * self.scales**2 * self._shifted
         self.movement = float((np.square(self.multiplier - self.old) / penalty).sum()) / 2
         return -float(np.vdot(self.multiplier, x)) - self.movement
 
@@ -148,9 +161,9 @@ class VectorCone(Cone):
         return self.variable.project(self._shifted, self.space.tasks)
 
     def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
-        factors: Floats = (self._scales if inverse else 1 / self._scales).astype(dtype)
+        factors: Floats = (self.scales if inverse else 1 / self.scales).astype(dtype)
         return (lambda given, out, t: np.multiply(factors[t], given[t], out=out[t]),) * 2
 
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
-        for t, diagonal in enumerate((self.curvature + damping) * self._scales**2):
+        for t, diagonal in enumerate((self.curvature + damping) * self.scales**2):
             matrix.add_identity((self.variable.name, t), (self.variable.name, t), diagonal.ravel())

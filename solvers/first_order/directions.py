@@ -7,12 +7,16 @@ import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
+from mtml_convex.solvers.first_order.frame import Frame
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
 Operator = Callable[[Floats], Floats]
 
 _MOST_BLOCK_ENTRIES = 1 << 26
 _MOST_WHOLE = 1500  # unknowns of a Hessian whose blocks between tasks are kept
+_MOST_PROBED = 400  # the same, if those blocks have to be found column by column
+_MOST_ITERATIONS, _MOST_WITH_BLOCKS = 100, 30
+_SINGLE_FROM = 40  # features from which single precision pays; directions need no more
 _CALL = 4e6  # the interpreter's share of one iteration, in floating-point operations
 
 
@@ -24,30 +28,6 @@ class Direction(NamedTuple):
     squares: Floats
 
 
-class Frame:
-    """The cones' frames at the point last evaluated, as maps of whole vectors."""
-
-    def __init__(self, lagrangian: Lagrangian, dtype: type, inverse: bool = False) -> None:
-        self._space, self._workers, self._dtype = lagrangian.space, lagrangian.workers, dtype
-        self._variables = [cone.variable for cone in lagrangian.cones]
-        self._maps = [cone.frame(dtype, inverse) for cone in lagrangian.cones]
-
-    def leave(self, vector: Floats) -> Floats:
-        return self._apply(0, vector)
-
-    def enter(self, vector: Floats) -> Floats:
-        return self._apply(1, vector)
-
-    def _apply(self, side: int, vector: Floats) -> Floats:
-        out, items, jobs = np.empty(len(vector), self._dtype), self._space.items, []
-        for variable, maps in zip(self._variables, self._maps, strict=True):
-            given, target = items(vector, variable), items(out, variable)
-            parts = range(len(given)) if self._workers.parallel else [slice(None)]
-            jobs += [(maps[side], given, target, part) for part in parts]
-        self._workers.map(lambda job: job[0](*job[1:]), jobs)
-        return out
-
-
 class DirectionFinder:
     """Starts with the frame's diagonal as preconditioner, and turns to dense blocks once those are cheaper."""
 
@@ -55,76 +35,73 @@ class DirectionFinder:
         self._lagrangian, self._out_of_time = lagrangian, out_of_time
         space = lagrangian.space
         self._layout = BlockLayout(space, whole=False)
-        if self._layout.size <= _MOST_WHOLE and any(piece.couples_tasks for piece in lagrangian.pieces):
+        coupling = [piece for piece in lagrangian.pieces if piece.couples_tasks]
+        if coupling and self._layout.size <= (_MOST_WHOLE if all(p.has_blocks for p in coupling) else _MOST_PROBED):
             self._layout = BlockLayout(space, whole=True)
         self._matrix: BlockMatrix | None = None
         self._uses_blocks = False
-        self.products = self.factorisations = 0
+        self._frame: tuple[int, Frame] | None = None
+        self._is_single = space.tasks.n_features >= _SINGLE_FROM and all(p.allows_single for p in lagrangian.pieces)
 
     def gradient_size(self) -> float:
         """The gradient's squared length in the diagonal preconditioner's measure: about twice what a step gains."""
-        lagrangian = self._lagrangian
-        gradient = Frame(lagrangian, np.float64).enter(lagrangian.gradient)
-        return float(gradient @ (self._diagonals(0.0)[1] * gradient))
+        frame = self._current_frame()
+        unit, length = frame.gradient
+        return float(unit @ (unit / frame.diagonals[1])) * length**2
 
     def find(self, damping: Floats, accuracy: float) -> Direction:
         """Solve (Hessian + damping) · direction = −gradient until the residual has shrunk by `accuracy`."""
-        lagrangian, budget = self._lagrangian, self._budget()
-        least, damping = damping.min(), lagrangian.space.repeat_by_item(damping)
-        if not self._uses_blocks and budget > 3:
-            most = min(budget, TUNE["cgmax"])
-            dtype = np.float32 if lagrangian.space.tasks.n_features >= TUNE["f32"] and least >= 1e-9 else np.float64
-            direction, converged = self._solve(damping, accuracy, most, dtype, None)
+        damping = self._lagrangian.space.repeat_by_item(damping)
+        if not self._uses_blocks and (budget := self._budget()) > 3:
+            frame = self._current_frame()
+            inverse = 1 / (frame.diagonals[1] + damping.astype(frame.dtype))
+            most = min(budget, _MOST_ITERATIONS)
+            direction, converged = self._solve(frame, damping, inverse.__mul__, accuracy, most)
             if converged or most < budget:
                 return direction
         self._uses_blocks = True
-        return self._solve(damping, accuracy, 30, np.float64, self._factor(damping))[0]
+        self.use_double_precision()
+        blocks, undo = self._factor(damping), Frame(self._lagrangian, np.float64, inverse=True)
+
+        def precondition(residual: Floats) -> Floats:
+            return undo.enter(blocks.solve(undo.leave(residual)))
+
+        return self._solve(self._current_frame(), damping, precondition, accuracy, _MOST_WITH_BLOCKS)[0]
+
+    def use_double_precision(self) -> bool:
+        """Leave single precision for good, and say whether it was in use."""
+        was_single, self._is_single = self._is_single, False
+        self._frame = None if was_single else self._frame
+        return was_single
+
+    def _current_frame(self) -> Frame:
+        lagrangian = self._lagrangian
+        if self._frame is None or self._frame[0] != lagrangian.evaluations:
+            self._frame = (lagrangian.evaluations, Frame(lagrangian, np.float32 if self._is_single else np.float64))
+        return self._frame[1]
 
     def _solve(
-        self, damping: Floats, accuracy: float, most: int, dtype: type, blocks: BlockMatrix | None
+        self, frame: Frame, damping: Floats, precondition: Operator, accuracy: float, most: int
     ) -> tuple[Direction, bool]:
-        lagrangian = self._lagrangian
-        exact = Frame(lagrangian, np.float64)
-        frame = exact if dtype is np.float64 else Frame(lagrangian, dtype)
-        products = [piece.product(dtype) for piece in lagrangian.pieces]
-        diagonal, inverse = (part.astype(dtype, copy=False) for part in self._diagonals(damping))
+        space, products = self._lagrangian.space, [piece.product(frame.dtype) for piece in self._lagrangian.pieces]
+        diagonal = frame.diagonals[0] + damping.astype(frame.dtype, copy=False)
 
         def apply(direction: Floats) -> Floats:
-            self.products += 1
-            outside, image = frame.leave(direction), np.zeros_like(direction)
+            outside, image = frame.leave(direction), np.zeros(len(direction), frame.dtype)
             for product in products:
                 product(outside, image)
             image = frame.enter(image)
             image += diagonal * direction
             return image
 
-        def precondition(residual: Floats) -> Floats:
-            return inverse * residual if blocks is None else undo.enter(blocks.solve(undo.leave(residual)))
-
-        if blocks is not None:
-            undo = Frame(lagrangian, dtype, inverse=True)
-        right = -exact.enter(lagrangian.gradient)
-        size = np.linalg.norm(right) or 1.0  # keeps single precision in range
-        right = (right / size).astype(dtype, copy=False)
-        scaled, residual, converged = conjugate_gradients(apply, precondition, right, accuracy, most, self._out_of_time)
-        space, solution = lagrangian.space, size * scaled.astype(np.float64, copy=False)
-        squares, curvatures = solution * solution, solution * (size * (right - residual))
-        step = space.symmetrised(exact.leave(solution))
-        return Direction(step, space.sum_by_item(curvatures - damping * squares), space.sum_by_item(squares)), converged
-
-    def _diagonals(self, damping: Floats | float) -> tuple[Floats, Floats]:
-        """The part of the system that is diagonal in the frame, and the inverse of the diagonal preconditioner."""
-        lagrangian, space = self._lagrangian, self._lagrangian.space
-        diagonal, inverse, extra = np.zeros(space.size) + damping, np.empty(space.size), np.zeros(space.size)
-        for piece in lagrangian.pieces:
-            if getattr(piece, "is_on_vector", False):
-                piece.add_diagonal(extra)
-        for cone in lagrangian.cones:
-            own = space.items(diagonal, cone.variable)
-            own += cone.curvature
-            more = space.items(extra, cone.variable) / cone._scales**2 if hasattr(cone, "_scales") else 0.0
-            space.items(inverse, cone.variable)[:] = cone.present / (TUNE["base"] + own + more)
-        return diagonal, inverse
+        unit, length = frame.gradient
+        solution, residual, converged = conjugate_gradients(
+            apply, precondition, unit, accuracy, most, self._out_of_time
+        )
+        squares = np.square(solution, dtype=np.float64)
+        curvatures = length**2 * space.sum_by_item(solution * (unit - residual) - damping * squares)
+        step = space.symmetrised(-length * frame.leave(solution).astype(np.float64, copy=False))
+        return Direction(step, curvatures, length**2 * space.sum_by_item(squares)), converged
 
     def _budget(self) -> int:
         """How many iterations cost as much as building and factoring the blocks."""
@@ -141,7 +118,7 @@ class DirectionFinder:
                 building += blocks
             elif layout.whole or not piece.couples_tasks:
                 building += (layout.shared + layout.own) * (product + 1e6)
-        return int(TUNE["budget"] * building / iteration)
+        return int(1.5 * building / iteration)
 
     def _factor(self, damping: Floats) -> BlockMatrix:
         lagrangian = self._lagrangian
@@ -159,7 +136,6 @@ class DirectionFinder:
         for cone in lagrangian.cones:
             cone.add_blocks(matrix, lagrangian.space.items(damping, cone.variable))
         matrix.factor()
-        self.factorisations += 1
         return matrix
 
 

@@ -89,7 +89,7 @@ class DivergencePiece(Piece):
         if self._moves:
             level = max(stiffness.level(v.name) for v in self._term.A.variables if v.name in stiffness.roots)
             own = 1 / self._b.mean() if hasattr(self, "_b") else 1.0
-            self._kappa = TUNE["vn"] * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
+            self._kappa = 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if not hasattr(self, "_b"):
@@ -98,7 +98,9 @@ class DivergencePiece(Piece):
         loads = np.maximum(np.diagonal(self._image, axis1=1, axis2=2), 0.0)
         self._add_roots(stiffness, self._term.B, compose(np.sqrt(weights * loads) / self._b, of_b))
         if self._moves:
-            self._add_roots(stiffness, self._term.A, compose(np.sqrt(weights / (self._a + 1 / self._kappa)), self._of_a))
+            self._add_roots(
+                stiffness, self._term.A, compose(np.sqrt(weights / (self._a + 1 / self._kappa)), self._of_a)
+            )
 
     def update_multipliers(self) -> None:
         self._old = self._new

@@ -4,19 +4,24 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.errors import NotConvexError, TooLargeError, UnsupportedError
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.start import choose_start
-from mtml_convex.solvers.first_order.workers import workers
+from mtml_convex.solvers.first_order.workers import Workers, workers
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result
 
 _ROUNDS = 200
-_PATIENCE = 15
+_PATIENCE = 15  # rounds without progress before giving up
+_POLISHING_STEPS = 30
+_EASY_STEPS, _HARD_STEPS = 9, 22  # the penalties rise after an easy round and fall after a hard one
+_FIRST_LEVEL, _WARM_LEVEL, _LEVELS = 0, 1, (-3, 23)
+_THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
+_BYTES_PER_ENTRY, _MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -26,9 +31,12 @@ def solve(problem: Problem, options: Options) -> Result:
     _check(problem)
     tasks = problem.tasks
     work = max(len(task.rows) for task in tasks) * tasks.n_features**2
-    with Monitor(problem, options, _ROUNDS) as monitor, workers(threads, len(tasks), work > 2e6) as pool:
-        certificate = Certificate(problem)
-        _run(Lagrangian(problem, certificate.form, pool), certificate, monitor)
+    with (
+        Monitor(problem, options, _ROUNDS) as monitor,
+        workers(threads, len(tasks), work > _THREADED_WORK) as pool,
+        np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
+    ):
+        _Run(problem, monitor, pool).finish()
     return monitor.result()
 
 
@@ -42,57 +50,65 @@ def _check(problem: Problem) -> None:
         raise UnsupportedError(
             f"The first-order solver cannot take this problem: {'; '.join(found)}. Use solver='clarabel' or 'scs'."
         )
+    tasks = problem.tasks
+    matrices = len(tasks) + sum(not variable.per_task for variable in problem.free.values())
+    needed = _BYTES_PER_ENTRY * matrices * tasks.n_features**2
+    if needed > _MOST_BYTES:
+        raise TooLargeError(
+            f"The first-order solver takes problems of up to {_MOST_BYTES / 1e9:.0f} GB; {matrices} matrices of order "
+            f"{tasks.n_features} need about {needed / 1e9:.0f} GB. Reduce the features with PCA, or use a low-rank "
+            "method (mtmlcs, cp_mtml)."
+        )
 
 
-def _run(lagrangian: Lagrangian, certificate: Certificate, monitor: Monitor) -> None:
-    space, options = lagrangian.space, monitor.options
+def _penalties(level: int) -> tuple[float, float]:
+    """The penalty of the hinges, and that of the cones, whose scaling already follows the first."""
+    return 2.0**level, min(10 * 1.4**level, 1e3)
 
-    def offer(x: Floats) -> float:
-        objective = lagrangian.exact_value(x)
-        monitor.offer_point(space.views(x), objective)
+
+class _Run:
+    def __init__(self, problem: Problem, monitor: Monitor, pool: Workers) -> None:
+        self._monitor, self._certificate = monitor, Certificate(problem)
+        self._lagrangian = Lagrangian(problem, self._certificate.form, pool)
+
+    def finish(self) -> None:
+        lagrangian, monitor, options = self._lagrangian, self._monitor, self._monitor.options
+        choose_start(lagrangian, options.start, self._offer)
+        monitor.offer_bound(self._certificate.floor, {})
+        if monitor.step() or monitor.values is None:
+            return
+        newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
+        level = _FIRST_LEVEL if options.start_multipliers is None else _WARM_LEVEL
+        lagrangian.begin(lagrangian.space.flatten(monitor.values), options.start_multipliers, *_penalties(level))
+        least, stalled = np.inf, 0
+        while stalled <= _PATIENCE:
+            steps = newton.minimise()
+            objective = self._offer(lagrangian.feasible_point())
+            allowed = options.allowance(monitor.objective)
+            self._certify(newton, allowed)
+            if monitor.step():
+                return
+            # The part of the gap that better multipliers, and not more steps, have to close.
+            error = abs(objective - lagrangian.plain_value)
+            progressed = 0.01 * allowed < error + lagrangian.movement < 0.9 * least
+            least, stalled = (error + lagrangian.movement, 0) if progressed else (least, stalled + 1)
+            change = -1 if steps > _HARD_STEPS else int(steps <= _EASY_STEPS and error > 0.3 * allowed)
+            level = int(np.clip(level + change, *_LEVELS))
+            lagrangian.advance(*_penalties(level))
+
+    def _offer(self, x: Floats) -> float:
+        objective = self._lagrangian.exact_value(x)
+        self._monitor.offer_point(self._lagrangian.space.views(x), objective)
         return objective
 
-    choose_start(lagrangian, options.start, offer)
-    monitor.offer_bound(certificate.floor, {})
-    if monitor.step():
-        return
-    newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
-    penalty, rho = TUNE["s0"], TUNE["rho"]
-    lagrangian.begin(space.flatten(monitor.values), options.start_multipliers, penalty, rho)
-
-    def certify() -> float:
-        multipliers = lagrangian.multipliers()
-        bound = certificate.bound(multipliers, space.views(lagrangian.x), lagrangian.minorants())
-        monitor.offer_bound(bound, multipliers)
-        return -np.inf if bound is None else bound
-
-    best, stalled = np.inf, 0
-    while True:
-        s0 = newton.steps
-        converged = newton.minimise()
-        objective, bound = offer(lagrangian.feasible_point()), certify()
-        allowed = options.allowance(objective)
-        s1 = newton.steps
-        # Once the multipliers are good enough, the bound lags only because the gradient is not yet zero.
-        for _ in range(TUNE["polish"]):
-            plain = lagrangian.plain_value
-            if monitor.proven or abs(monitor.objective - plain) > TUNE["near"] * allowed or plain - bound < 0.05 * allowed:
-                break
-            if not newton.step():
-                break
-            bound = certify()
-        plain = lagrangian.plain_value
-        primal, dual = abs(objective - plain), plain - bound
-        if TUNE["v"]: print(f"{monitor.iteration:3d} t {monitor.seconds:.2f} obj {objective:.8g} primal {primal/abs(objective):.1e} dual {dual/abs(objective):.1e} mov {lagrangian.movement/abs(objective):.1e} cone {sum(c.movement for c in lagrangian.cones)/abs(objective):.1e} sig {penalty:.3g} rho {rho:.3g} newton {s1-s0}+{newton.steps-s1} ev {lagrangian.evaluations} cg {newton.finder.products} fac {newton.finder.factorisations} mu {np.median(newton._damping):.1e} curved {sum(len(p.curved[0]) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))} listed {sum(len(p.triples) for l in lagrangian.losses for p in l.parts if hasattr(p,'grid'))}")
-        TUNE["stats"] = (monitor.iteration + 1, newton.steps, lagrangian.evaluations, newton.finder.products, newton.finder.factorisations)
-        if monitor.step():
-            return
-        progress = min(primal + lagrangian.movement, np.inf)
-        best, stalled = (progress, 0) if progress < 0.9 * best and primal > 0.01 * allowed else (best, stalled + 1)
-        if stalled > _PATIENCE:
-            return
-        if s1 - s0 > 2.5 * TUNE['easy'] and penalty > 0.2:
-            penalty, rho = penalty / TUNE['grow'], rho / TUNE['rgrow']
-        elif s1 - s0 <= TUNE['easy'] and primal > 0.3 * allowed:
-            penalty, rho = min(penalty * TUNE["grow"], 1e7), min(rho * TUNE["rgrow"], TUNE["rmax"])
-        lagrangian.advance(penalty, rho)
+    def _certify(self, newton: Newton, allowed: float) -> None:
+        """Offer the bound. If only the gradient's not being zero keeps it from sufficing, step on until it does."""
+        lagrangian, monitor = self._lagrangian, self._monitor
+        for _ in range(_POLISHING_STEPS):
+            multipliers = lagrangian.multipliers()
+            bound = self._certificate.bound(multipliers, lagrangian.space.views(lagrangian.x), lagrangian.minorants())
+            monitor.offer_bound(bound, multipliers)
+            within_reach = abs(monitor.objective - lagrangian.plain_value) <= 0.95 * allowed
+            lags = bound is None or lagrangian.plain_value - bound > 0.05 * allowed
+            if monitor.proven or not (within_reach and lags and newton.step()):
+                return

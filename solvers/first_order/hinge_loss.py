@@ -18,6 +18,8 @@ from mtml_convex.solvers.first_order.task_loss import TaskLoss
 
 _NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
 _NO_SUMS = (np.empty(0), np.empty((0, 0)))
+_ROWS_TO_KEEP_LIST = 400
+_RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
 _MOST_PER_ROW = 400  # past this many near their kink, σ is raised
 _TYPICAL_TARGET_DISTANCE = 2.0
@@ -41,7 +43,7 @@ class HingeSum(TaskLoss):
         self._unit = self._residual_unit()
         self.sigma, self._least_sigma = 1 / self._unit, 0.0
         #: Whether a search costs so much that its list is kept for later evaluations.
-        self.keeps_list = self.grid is not None and len(rows) >= TUNE["keepn"]
+        self.keeps_list = self.grid is not None and len(rows) >= _ROWS_TO_KEEP_LIST
         #: How far short of its kink a hinge is still listed.
         self.reserve = 0.0
         self._missed = True
@@ -51,7 +53,8 @@ class HingeSum(TaskLoss):
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma, self._resized = max(penalty / self._unit, self._least_sigma), False
-        self.reserve = min(max(TUNE["res"] / self.sigma, TUNE["resmin"] * self._unit), TUNE["resmax"] * self._unit) if self.keeps_list else 0.0
+        if self.keeps_list:
+            self.reserve = float(np.clip(1 / self.sigma, 0.1 * self._unit, 0.5 * self._unit))
 
     def evaluate(self, metric: Floats) -> float:
         self.metric, measured = metric, self._measured(metric)
@@ -121,6 +124,7 @@ class HingeSum(TaskLoss):
                 triples, weights = triples[distinct], weights[distinct]
                 _, first, merged = np.unique(self.hinges.keys(triples), return_index=True, return_inverse=True)
                 triples, weights = triples[first], np.bincount(merged, weights, len(first))
+            # Far more hinges than the matrix has entries say no more than a sample of them.
             stride = 1 + len(triples) // (10 * self.rows.shape[1] ** 2 + 4 * len(self.rows))
             self._curved = np.ascontiguousarray(triples[::stride]), weights[::stride] * stride
         return self._curved
@@ -183,7 +187,9 @@ class HingeSum(TaskLoss):
             found = np.empty((self._room, 3), dtype=np.int32)
             sums = (np.zeros(len(self.rows)), np.zeros(self.rows.shape)) if self._folds else _NO_SUMS
             high = self._fold_level if self._folds else np.inf
-            count, folded, offsets, _ = search(self.rows, metric, self.grid, self._known, -self.reserve, high, found, *sums)
+            count, folded, offsets, _ = search(
+                self.rows, metric, self.grid, self._known, -self.reserve, high, found, *sums
+            )
             crowded = count > self._list_limit(_MOST_PER_ROW)
             if not self._folds and count > self._list_limit(_LISTED_PER_ROW) * (1 + 2 * self.keeps_list):
                 self._folds = True  # the function stays the same, so this may happen within a round
@@ -195,7 +201,7 @@ class HingeSum(TaskLoss):
                 break
             self._room = max(self._room, min(2 * count, count + self._list_limit(_LISTED_PER_ROW)))
         self._use(found[:count])
-        if count > self._list_limit(TUNE['lim']):  # a long list costs as much as searching
+        if count > self._list_limit(_RESERVED_PER_ROW):  # a long list costs as much as searching
             self.reserve /= 2
         self.folded, self._folded_offsets, self._searched_at = folded, offsets, metric
         self._folded_slope = kernels.finish(self.rows, *sums) if folded else None

@@ -100,6 +100,7 @@ class Lagrangian:
         """Renew the working sets at `x`, if there are any, and give what the value had missed."""
         changes = [change for piece in self.pieces if (change := piece.refresh(self.x, self.gradient)) is not None]
         self.value += sum(changes)
+        self.evaluations += len(changes)
         return sum(changes) if changes else None
 
     def exact_value(self, x: Floats) -> float:

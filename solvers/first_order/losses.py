@@ -1,5 +1,6 @@
 """A loss of every task's metric, as a piece."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -156,18 +157,14 @@ class HingePiece(LossPiece):
             part.remember(hinges.triples[values > 0], np.minimum(values[values > 0] / (hinges.weight or 1.0), 1.0))
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
-        def one(t: int) -> list[tuple[Any, Any, Floats]]:
-            factors = self.parts[t].factors()
-            kinds = [self._kind(summand) for summand in self._summands]
-            features = {kind: self._features(s, *factors) for kind, s in dict(zip(kinds, self._summands)).items()}  # noqa: B905
-            blocks = {(a, b): features[a].T @ features[b] for a in features for b in features}
-            slots = [(s.variables[0].name, t if s.per_task else 0) for s in self._summands]
-            placed = list(zip(slots, kinds, strict=True))
-            return [(row, column, blocks[a, b]) for row, a in placed for column, b in placed]
-
-        for t in range(len(self.parts)):
-            for row, column, block in one(t):
-                matrix.add(row, column, block)
+        kinds = {self._kind(summand): summand for summand in self._summands}
+        for t, part in enumerate(self.parts):
+            factors = part.factors()
+            features = {kind: self._features(summand, *factors) for kind, summand in kinds.items()}
+            blocks = {(a, b): features[a].T @ features[b] for a in kinds for b in kinds}
+            placed = [((s.variables[0].name, t if s.per_task else 0), self._kind(s)) for s in self._summands]
+            for (row, a), (column, b) in itertools.product(placed, placed):
+                matrix.add(row, column, blocks[a, b])
 
     def cost(self) -> tuple[float, float]:
         name = self._summands[0].variables[0].name

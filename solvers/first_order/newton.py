@@ -9,6 +9,9 @@ from mtml_convex.formulations.arrays import Floats
 from mtml_convex.solvers.first_order.directions import DirectionFinder
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
+_MOST_STEPS = 30
+_LOOSENESS = 0.1
+_ACCURACY = 0.25  # of Newton's equations: the kinks make anything finer pointless
 _TRIALS = 25
 _ROUNDING = 1e-13
 
@@ -27,18 +30,17 @@ class Newton:
 
     def __init__(self, lagrangian: Lagrangian, out_of_time: Callable[[], bool]) -> None:
         self._lagrangian, self._out_of_time = lagrangian, out_of_time
-        self.finder = DirectionFinder(lagrangian, out_of_time)
-        self._damping = np.full(len(lagrangian.space.item_starts), TUNE["mu"])
-        self.steps = 0
+        self._finder = DirectionFinder(lagrangian, out_of_time)
+        self._damping = np.ones(len(lagrangian.space.item_starts))
         # Steps since all pairs were last searched, and how many may pass between searches.
         self._unchecked, self._interval = 0, 1
 
-    def minimise(self) -> bool:
-        """Step until the gradient is small beside the multipliers' movement, and say whether that was reached."""
-        for _ in range(TUNE["most"]):
-            if not self.step() or self.finder.gradient_size() <= TUNE["loose"] * self._lagrangian.movement:
-                return True
-        return False
+    def minimise(self) -> int:
+        """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
+        for steps in range(1, _MOST_STEPS):
+            if not self.step() or self._finder.gradient_size() <= _LOOSENESS * self._lagrangian.movement:
+                return steps
+        return _MOST_STEPS
 
     def step(self) -> bool:
         """Take one step, and say whether another is worth trying."""
@@ -46,18 +48,15 @@ class Newton:
         if self._out_of_time():
             return False
         value, gradient = lagrangian.value, lagrangian.gradient
-        p0 = self.finder.products
-        direction = self.finder.find(self._damping, TUNE["acc"])
+        direction = self._finder.find(self._damping, _ACCURACY)
         length, change = self._search(direction.step)
-        if TUNE["v"] > 1: print(f"      size {self.finder.gradient_size():.2e} gain {-direction.step@gradient:.2e} got {value-lagrangian.value:.2e} len {length:.3f} mu {np.quantile(self._damping,[0,.5,1])} cg {self.finder.products-p0} mov {lagrangian.movement:.2e}")
-        self.steps += 1
         if not length:
-            return False
+            return self._finder.use_double_precision()
         # The curvature that the step met, beyond what the Hessian knew of, is what the damping should have been.
         met = by_item(direction.step * change)
         missing = (met - direction.curvatures) / np.maximum(direction.squares, 1e-300)
-        wanted = np.clip(TUNE["c"] * missing * length ** TUNE["lp"], self._damping * TUNE["down"] ** length, self._damping * TUNE["up"])
-        self._damping = np.clip(np.where(wanted > self._damping, wanted, wanted ** TUNE["bl"] * self._damping ** (1 - TUNE["bl"])), 1e-12, 1e6)
+        wanted = np.clip(missing * np.sqrt(length) / 2, self._damping * 0.1**length, self._damping * 10)
+        self._damping = np.clip(np.maximum(wanted, wanted**0.7 * self._damping**0.3), 1e-12, 1e6)
         return -float(direction.step @ gradient) > 1e-24 * abs(value)
 
     def _search(self, direction: Floats) -> tuple[float, Floats]:
@@ -79,14 +78,14 @@ class Newton:
             # By convexity a slope that is still downhill proves descent, whatever rounding does to the values.
             rise = trial.value - first.value
             levelled = trial.slope <= -0.5 * first.slope and rise <= rounding
-            return trial.slope <= 0 or rise <= TUNE["armijo"] * length * first.slope or levelled
+            return trial.slope <= 0 or rise <= 0.05 * length * first.slope or levelled
 
         for attempt in range(_TRIALS if first.slope < 0 else 0):
             if not np.isfinite(lagrangian.evaluate(start + length * direction)):
                 length = low.length + 0.4 * (length - low.length)
                 continue
             trial = current()
-            too_short = high is not None and trial.slope < TUNE["wolfe"] * first.slope and attempt < 5
+            too_short = high is not None and trial.slope < 0.4 * first.slope and attempt < 5
             if descends(trial) and not too_short:
                 if self._unchecked < self._interval or not self._misled(first.value) or descends(trial := current()):
                     return length, (lagrangian.gradient - gradient) / length if change is None else change
@@ -100,7 +99,7 @@ class Newton:
     def _misled(self, before: float) -> bool:
         """Search all pairs, and say whether the working set had missed much of what the step seemed to gain."""
         gained, missed = before - self._lagrangian.value, self._lagrangian.refresh()
-        if missed is not None and missed > TUNE["miss"] * gained:
+        if missed is not None and missed > 0.1 * gained:
             self._interval = 1
             return True
         self._unchecked, self._interval = 0, min(2 * self._interval, 16)

@@ -58,6 +58,8 @@ class Piece(ABC):
     couples_tasks = False
     #: Whether `add_blocks` is there. If not, the blocks are found from `product`, column by column.
     has_blocks = False
+    #: Whether the Hessian's products may run in single precision.
+    allows_single = True
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.

@@ -63,6 +63,7 @@ class SmoothPiece(Piece):
         self._term, self._is_linear = term, isinstance(term, Trace)
         self.couples_tasks, self.has_blocks = not term.per_task and not self._is_linear, self._is_linear
         self._levels: dict[str, float] = {}
+        self.allows_single = self._is_linear
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         value = self.exact_value(x)
@@ -114,7 +115,6 @@ class EnvelopePiece(Piece):
         self._shrinker, self._name = shrinker, shrinker.variable.name
         self._span, self._shape = space.spans[self._name], shrinker.variable.shape(space.tasks)
         self.couples_tasks = shrinker.variable.per_task and not isinstance(shrinker.term, ViewWeighting)
-        self.is_on_vector = self._name not in space.entries
         self._old, self._rho, self._level = np.zeros(self._shape), 1.0, 0.0
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
@@ -137,7 +137,7 @@ class EnvelopePiece(Piece):
         return apply
 
     def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
-        self._rho = TUNE["env"] * (stiffness.level(self._name) or 1.0) * penalty ** TUNE["envp"]
+        self._rho = (100 if self._shrinker.keeps_feasible else 10) * (stiffness.level(self._name) or 1.0) * penalty**0.3
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self._shrinker.keeps_feasible:

@@ -91,4 +91,6 @@ class SoftmaxSum(TaskLoss):
     def _scatter(self, anchors: Ints, weights: Floats) -> Floats:
         """Σ weights · z zᵀ, for weights whose rows add up to 1."""
         own, candidates = self.rows[anchors], self._candidates
-        return symmetrise(own.T @ (own - 2 * (weights @ candidates)) + (candidates.T * weights.sum(axis=0)) @ candidates)
+        return symmetrise(
+            own.T @ (own - 2 * (weights @ candidates)) + (candidates.T * weights.sum(axis=0)) @ candidates
+        )

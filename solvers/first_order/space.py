@@ -30,7 +30,8 @@ class Space:
         self._item_shapes = {v.name: (self.count(v), *v.item_shape(self.tasks)) for v in ordered}
         #: Where each matrix or vector starts: one of a shared variable, one per task of the others.
         self.item_starts = np.array(
-            [s for n, span in self.spans.items() for s in range(span.start, span.stop, prod(self._item_shapes[n][1:]))], int
+            [s for n, span in self.spans.items() for s in range(span.start, span.stop, prod(self._item_shapes[n][1:]))],
+            int,
         )
         self._entries_each = self.tasks.n_features**2
         self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))

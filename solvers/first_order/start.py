@@ -26,7 +26,6 @@ def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[
 
     identity = np.eye(space.tasks.n_features)
     tried = [(objective(metric), metric) for metric in (identity, *_fitted_metrics(lagrangian))]
-    if TUNE["v"]: print([t[0] for t in tried])
     best, metric = min(tried, key=lambda pair: pair[0])
     for factor in (0.5, 2.0):
         improved = False
@@ -36,7 +35,6 @@ def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[
             best, metric, improved = value, factor * metric, True
         if improved:
             break
-    if TUNE["v"]: print(best)
 
 
 def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
@@ -51,9 +49,9 @@ def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
     yield np.eye(len(near)) * distance / np.trace(near)
     spread = 2 * np.mean([part.spread for part in parts], axis=0)
     scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
-    floor = TUNE["floor"] * np.trace(near / scale) / len(near) * np.eye(len(near))
+    floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))
     ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)
-    metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** TUNE["pw"], directions) / scale
+    metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** 2, directions) / scale
     yield metric * distance / np.vdot(metric, near)
 
 

@@ -35,9 +35,6 @@ class Instances:
             unlabelled=np.arange(len(chosen)) % 3 == 0 if method == "online_smdm" and split == 0 else None,
         )
 
-    def method(self, name: str, size: str) -> mc.Problem:
-        return getattr(F, name)(self.isolet(*SIZES[size], method=name))
-
     def mt_lmnn(self, name: str) -> mc.Problem:
         table: dict[str, tuple[Callable[[], mc.Tasks], float, float]] = {
             "small-10": (lambda: self.isolet(3, 100, 10), 1, 1),
@@ -54,9 +51,9 @@ class Instances:
         tasks, gamma0, gamma = table[name]
         return F.mt_lmnn(tasks(), k=3, gamma0=gamma0, gamma=gamma, push=1.0)
 
-    def letters(self, rows: int | None = None) -> mc.Tasks:
+    def letters(self, rows: int = 20000, tasks: int = 1) -> mc.Tasks:
         data = load("letter_recognition", self.folder)
-        return mc.Tasks.from_arrays(_standardised(data["X"])[:rows], data["y"][:rows])
+        return mc.Tasks.from_arrays(_standardised(data["X"])[:rows], data["y"][:rows], np.arange(rows) % tasks)
 
     def _wine(self, scale: float, rows: int | None) -> mc.Tasks:
         data = load("wine_quality", self.folder)
