@@ -101,6 +101,8 @@ def page(trials: list[Trial], options: argparse.Namespace) -> str:
         "shuffled or its columns permuted. All remaining rows are the test set. `compare` runs with its defaults on "
         "`MTLMNN(tol=1e-2)`. The unguarded model has the same weights, and shares with all six tasks.",
         "",
+        "The rule's least gain of one point was chosen on a smaller draw of the same data, with seed 0.",
+        "",
         "Errors are 3-NN test errors in %, as the mean over the five real tasks. A rise is in points, from the "
         "model that `compare` returns with no sixth task.",
         "",

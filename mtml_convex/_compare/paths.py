@@ -21,7 +21,7 @@ class Path:
     settings: tuple[dict[str, Any], ...]
 
     def at(self, step: int) -> MetricEstimator:
-        return clone(self.estimator).set_params(**self.settings[step])  # type: ignore[no-any-return]
+        return clone(self.estimator).set_params(**self.settings[step])
 
     def only(self, step: int) -> "Path":
         return Path(self.name, self.estimator, (self.settings[step],))

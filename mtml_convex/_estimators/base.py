@@ -75,7 +75,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         rows, groups = self._locate(X, task)
         winners = [self._probabilities(group, rows[group.rows]).argmax(axis=1) for group in groups]
         if not self._has_label_columns:
-            return self.classes_[_in_row_order(groups, winners)]  # type: ignore[no-any-return]
+            return self.classes_[_in_row_order(groups, winners)]
         parts = [label_array(self._classes_of(group))[won] for group, won in zip(groups, winners, strict=True)]
         if len({part.dtype.kind for part in parts}) > 1:
             parts = [part.astype(object) for part in parts]
@@ -154,13 +154,13 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     def _embed(self, name: Hashable, rows: Floats) -> Floats:
         result = self._homes[name]
         tasks = result.problem.tasks
-        return result.problem.metric.embed(solution(result), tasks, tasks.index(name), rows)  # type: ignore[no-any-return]
+        return result.problem.metric.embed(solution(result), tasks, tasks.index(name), rows)
 
     def _embed_shared(self, rows: Floats) -> Floats:
         problem, values = self.result_.problem, solution(self.result_)
         own = self._typical_task(values)
         stacked = {name: np.broadcast_to(value, values[name].shape) for name, value in own.items()}
-        return problem.metric.embed({**values, **stacked}, problem.tasks, 0, rows)  # type: ignore[no-any-return]
+        return problem.metric.embed({**values, **stacked}, problem.tasks, 0, rows)
 
     def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
         """What stands in for each per-task variable in the shared metric."""
@@ -191,14 +191,14 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         np.add.at(votes, (each[:, None], voters), 1.0)
         tied = (votes == votes.max(axis=1, keepdims=True)).sum(axis=1) > 1
         votes[each, vote(voters)] += _TIE_BREAK * tied
-        return votes / votes.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return votes / votes.sum(axis=1, keepdims=True)
 
     def _hits(self, held_out: Tasks, task: Task) -> Bools:
         """Whether each anchor of a task of `_held_out` is predicted rightly."""
         group = self._group(task.name, task.anchors)
         places = {label: place for place, label in enumerate(self._classes_of(group))}
         truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes_of(task, task.anchors)]
-        return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth  # type: ignore[no-any-return]
+        return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth
 
     def _sources(self, group: Group) -> list[tuple[Tasks, Task]]:
         """Whose training rows are searched: the task's own, or for an unseen task everyone's."""
@@ -207,7 +207,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         return [(homes[name].problem.tasks, self._task(name)) for name in names]
 
     def _task(self, name: Hashable) -> Task:
-        return self._homes[name].problem.tasks[name]  # type: ignore[no-any-return]
+        return self._homes[name].problem.tasks[name]
 
     @property
     def _classes(self) -> tuple[Hashable, ...]:

@@ -17,7 +17,7 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.solvers.result import Result
 
-_cs, _dmml, _dcml = map(defaults, (mtmlcs, dmml, mtdcml))
+_cs, _dmml, _dcml = defaults(mtmlcs), defaults(dmml), defaults(mtdcml)
 
 
 class FactoredEstimator(MetricEstimator):
@@ -55,7 +55,7 @@ class _NeuralEstimator(FactoredEstimator):
         return replace(tasks, X=self._coordinates(tasks.X))
 
     def _coordinates(self, rows: Floats) -> Floats:
-        return rows - self.centre_  # type: ignore[no-any-return]
+        return rows - self.centre_
 
 
 @parameters

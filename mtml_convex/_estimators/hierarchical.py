@@ -59,7 +59,7 @@ class HMML(MetricEstimator):
         allowed = self._task(group.name).labels.classes if group.fitted else ()
         if allowed:
             scores[:, [place for label, place in places.items() if label not in allowed]] = -np.inf
-        return softmax(scores, axis=1)  # type: ignore[no-any-return]
+        return softmax(scores, axis=1)
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
         raise UnsupportedError(

@@ -92,7 +92,8 @@ class Learner(BaseEstimator):
         # Weights that the builder chose from the data stay as they were chosen for the fitted tasks.
         chosen = {n: value for n, value in weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
         learner = clone(self).set_params(**chosen | settings)
-        self.added_ = [*self.added_, learner._solve(learner._transfer_problem(tasks, self.result_))]
+        result = learner._solve(learner._transfer_problem(tasks, self.result_))
+        self.added_: list[Result] = [*self.added_, result]
         return self
 
     @property
@@ -102,10 +103,10 @@ class Learner(BaseEstimator):
     @property
     def metrics_(self) -> Mapping[Hashable, Floats] | None:
         """Each task's matrix on the preprocessed features; None for a neural metric."""
-        parts = [result.metrics for result in (self.result_, *self.added_)]
+        parts: list[Any] = [result.metrics for result in (self.result_, *self.added_)]
         if len(parts) == 1 or parts[0] is None:
             return parts[0]
-        return ChainMap(*reversed(parts))  # type: ignore[arg-type]  # it builds no matrix until one is asked for
+        return ChainMap(*reversed(parts))  # it builds no matrix until one is asked for
 
     @property
     def n_iter_(self) -> int:
@@ -126,9 +127,11 @@ class Learner(BaseEstimator):
     def _adopt(self, fresh: "Learner", result: Result) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update({name: value for name, value in vars(fresh).items() if name.endswith("_")})
+        for name, value in vars(fresh).items():
+            if name.endswith("_"):
+                setattr(self, name, value)
         self.result_: Result = result
-        self.added_: list[Result] = []
+        self.added_ = []
         self.thresholds_: dict[Hashable, float] = {}
         return self
 
@@ -251,9 +254,9 @@ class Learner(BaseEstimator):
         """The preprocessed features of a new table, and its task column if it has one."""
         table, names, ids = inputs.as_table(X), self._feature_names, None
         has_column = self.task_position_ is not None
-        if names is not None and inputs.column_names(table) is not None:
-            column = self.feature_names_in_[self.task_position_] if has_column else self.task_column
-            ids = inputs.select_columns(table, [column])[column] if column in inputs.column_names(table) else None
+        if names is not None and (given := inputs.column_names(table)) is not None:
+            column: Any = self.feature_names_in_[self.task_position_] if has_column else self.task_column
+            ids = inputs.select_columns(table, [column])[column] if column in given else None
             table = inputs.select_columns(table, names)
         elif inputs.width(table) == self.n_features_in_:
             if self.task_position_ is not None:

@@ -21,7 +21,7 @@ from mtml_convex.formulations.task import Task
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.solvers.result import Result, Status
 
-_smdm, _cp = map(defaults, (online_smdm, cp_mtml))
+_smdm, _cp = defaults(online_smdm), defaults(cp_mtml)
 
 _NOTE = "Learnt online by partial_fit. verify(result.problem, result) gives the objective and the gap."
 #: How many earlier rows of its task a chunk of CP-mtML is paired with.

@@ -20,7 +20,7 @@ from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.result import Result
 
-_m2sl, _tml, _mcml, _tmtl = map(defaults, (m2sl, tml, mtmcml, tmtl))
+_m2sl, _tml, _mcml, _tmtl = defaults(m2sl), defaults(tml), defaults(mtmcml), defaults(tmtl)
 
 
 @parameters

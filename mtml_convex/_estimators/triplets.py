@@ -15,7 +15,7 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.solvers.result import Result
 
-_lmnn, _common, _gp, _scml = map(defaults, (mt_lmnn, common_metric, gpmtml, mt_scml))
+_lmnn, _common, _gp, _scml = defaults(mt_lmnn), defaults(common_metric), defaults(gpmtml), defaults(mt_scml)
 
 GAMMA_PATH = (
     {"gamma0": 10.0, "gamma": 100.0},

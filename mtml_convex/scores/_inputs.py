@@ -27,7 +27,7 @@ def as_embedding(metrics: Any, scored: Tasks) -> Embed:
     if isinstance(metrics, Result):
         return _of_result(metrics, scored)
     if callable(metrics):
-        return metrics  # type: ignore[no-any-return]
+        return metrics
     return lambda name, rows: rows @ _root(metrics, name, rows.shape[1])
 
 
