@@ -152,12 +152,31 @@ def test_a_large_offset_does_not_matter(method):
     assert distances[1] == pytest.approx(distances[0], abs=0.01 * distances[0].max())
 
 
-@for_methods()
-@pytest.mark.parametrize("scale", [1e6, 1e-6, [1, 1e6, 1, 1, 1]], ids=["large", "small", "one large"])
+extreme_scales = pytest.mark.parametrize("scale", [1e6, 1e-6, [1, 1e6, 1, 1, 1]], ids=["large", "small", "one large"])
+
+
+@for_methods("tmtl", "mtmlcs", "cp-mtml")
+@extreme_scales
+def test_extreme_scales_do_not_trouble_a_factored_or_closed_form_method(method, scale):
+    model = small(method, max_iter=None).fit(X * scale, y, task)
+    unseen, truth, _ = base_data(1)
+    assert model.result_.status in ("stationary", "closed_form")
+    assert model.score(unseen * scale, truth, task=task) > 0.6
+
+
+@for_methods(*NEURAL)
+@extreme_scales
+def test_extreme_scales_give_advice_for_a_network(method, scale):
+    with pytest.warns(mc.DataWarning, match="Standardise"):
+        embedding(method, X * scale)
+
+
+@for_methods(*CONVEX)
+@extreme_scales
 def test_extreme_scales_give_a_true_gap_or_advice(method, scale):
     with caught(UserWarning) as messages:
-        result = small(method, max_iter=3 if method in LOW_RANK else 15).fit(X * scale, y, task).result_
-    assert result.status in ("optimal", "closed_form") or any("standardis" in m.lower() for m in messages)
+        result = small(method, max_iter=6).fit(X * scale, y, task).result_
+    assert result.status == "optimal" or any("standardis" in m.lower() for m in messages)
     for part in (result.nodes or {0: result}).values():
         assert part.objective == pytest.approx(part.problem.objective(part.variables))
         assert not part.history or part.objective <= part.history[0].objective * (1 + 1e-9)
