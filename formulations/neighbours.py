@@ -40,7 +40,7 @@ def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool) -> Ints
     """Pairs (anchor, neighbour) of table rows, among the candidates inside or outside the anchor's class."""
     anchor_codes = task.labels.codes[task.local(task.anchors)]
     candidate_codes = task.labels.codes[task.local(task.candidates)]
-    found = [np.empty((0, 2), dtype=np.int64)]
+    found: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for code in np.unique(anchor_codes):
         pool = task.candidates[(candidate_codes == code) == same_class]
         found.append(nearest(X, task.anchors[anchor_codes == code], pool, k))

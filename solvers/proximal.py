@@ -82,11 +82,15 @@ class _SquaredNuclearNorm(Proximal):
         outer, pooled = shrunk / np.maximum(s, tiny), 2 * step / (1 + 2 * step * kept.sum())
 
         def derivative(direction: Floats) -> Floats:
-            rows = left.T @ direction.reshape(len(value), -1)
+            flat = direction.reshape(len(value), -1)
+            rows = left.T @ flat
             core = rows @ right.T
             inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core
             inner -= np.diag(kept * pooled * np.diag(core)[kept].sum())
-            return (left @ (inner @ right + outer[:, None] * rows)).reshape(value.shape)
+            change = left @ (inner @ right + outer[:, None] * rows)
+            if len(left) > len(s):  # more tasks than entries, so `left` does not span them all
+                change += ((flat @ right.T - left @ core) * outer) @ right
+            return change.reshape(value.shape)
 
         return ((left * shrunk) @ right).reshape(value.shape), derivative
 
@@ -111,8 +115,8 @@ class _Views(Proximal):
         norms = np.sqrt(self._by_view(stack * stack))
         if self.term.b.name in self.problem.fixed:
             b = self.problem.fixed[self.term.b.name].reshape(norms.shape)
-            kept = b / (b + (steps * self._gammas)[:, None])
-            jacobian = kept[:, :, None] * np.eye(norms.shape[1])
+            kept: Floats = b / (b + (steps * self._gammas)[:, None])
+            jacobian: Floats = kept[:, :, None] * np.eye(norms.shape[1])
         else:
             kept, jacobian = shrink_views(norms, steps, self._gammas, self.term.eta, self.term.p)
         factors = self._spread(kept)

@@ -27,7 +27,7 @@ def varying_terms(problem: Problem) -> dict[str, Term]:
 
 def neutral_values(problem: Problem) -> dict[str, Floats]:
     """A plain point inside the sets of the primary variables: identities and ones."""
-    values = {}
+    values: dict[str, Floats] = {}
     for name, variable in primary_variables(problem).items():
         item = np.eye(problem.tasks.n_features) if isinstance(variable, PSD) else np.ones(())
         values[name] = np.array(np.broadcast_to(item, variable.shape(problem.tasks)))

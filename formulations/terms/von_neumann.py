@@ -37,7 +37,7 @@ class VonNeumann(Term):
 
     def bind(self, tasks: Tasks) -> Self:
         super().bind(tasks)
-        for argument in self.arguments:
+        for argument in (self.A, self.B):
             least = np.inf if argument.variables else np.linalg.eigvalsh(argument.evaluate({}, tasks)).min()
             if least <= 0:
                 raise ValueError(

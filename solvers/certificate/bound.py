@@ -11,7 +11,7 @@ from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.linalg import symmetrise
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD, Free
+from mtml_convex.formulations.variables import PSD, Free, Variable
 from mtml_convex.solvers.certificate.closers import Closer, Unregularised, closer, cone_multiplier
 from mtml_convex.solvers.certificate.losses import LossMinorant, is_loss, loss_minorant, safe_minorant
 from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, through_prox
@@ -151,7 +151,7 @@ class Certificate:
     def _plan(self, prefer_quadratic: bool) -> _Plan:
         matrices = [variable for variable in self._primary.values() if isinstance(variable, PSD)]
         quadratic = QuadraticCloser(self.form, matrices)
-        closed = {variable for variable in matrices if prefer_quadratic and quadratic.holds(variable)}
+        closed: set[Variable] = {variable for variable in matrices if prefer_quadratic and quadratic.holds(variable)}
         held, closers, whole = set(closed), [], set()
         offered = {name: found for name, term in self._others.items() if (found := closer(term, self.problem))}
         for name, found in sorted(offered.items(), key=lambda item: item[1].order):

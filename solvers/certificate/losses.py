@@ -1,6 +1,6 @@
 """Affine functions of each task's metric that lie below the losses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
@@ -31,7 +31,7 @@ class LossMinorant:
     slopes: Floats
 
     @classmethod
-    def collect(cls, term: Term, point: Point, per_task: list[tuple[float, Floats]]) -> "LossMinorant":
+    def collect(cls, term: Term, point: Point, per_task: Sequence[tuple[float, Floats]]) -> "LossMinorant":
         """From each task's constant and slope without the term's weight."""
         weights = term.weights(point.tasks)
         constants, slopes = (np.array(part) for part in zip(*per_task, strict=True))
@@ -127,7 +127,7 @@ def _valid_part(hinges: Hinges, triples: Any, values: Floats) -> tuple[ListedHin
     """Repeats merged, strangers to the set dropped, and each multiplier clipped to its range."""
     _, first, merged = np.unique(hinges.keys(triples), return_index=True, return_inverse=True)
     offsets, counts = hinges.look_up(triples[first])
-    totals = np.clip(np.bincount(merged, values, len(first)), 0.0, counts * hinges.weight)
+    totals = np.clip(np.bincount(merged, values, len(first)).astype(np.float64), 0.0, counts * hinges.weight)
     return hinges.subset(triples[first], offsets), totals
 
 

@@ -48,8 +48,9 @@ class BlockLayout:
     def packing(self) -> tuple[Ints, Ints, Floats]:
         """For each packed coordinate, its two mirror entries in the flat vector and its scale."""
         upper, lower, space = np.empty(self.size, dtype=int), np.empty(self.size, dtype=int), self.space
+        positions = np.arange(space.size, dtype=np.float64)
         for (name, t), (group, span) in self.places.items():
-            numbers = space.items(np.arange(space.size), space.variables[name])[t]
+            numbers = space.items(positions, space.variables[name])[t]
             start = 0 if group == _SHARED else self.shared + group * self.own
             own = slice(start + span.start, start + span.stop)
             if name in space.entries:

@@ -42,6 +42,9 @@ class Cone(ABC):
     def rescale(self, roots: Floats, rho: float) -> None:
         """Take the scaling from a `Stiffness`, and the penalty in those units."""
 
+    def confine(self, x: Floats) -> None:  # noqa: B027
+        """Move `x`, in place, into the subspace that the frame covers."""
+
     @abstractmethod
     def evaluate(self, x: Floats) -> float: ...
 
@@ -62,22 +65,34 @@ class Cone(ABC):
 
 
 class MatrixCone(Cone):
+    """With `span`, orthonormal columns for each task, the matrices stay in it and the frame fills only a corner."""
+
     variable: PSD
 
-    def __init__(self, space: Space, variable: PSD, workers: Workers) -> None:
+    def __init__(self, space: Space, variable: PSD, workers: Workers, span: Floats | None) -> None:
         super().__init__(space, variable)
         self._blocks, self._workers = variable.blocks(space.tasks), workers
-        if len(self._blocks) > 1:
+        self._span, self._corner = span, slice(None if span is None else span.shape[2])
+        if span is not None:
+            self._blocks = (self._corner,)
+        if len(self._blocks) > 1 or span is not None:
             self.present = np.zeros(variable.item_shape(space.tasks))
             for block in self._blocks:
                 self.present[block, block] = 1
 
     def rescale(self, roots: Floats, rho: float) -> None:
+        roots = roots if self._span is None else self._congruence(self._span, roots)
         units = np.sqrt(np.diagonal(diagonal_scale(roots), axis1=1, axis2=2))[:, :, None]
         values, vectors = self._eigh(roots / (units * units.mT))
         scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
         self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho
+        if self._span is not None:
+            self._scaling, self._unscaling = (self._product(self._span, s) for s in (self._scaling, self._unscaling))
         self._centre = self._congruence(self._unscaling, self.old) / rho
+
+    def confine(self, x: Floats) -> None:
+        if self._span is not None:
+            x[:] = symmetrise(self._congruence(self._span.mT, self._congruence(self._span, x)))
 
     def evaluate(self, x: Floats) -> float:
         self._values, self._vectors = self._eigh(self._congruence(self._scaling, x) - self._centre)
@@ -93,7 +108,10 @@ class MatrixCone(Cone):
     @property
     def curvature(self) -> Floats:  # type: ignore[override]
         below, size = np.maximum(-self._values, 0.0), np.abs(self._values) + 1e-300
-        return self._rho * (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
+        found = np.zeros_like(self.old)
+        shares = (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
+        found[:, self._corner, self._corner] = self._rho * shares
+        return found
 
     def feasible(self) -> Floats:
         halves = self._product(self._unscaling, self._vectors * np.sqrt(np.maximum(self._values, 0.0))[:, None])
@@ -102,10 +120,10 @@ class MatrixCone(Cone):
     def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
         factors = (self._scaling if inverse else self._unscaling, self._vectors)
         basis = self._product(*(factor.astype(dtype, copy=False) for factor in factors))
-        turned = np.ascontiguousarray(basis.mT)
+        turned, corner = np.ascontiguousarray(basis.mT), self._corner
         return (
-            lambda given, out, t: np.matmul(basis[t] @ given[t], turned[t], out=out[t]),
-            lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t]),
+            lambda given, out, t: np.matmul(basis[t] @ given[t, corner, corner], turned[t], out=out[t]),
+            lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t, corner, corner]),
         )
 
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:

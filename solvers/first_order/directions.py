@@ -87,7 +87,7 @@ class DirectionFinder:
         diagonal = frame.diagonals[0] + damping.astype(frame.dtype, copy=False)
 
         def apply(direction: Floats) -> Floats:
-            outside, image = frame.leave(direction), np.zeros(len(direction), frame.dtype)
+            outside, image = frame.leave(direction), np.zeros_like(direction)
             for product in products:
                 product(outside, image)
             image = frame.enter(image)

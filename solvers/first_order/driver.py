@@ -18,6 +18,7 @@ from mtml_convex.solvers.result import Result
 _ROUNDS = 200
 _PATIENCE = 15  # rounds without progress before giving up
 _POLISHING_STEPS = 30
+_LOOSENESS = 0.1  # how large the gradient may stay, beside the multipliers' movement
 _EASY_STEPS, _HARD_STEPS = 9, 22  # the penalties rise after an easy round and fall after a hard one
 _FIRST_LEVEL, _WARM_LEVEL, _LEVELS = 0, 1, (-3, 23)
 _THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
@@ -80,9 +81,9 @@ class _Run:
         newton = Newton(lagrangian, lambda: monitor.seconds_left <= 0)
         level = _FIRST_LEVEL if options.start_multipliers is None else _WARM_LEVEL
         lagrangian.begin(lagrangian.space.flatten(monitor.values), options.start_multipliers, *_penalties(level))
-        least, stalled = np.inf, 0
+        least, stalled, looseness, previous = np.inf, 0, _LOOSENESS, -np.inf
         while stalled <= _PATIENCE:
-            steps = newton.minimise()
+            steps = newton.minimise(looseness)
             objective = self._offer(lagrangian.feasible_point())
             allowed = options.allowance(monitor.objective)
             self._certify(newton, allowed)
@@ -92,7 +93,10 @@ class _Run:
             error = abs(objective - lagrangian.plain_value)
             progressed = 0.01 * allowed < error + lagrangian.movement < 0.9 * least
             least, stalled = (error + lagrangian.movement, 0) if progressed else (least, stalled + 1)
-            change = -1 if steps > _HARD_STEPS else int(steps <= _EASY_STEPS and error > 0.3 * allowed)
+            # Exact rounds would raise the Lagrangian. If it falls, the penalties hide how far off the minimum is.
+            fell, previous = lagrangian.plain_value < previous - 2 * error, lagrangian.plain_value
+            looseness = max(looseness / 10, 1e-6) if fell else min(2 * looseness, _LOOSENESS)
+            change = -1 if steps > _HARD_STEPS else 0 if fell else int(steps <= _EASY_STEPS and error > 0.3 * allowed)
             level = int(np.clip(level + change, *_LEVELS))
             lagrangian.advance(*_penalties(level))
 

@@ -34,7 +34,8 @@ class Frame:
     def diagonals(self) -> tuple[Floats, Floats]:
         """The cones' Hessian, and an estimate of the diagonal of the whole, which is ∞ at absent entries."""
         lagrangian, space = self._lagrangian, self._lagrangian.space
-        cones, whole, known = np.empty(space.size, self.dtype), np.empty(space.size, self.dtype), np.zeros(space.size)
+        cones: Floats = np.empty(space.size, self.dtype)
+        whole, known = np.empty_like(cones), np.zeros(space.size)
         if any(isinstance(cone, VectorCone) for cone in lagrangian.cones):
             for piece in lagrangian.pieces:
                 piece.add_diagonal(known)
@@ -46,7 +47,7 @@ class Frame:
 
     def _apply(self, side: int, vector: Floats) -> Floats:
         items, workers = self._lagrangian.space.items, self._lagrangian.workers
-        out: Floats = np.empty(len(vector), self.dtype)
+        out: Floats = np.zeros(len(vector), self.dtype)
         jobs = [(maps[side], items(vector, variable), items(out, variable)) for variable, maps in self._maps]
         if workers.parallel:
             split = [(*job, t) for job in jobs for t in range(len(job[1]))]

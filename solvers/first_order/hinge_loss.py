@@ -21,12 +21,24 @@ _NO_SUMS = (np.empty(0), np.empty((0, 0)))
 _ROWS_TO_KEEP_LIST = 400
 _RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
-_MOST_PER_ROW = 400  # past this many near their kink, σ is raised
+_MOST_PER_ROW = 150  # past this many near their kink σ is raised, and past twice as many a step is too long
+_DRIFT = 0.05
 _TYPICAL_TARGET_DISTANCE = 2.0
 
 
 class HingeSum(TaskLoss):
-    """⟨pull, M⟩ + the hinges, times `weight`."""
+    """⟨pull, M⟩ + the hinges, times `weight`.
+
+    Attributes:
+        triples: The working set: the remembered hinges, and then those that the last search found.
+        alpha, residuals: Their multipliers and residuals under the metric last evaluated.
+        folded: How many hinges the last search folded.
+    """
+
+    _known_offsets: Floats
+    _known_old: Floats
+    _old: Floats
+    _folded_slope: Floats
 
     def __init__(self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: int) -> None:
         super().__init__(rows, weight)
@@ -53,13 +65,14 @@ class HingeSum(TaskLoss):
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma, self._resized = max(penalty / self._unit, self._least_sigma), False
+        self._may_refuse = True
         if self.keeps_list:
             self.reserve = float(np.clip(1 / self.sigma, 0.1 * self._unit, 0.5 * self._unit))
 
     def evaluate(self, metric: Floats) -> float:
         self.metric, measured = metric, self._measured(metric)
-        if self.grid is not None and (self.is_stale or not self.keeps_list):
-            self._search(measured)
+        if self.grid is not None and (self.is_stale or not self.keeps_list) and not self._search(measured):
+            return np.inf
         self.residuals = kernels.differences(self.rows, measured, self.triples)
         self.alpha, constant, linear, moved = kernels.smooth(self.residuals, self._offsets, self._old, self.sigma)
         sums = np.zeros(len(self.rows)), np.zeros(self.rows.shape)
@@ -133,7 +146,8 @@ class HingeSum(TaskLoss):
         triples, weights = self.curved
         used = np.zeros(len(self.rows), dtype=bool)
         used[triples] = True
-        rows, weights = self.rows[used].astype(dtype, copy=False), weights.astype(dtype, copy=False)
+        rows: Floats = self.rows[used].astype(dtype, copy=False)
+        weights = weights.astype(dtype, copy=False)
         triples = (np.cumsum(used, dtype=np.int32) - 1)[triples]
         if not len(triples):
             return np.zeros_like
@@ -181,7 +195,16 @@ class HingeSum(TaskLoss):
     def _list_limit(self, per_row: int) -> int:
         return per_row * max(len(self.rows), 200)
 
-    def _search(self, metric: Floats) -> None:
+    @property
+    def has_drifted(self) -> bool:
+        """Whether distances have changed too much since the last search for the list to be trusted unchecked."""
+        if not self.keeps_list:
+            return False
+        now, then = self.spread @ self._measured(self.metric), self.spread @ self._searched_at
+        return bool(np.vdot(now - then, (now - then).T) > _DRIFT**2 * np.vdot(then, then.T))
+
+    def _search(self, metric: Floats) -> bool:
+        """Renew the working set. Within a round, refuse a metric that would make it too long."""
         assert self.grid is not None
         while True:
             found = np.empty((self._room, 3), dtype=np.int32)
@@ -190,22 +213,28 @@ class HingeSum(TaskLoss):
             count, folded, offsets, _ = search(
                 self.rows, metric, self.grid, self._known, -self.reserve, high, found, *sums
             )
-            crowded = count > self._list_limit(_MOST_PER_ROW)
+            crowded = count > self._list_limit(_MOST_PER_ROW) * (1 + self._resized)
             if not self._folds and count > self._list_limit(_LISTED_PER_ROW) * (1 + 2 * self.keeps_list):
                 self._folds = True  # the function stays the same, so this may happen within a round
             elif crowded and self.reserve * self.sigma > 0.1:
                 self.reserve /= 4
             elif crowded and not self._resized and self.sigma * self._unit < 1e6:
                 self._least_sigma = self.sigma = 4 * self.sigma
-            elif count <= self._room:
+            elif crowded and self._resized and self._may_refuse:
+                return False
+            elif count > self._room:
+                self._room = count + count // 2
+            else:
                 break
-            self._room = max(self._room, min(2 * count, count + self._list_limit(_LISTED_PER_ROW)))
         self._use(found[:count])
         if count > self._list_limit(_RESERVED_PER_ROW):  # a long list costs as much as searching
             self.reserve /= 2
         self.folded, self._folded_offsets, self._searched_at = folded, offsets, metric
-        self._folded_slope = kernels.finish(self.rows, *sums) if folded else None
+        if folded:
+            self._folded_slope = kernels.finish(self.rows, *sums)
         self.is_stale, self._resized = False, True
+        self._may_refuse = self._may_refuse and not crowded
+        return True
 
     def _use(self, fresh: Ints) -> None:
         self.triples = np.concatenate([self._known, fresh])
@@ -241,7 +270,7 @@ def _grid(hinges: Hinges) -> Grid | None:
     if isinstance(hinges, AllTriplets):
         pairs, anchors, slots, offsets = hinges.grid, np.unique(hinges.targets[:, 0]), hinges.slots, (1.0, 1.0)
     elif isinstance(hinges, AllPairs):
-        pairs, anchors, slots = hinges.grid, hinges.grid.anchors, np.empty((hinges.size, 0))
+        pairs, anchors, slots = hinges.grid, hinges.grid.anchors, np.empty((hinges.size, 0), dtype=np.int32)
         offsets = (float(hinges.margin - hinges.threshold), float(hinges.margin + hinges.threshold))
     else:
         return None

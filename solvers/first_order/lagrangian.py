@@ -9,7 +9,7 @@ from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.expressions import Constant
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.terms.loss import HingeLoss, Loss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.formulations.variables import PSD, BasisMetric, Free, NonNegative
@@ -27,6 +27,8 @@ from mtml_convex.solvers.proximal import proximal
 from mtml_convex.solvers.quadratic_form import QuadraticForm
 from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
 
+_SPAN_FEATURES = 130  # from here on the Hessian is never held in dense blocks, which know nothing of spans
+
 
 def obstacles(problem: Problem) -> list[str]:
     """In words, whatever keeps this convex problem from the first-order route."""
@@ -42,10 +44,15 @@ def obstacles(problem: Problem) -> list[str]:
         if isinstance(term, HingeLoss | MCMLLoss):
             if any(variable.name in primary for variable in term.variables):
                 found.append(f"the loss {name!r} has a variable threshold")
-        elif _piece.dispatch(type(term)) is _piece.dispatch(Term) and not (is_smooth(term) or proximal(term, problem)):
-            if name not in QuadraticForm(problem, {name: term}).terms:
-                found.append(f"the term {name!r} has neither a gradient nor a prox in one variable")
+        elif not _has_piece(name, term, problem):
+            found.append(f"the term {name!r} has neither a gradient nor a prox in one variable")
     return found
+
+
+def _has_piece(name: str, term: Term, problem: Problem) -> bool:
+    if _piece.dispatch(type(term)) is not _piece.dispatch(Term) or is_smooth(term) or proximal(term, problem):
+        return True
+    return name in QuadraticForm(problem, {name: term}).terms
 
 
 @singledispatch
@@ -57,6 +64,23 @@ def _piece(term: Term, space: Space, workers: Workers) -> Piece:
 _piece.register(HingeLoss, lambda term, space, workers: HingePiece(space, term, workers))
 _piece.register(MCMLLoss, lambda term, space, workers: SoftmaxPiece(space, term, workers))
 _piece.register(VonNeumann, lambda term, space, workers: DivergencePiece(space, term))
+
+
+def _row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
+    """A basis of each task's rows, if they are much fewer than the features and the optimum lies in their span.
+
+    It does if only the losses, which see nothing else, and a plain ridge depend on the variable.
+    """
+    tasks, own = form.problem.tasks, form.slots[variable.name]
+    rank, d = max(len(task.rows) for task in tasks), tasks.n_features
+    if d < _SPAN_FEATURES or rank > 0.8 * d or not variable.per_task or variable.by_view:
+        return None
+    others = [term for name, term in terms.items() if name not in form.terms and not isinstance(term, Loss)]
+    coupled = (form.K - np.diag(np.diag(form.K)))[own].any() or form.evaluate(np.zeros((form.size, d, d)))[1][own].any()
+    if coupled or any(term.uses_metric or variable in term.variables for term in others):
+        return None
+    padded = [np.pad(tasks.centred(t), ((0, rank - len(task.rows)), (0, 0))) for t, task in enumerate(tasks)]
+    return np.linalg.qr(np.array(padded).mT).Q
 
 
 class Lagrangian:
@@ -74,7 +98,7 @@ class Lagrangian:
         shrinkers = [proximal(term, problem) for name, term in terms.items() if name not in form.terms]
         held = {shrinker.variable for shrinker in shrinkers if shrinker and shrinker.keeps_feasible}
         self.cones: list[Cone] = [
-            MatrixCone(space, v, workers)
+            MatrixCone(space, v, workers, _row_spans(v, form, terms))
             if isinstance(v, PSD)
             else VectorCone(space, v, enforced=isinstance(v, NonNegative) and v not in held)
             for v in space.variables.values()
@@ -109,7 +133,7 @@ class Lagrangian:
 
     @property
     def movement(self) -> float:
-        return sum(part.movement for part in (*self.pieces, *self.cones))
+        return sum(piece.movement for piece in self.pieces) + sum(cone.movement for cone in self.cones)
 
     @property
     def plain_value(self) -> float:
@@ -125,6 +149,8 @@ class Lagrangian:
                 given = multipliers.get(cone.variable.name)
                 if isinstance(given, np.ndarray) and given.size == cone.old.size:
                     cone.old = given.reshape(cone.old.shape) * cone.present
+        for cone in self.cones:
+            cone.confine(self.space.items(x, cone.variable))
         stiffness = Stiffness(self.space)
         for piece in self.pieces:
             piece.set_penalty(penalty, stiffness)

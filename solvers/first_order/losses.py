@@ -57,7 +57,7 @@ class LossPiece(Piece):
         images: Floats = np.empty(self._slopes.shape, dtype)
 
         def apply(direction: Floats, out: Floats) -> None:
-            change = self.space.change(self._metric, direction).astype(dtype, copy=False)
+            change: Floats = self.space.change(self._metric, direction).astype(dtype, copy=False)
 
             def one(t: int) -> None:
                 images[t] = products[t](change[t] if change.ndim == 3 else change)
@@ -119,6 +119,10 @@ class HingePiece(LossPiece):
     def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
         for part in self.parts:
             part.set_penalty(penalty)
+
+    @property
+    def has_drifted(self) -> bool:
+        return any(part.has_drifted for part in self.parts)
 
     def refresh(self, x: Floats, gradient: Floats) -> float | None:
         if not any(part.keeps_list for part in self.parts):

@@ -10,7 +10,6 @@ from mtml_convex.solvers.first_order.directions import DirectionFinder
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
 _MOST_STEPS = 30
-_LOOSENESS = 0.1
 _ACCURACY = 0.25  # of Newton's equations: the kinks make anything finer pointless
 _TRIALS = 25
 _ROUNDING = 1e-13
@@ -35,10 +34,10 @@ class Newton:
         # Steps since all pairs were last searched, and how many may pass between searches.
         self._unchecked, self._interval = 0, 1
 
-    def minimise(self) -> int:
+    def minimise(self, looseness: float) -> int:
         """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
         for steps in range(1, _MOST_STEPS):
-            if not self.step() or self._finder.gradient_size() <= _LOOSENESS * self._lagrangian.movement:
+            if not self.step() or self._finder.gradient_size() <= looseness * self._lagrangian.movement:
                 return steps
         return _MOST_STEPS
 
@@ -78,7 +77,7 @@ class Newton:
             # By convexity a slope that is still downhill proves descent, whatever rounding does to the values.
             rise = trial.value - first.value
             levelled = trial.slope <= -0.5 * first.slope and rise <= rounding
-            return trial.slope <= 0 or rise <= 0.05 * length * first.slope or levelled
+            return rise < np.inf and (trial.slope <= 0 or rise <= 0.05 * length * first.slope or levelled)
 
         for attempt in range(_TRIALS if first.slope < 0 else 0):
             if not np.isfinite(lagrangian.evaluate(start + length * direction)):
@@ -87,17 +86,20 @@ class Newton:
             trial = current()
             too_short = high is not None and trial.slope < 0.4 * first.slope and attempt < 5
             if descends(trial) and not too_short:
-                if self._unchecked < self._interval or not self._misled(first.value) or descends(trial := current()):
+                if not self._misled(first.value) or descends(trial := current()):
                     return length, (lagrangian.gradient - gradient) / length if change is None else change
                 low = first  # what was learnt from the old working set no longer holds
             change = (lagrangian.gradient - gradient) / length if change is None else change
             low, high = (trial, high) if too_short else (low, trial)
             length = _between(low, high or trial)
         lagrangian.evaluate(start)
+        lagrangian.refresh()
         return 0.0, np.zeros_like(gradient)
 
     def _misled(self, before: float) -> bool:
-        """Search all pairs, and say whether the working set had missed much of what the step seemed to gain."""
+        """Search all pairs if that is due, and say whether the working set had missed much of the step's gain."""
+        if self._unchecked < self._interval and not any(piece.has_drifted for piece in self._lagrangian.pieces):
+            return False
         gained, missed = before - self._lagrangian.value, self._lagrangian.refresh()
         if missed is not None and missed > 0.1 * gained:
             self._interval = 1

@@ -87,6 +87,11 @@ class Piece(ABC):
         """If the piece works from a list of hinges, renew that; correct `gradient` and give the change in value."""
         return None
 
+    @property
+    def has_drifted(self) -> bool:
+        """Whether `refresh` is due, however little it found before."""
+        return False
+
     def add_blocks(self, matrix: "BlockMatrix") -> None:
         raise NotImplementedError
 

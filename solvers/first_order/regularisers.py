@@ -137,7 +137,7 @@ class EnvelopePiece(Piece):
         return apply
 
     def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
-        self._rho = (100 if self._shrinker.keeps_feasible else 10) * (stiffness.level(self._name) or 1.0) * penalty**0.3
+        self._rho = (100 if self._shrinker.keeps_feasible else 1) * (stiffness.level(self._name) or 1.0) * penalty**0.3
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self._shrinker.keeps_feasible:

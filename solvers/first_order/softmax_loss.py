@@ -40,7 +40,7 @@ class SoftmaxSum(TaskLoss):
         return self.weight * (sum(logs for _, _, logs in self._softmax(metric)) + float(np.vdot(self._pull, metric)))
 
     def product(self, dtype: type) -> Callable[[Floats], Floats]:
-        candidates = self._candidates.astype(dtype, copy=False)
+        candidates: Floats = self._candidates.astype(dtype, copy=False)
 
         def cast(blocks: Iterator[tuple[Ints, Floats, float]]) -> Iterator[tuple[Floats, Floats]]:
             return ((self.rows[own].astype(dtype, copy=False), p.astype(dtype, copy=False)) for own, p, _ in blocks)

@@ -29,10 +29,8 @@ class Space:
             self.size += prod(shape)
         self._item_shapes = {v.name: (self.count(v), *v.item_shape(self.tasks)) for v in ordered}
         #: Where each matrix or vector starts: one of a shared variable, one per task of the others.
-        self.item_starts = np.array(
-            [s for n, span in self.spans.items() for s in range(span.start, span.stop, prod(self._item_shapes[n][1:]))],
-            int,
-        )
+        starts = [range(span.start, span.stop, prod(self._item_shapes[n][1:])) for n, span in self.spans.items()]
+        self.item_starts = np.array([start for own in starts for start in own], int)
         self._entries_each = self.tasks.n_features**2
         self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))
 
@@ -90,7 +88,7 @@ class Space:
     @cached_property
     def entries(self) -> dict[str, tuple[Ints, Ints]]:
         """For each PSD variable, the row and column of the distinct entries that it has."""
-        found = {}
+        found: dict[str, tuple[Ints, Ints]] = {}
         for name, variable in self.variables.items():
             if isinstance(variable, PSD):
                 inside = np.zeros(variable.item_shape(self.tasks), dtype=bool)

@@ -60,7 +60,9 @@ def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:
     space = lagrangian.space
     summands = sorted(getattr(space.problem.metric, "summands", ()), key=lambda part: part.per_task)
     summands = [part for part in summands if part.variables]
-    values = {name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()}
+    values: dict[str, Floats] = {
+        name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()
+    }
     for name, variable in space.variables.items():
         if isinstance(variable, PSD):
             # Not quite zero for the other parts, since a divergence may need them positive definite.

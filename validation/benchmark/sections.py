@@ -96,7 +96,7 @@ class Benchmark:
             ours, best, limit = fastest(3, build), "none finished", _PEER_LIMIT
             for solver in ["qics"] if name == "gpmtml" else ["clarabel", "scs"]:
                 # The second peer only has to show whether it is sooner than the first.
-                run = timed(build, solver=solver, time_limit=limit, solver_options=_WHOLE)
+                run = timed(build, solver=solver, time_limit=limit, solver_options=None if solver == "qics" else _WHOLE)
                 if run.status == "optimal" and run.seconds < limit:
                     best, limit = solver, run.seconds
             yield (

@@ -1,0 +1,61 @@
+"""Every piece's gradient, Hessian and dense blocks against differences of its own values."""
+
+import numpy as np
+import pytest
+
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.workers import Workers
+from mtml_convex.solvers.structure import neutral_values
+from tests.support import known_cases, known_problem
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+STEP = 1e-6
+
+
+def prepared(case):
+    """The Lagrangian with multipliers that are not zero, a point, and a direction."""
+    problem, rng = known_problem(case), np.random.default_rng(0)
+    lagrangian = Lagrangian(problem, Certificate(problem).form, Workers())
+    space = lagrangian.space
+
+    def noise():
+        free = space.variables.items()
+        return space.flatten({n: v.project(rng.random(v.shape(space.tasks)), space.tasks) for n, v in free})
+
+    lagrangian.begin(0.2 * space.flatten(neutral_values(problem)) + 0.1 * noise(), None, 1.0, 10.0)
+    lagrangian.advance(1.0, 10.0)
+    return lagrangian, lagrangian.x + 0.05 * noise(), noise() - noise()
+
+
+def value_and_gradient(piece, x):
+    gradient = np.zeros_like(x)
+    return piece.evaluate(x, gradient), gradient
+
+
+@known_cases
+def test_gradients_and_hessian_products_match_differences(case):
+    lagrangian, x, direction = prepared(case)
+    for piece in lagrangian.pieces:
+        (above, after), (below, before) = (value_and_gradient(piece, x + s * direction) for s in (STEP, -STEP))
+        assert value_and_gradient(piece, x)[1] @ direction == pytest.approx((above - below) / (2 * STEP), rel=1e-5)
+        image = np.zeros_like(x)
+        piece.product(np.float64)(direction, image)
+        present = lagrangian.space.flatten({c.variable.name: c.present + 0 * c.old for c in lagrangian.cones})
+        expected = present * (after - before) / (2 * STEP)
+        np.testing.assert_allclose(present * image, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@known_cases
+def test_dense_blocks_invert_the_hessian_products(case):
+    lagrangian, x, direction = prepared(case)
+    lagrangian.evaluate(x)
+    whole = any(piece.couples_tasks for piece in lagrangian.pieces)
+    matrix, image = BlockMatrix(BlockLayout(lagrangian.space, whole)), direction.copy()
+    matrix.add_diagonal(np.ones_like(x))
+    for piece in lagrangian.pieces:
+        piece.product(np.float64)(direction, image)
+        piece.add_blocks(matrix) if piece.has_blocks else matrix.add_by_probing(piece.product(np.float64))
+    matrix.factor()
+    np.testing.assert_allclose(matrix.solve(image), direction, atol=1e-7)
