@@ -1,8 +1,10 @@
 """Threads over tasks and matrices."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -15,15 +17,36 @@ Outcome = TypeVar("Outcome")
 class Workers:
     """Maps a function over items, on several threads if there is a pool."""
 
-    def __init__(self, pool: ThreadPoolExecutor | None = None) -> None:
-        self._pool = pool
+    def __init__(self, pool: ThreadPoolExecutor | None = None, helpers: int = 0) -> None:
+        self._pool, self._helpers = pool, helpers
 
     @property
     def parallel(self) -> bool:
         return self._pool is not None
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-        return list(map(function, items) if self._pool is None else self._pool.map(function, items))
+        jobs = deque(enumerate(items))
+        if self._pool is None or len(jobs) < 2:
+            return [function(item) for _, item in jobs]
+        outcomes: dict[int, Outcome] = {}
+
+        def work() -> None:
+            while True:
+                try:
+                    place, item = jobs.popleft()
+                except IndexError:
+                    return
+                outcomes[place] = function(item)
+
+        # The caller works too: jobs take about a millisecond, and waking a thread takes a good part of that.
+        helpers = [self._pool.submit(copy_context().run, work) for _ in range(self._helpers)]
+        try:
+            work()
+        finally:
+            jobs.clear()
+            for helper in helpers:
+                helper.result()
+        return [outcomes[place] for place in range(len(outcomes))]
 
 
 @contextmanager
@@ -40,11 +63,9 @@ def workers(threads: int | None, jobs: int, worthwhile: bool) -> Iterator[Worker
         if min(threads, jobs) == 1:
             yield Workers()
             return
-        pool = ThreadPoolExecutor(min(threads, jobs))
-        try:
-            yield Workers(pool)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        helpers = min(threads, jobs) - 1
+        with ThreadPoolExecutor(helpers) as pool:
+            yield Workers(pool, helpers)
 
 
 @cache
