@@ -146,7 +146,7 @@ class Benchmark:
         for grown, (size, *both) in sizes.items():
             a, b = (isolated(partial(F.mt_lmnn, tasks)) for tasks in both)
             times, memory = f"{seconds(a.seconds)} → {seconds(b.seconds)}", (a.megabytes - idle, b.megabytes - idle)
-            yield grown, size, times, f"{b.seconds / a.seconds:.3g}", "{:.0f} → {:.0f} MB".format(*memory), b.outcome
+            yield grown, size, times, f"{b.seconds / a.seconds:.3g}", "{:z.0f} → {:z.0f} MB".format(*memory), b.outcome
 
     @cached_property
     def _metric_learn(self) -> tuple[float, np.ndarray]:
