@@ -1,8 +1,10 @@
 """Runs the benchmark and writes its tables and plot: `python -m validation.benchmark [SECTION ...]`."""
 
+import warnings
 from argparse import ArgumentParser
 from pathlib import Path
 
+from mtml_convex import DataWarning
 from validation.benchmark.instances import Instances
 from validation.benchmark.measure import Run, compile_kernels
 from validation.benchmark.sections import Benchmark
@@ -16,14 +18,16 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--docs", type=Path, default=DOCS, help="the folder to write generated/ and images/ in")
+    parser.add_argument("--peer-limit", type=float, default=300, help="seconds after which a peer on `small` stops")
     add_data_argument(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"the sections are {', '.join(SECTIONS)}; got {', '.join(sorted(unknown))}")
     for folder in ("generated", "images"):
         (arguments.docs / folder).mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore", DataWarning)  # the small instances have short classes by design
     compile_kernels()
-    benchmark = Benchmark(Instances(arguments.data))
+    benchmark = Benchmark(Instances(arguments.data), arguments.peer_limit)
     for section in arguments.sections or SECTIONS:
         lines = []
         for cells in getattr(benchmark, section)():

@@ -15,7 +15,7 @@ from validation.benchmark.instances import HARD, METHODS, SIZES, Instances
 from validation.benchmark.measure import Run, fastest, isolated, peer, timed
 
 Rows = Iterator[tuple[str, ...]]
-_PEER_LIMIT = 300.0
+_LIMIT = 300.0
 _WHOLE = {"constraint_generation": False}
 
 
@@ -30,8 +30,8 @@ def against(value: float, target: float, at_least: bool = True) -> str:
 
 
 class Benchmark:
-    def __init__(self, instances: Instances) -> None:
-        self.instances = instances
+    def __init__(self, instances: Instances, peer_limit: float) -> None:
+        self.instances, self._peer_limit = instances, peer_limit
         #: The gap against time of some runs, for the plot.
         self.curves: dict[str, Run] = {}
 
@@ -44,7 +44,7 @@ class Benchmark:
                 started = time.perf_counter()
                 scs_baseline.solve([(tasks.X[task.rows], task.labels.codes) for task in tasks], 1.0, 1.0)
                 baseline = time.perf_counter() - started
-            exact = timed(build, solver="clarabel", tol=1e-6, time_limit=_PEER_LIMIT)
+            exact = timed(build, solver="clarabel", tol=1e-6, time_limit=_LIMIT)
             ours = self.curves[name] = fastest(3, build, tol=1e-6)
             routes = (f"{seconds(run.seconds)}, {run.outcome}" for run in (exact, ours))
             yield name, seconds(baseline), *routes, against(baseline / ours.seconds, target)
@@ -93,8 +93,8 @@ class Benchmark:
         yield "Method", "Better peer", "Peer's time", "First-order", "Peer ÷ first-order"
         for name in METHODS:
             build = partial(getattr(F, name), self.instances.isolet(*SIZES["small"], method=name))
-            ours, best, limit = fastest(3, build), "none finished", _PEER_LIMIT
-            for solver in ["qics"] if name == "gpmtml" else ["clarabel", "scs"]:
+            ours, best, limit = fastest(3, build), "none finished", self._peer_limit
+            for solver in ["qics"] if name == "gpmtml" else ["scs", "clarabel"]:
                 # The second peer only has to show whether it is sooner than the first.
                 run = timed(build, solver=solver, time_limit=limit, solver_options=None if solver == "qics" else _WHOLE)
                 if run.status == "optimal" and run.seconds < limit:
@@ -117,7 +117,7 @@ class Benchmark:
         yield "Instance", "Time", "Outcome", "Peak memory", "Time ÷ metric-learn's"
         reference = self._metric_learn[0]
         for name in HARD:
-            run = self.curves[name] = isolated(partial(self.instances.mt_lmnn, name), time_limit=_PEER_LIMIT)
+            run = self.curves[name] = isolated(partial(self.instances.mt_lmnn, name), time_limit=_LIMIT)
             ratio = against(run.seconds / reference, 5, at_least=False) if run.status == "optimal" else "**missed**"
             yield name, seconds(run.seconds), run.outcome, f"{run.megabytes:.0f} MB", ratio
 
