@@ -178,7 +178,7 @@ def test_help_loads_nothing_heavy():
 
 
 def test_a_second_fit_compiles_nothing():
-    run(*FIT)
+    in_new_process(FIT)  # a new process may import the installed copy, whose cache is its own
     output = in_new_process(FIT, NUMBA_DEBUG_CACHE="1")
     assert "data loaded from" in output
     assert "data saved to" not in output
