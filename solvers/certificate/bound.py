@@ -119,7 +119,8 @@ class Certificate:
         limited = [step for step in plan.closers if step.is_limited]
         if not limited:
             return losses
-        safe = (rest + self._in_variables(self._safe)).slopes
+        safe, given = (rest + self._in_variables(self._safe)).slopes, losses
+        no_bound = LossMinorant(np.full(len(self.problem.tasks), -np.inf), 0 * self._safe.slopes)
         # Shares that differ by task can upset a limit that spans tasks; one share for all upsets none.
         for uniform in (False, True):
             wanted = (rest + self._in_variables(losses)).slopes
@@ -128,12 +129,16 @@ class Certificate:
             if (shares == 1).all():
                 break
             if losses is None or np.isnan(shares).any():
-                return LossMinorant(np.full(len(shares), -np.inf), 0 * self._safe.slopes)
+                return no_bound
             shares = np.full_like(shares, shares.min()) if uniform else shares * (1 - 1e-12)
             losses = self._safe.towards(losses, shares)
             if np.ptp(shares) == 0:
                 break
-        return losses
+        if losses is given:
+            return losses
+        # Another term's slope can make the safe end the bad one, and then drawing back breaks a limit that held.
+        reached = (rest + self._in_variables(losses)).slopes
+        return losses if all(step.admits(safe) or step.admits(reached) for step in limited) else no_bound
 
     def _best_subgradient(self, name: str, rest: Minorant, point: Point, multipliers: Multipliers) -> Minorant:
         """Beside a plain ridge, one prox gives the best multiplier that a term can have."""

@@ -44,9 +44,13 @@ class Closer(ABC):
     def reach(self, safe: Slopes, wanted: Slopes, multipliers: Multipliers) -> Floats | float:
         """How far, from 0 to 1, the slopes may go from `safe` towards `wanted`: for each task, or for all.
 
-        NaN says that no share will do.
+        NaN says that no share will do. A smaller share does too only if the closer `admits` the safe slopes.
         """
         return 1.0
+
+    def admits(self, slopes: Slopes) -> bool:
+        """Whether `minimum` holds for these slopes."""
+        return bool(np.all(self.reach(slopes, slopes, {}) == 1))
 
 
 @singledispatch
@@ -126,6 +130,9 @@ class _Conjugate(Closer):
         if share < 1:
             self._cone = absorbed + share * (given - absorbed)
         return share
+
+    def admits(self, slopes: Slopes) -> bool:
+        return True  # elsewhere the conjugate itself is infinite
 
     def _at(self, slope: Floats) -> float:
         return -self._weight * self._term.conjugate(-slope / self._weight)
