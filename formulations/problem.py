@@ -8,6 +8,7 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Ints, Values
+from mtml_convex.formulations.declaration import check_terms
 from mtml_convex.formulations.expressions import Metric, require_psd_constants
 from mtml_convex.formulations.neighbours import split_by_task
 from mtml_convex.formulations.point import Point
@@ -43,6 +44,7 @@ class Problem:
         self.name, self.metric = name, metric
         self.variables = _variables_by_name([*metric.variables, *(v for term in terms for v in term.variables)])
         self.terms = _terms_by_name([term.bind(tasks) for term in terms], reserved=set(self.variables))
+        check_terms(tasks, metric, self.terms, self.variables)
         self.fixed: dict[str, Floats] = {}
 
     @property

@@ -19,9 +19,9 @@ from mtml_convex.formulations.weight import Weight
 class Term(ABC):
     """One summand of an objective. Weight it with `*` and add it to others with `+`.
 
-    A subclass keeps its variables as attributes and gives `value` and `latex`. `gradient` or `prox` opens
-    the first-order route to it, and `conjugate` lets it close the certificate where no other term can.
-    None of these includes the term's weight.
+    A subclass keeps its variables as attributes, alone or in a list, and gives `value` and `latex`. `gradient`
+    or `prox` opens the first-order route to it, and `conjugate` lets it close the certificate where no other term
+    can. None of these includes the term's weight.
     """
 
     convex: ClassVar[bool] = True
@@ -75,7 +75,8 @@ class Term(ABC):
 
     @property
     def arguments(self) -> tuple[Expression, ...]:
-        return tuple(value for value in vars(self).values() if isinstance(value, Expression))
+        held = (value if isinstance(value, tuple | list) else [value] for value in vars(self).values())
+        return tuple(item for items in held for item in items if isinstance(item, Expression))
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -103,3 +103,82 @@ def test_a_bare_term_is_evaluated_and_typeset_and_told_what_it_lacks():
     report = mc.verify(problem, answer)
     assert report.verdict == "undecided"
     assert "entrywise" in report.notes[-1]
+
+
+class Linear(F.Term):
+    def __init__(self, variable, slope):
+        self.variable, self.slope = variable, slope
+
+    def value(self, point):
+        return np.vdot(self.slope, point[self.variable])
+
+    def gradient(self, point):
+        return {self.variable.name: self.slope}
+
+    def latex(self):
+        return rf"\langle C, {self.variable.latex()} \rangle"
+
+
+def test_multipliers_that_suit_one_matrix_are_not_shrunk_to_suit_another():
+    """The hinge's multiplier must be at least 0.8 for A and at most 0.5 for B, so there is no bound."""
+    A, B = F.PSD("A"), F.PSD("B")
+    tasks = mc.Tasks.from_triplets([[0, 0], [1, 0], [0, 1]], [[0, 1, 2]])
+    objective = F.TripletLoss().named("loss") + Linear(A, np.diag([-0.8, 10])) + F.Trace(B, np.diag([1, 0.5]))
+    problem = F.Problem(tasks, A + B, objective)
+    answer = {"A": np.zeros((2, 2)), "B": np.diag([0.0, 1.0])}
+    assert problem.objective({"A": np.diag([1, 0]), "B": np.diag([0, 2])}) < problem.objective(answer) - 0.29
+    multipliers = {"loss": mc.HingeMultipliers(np.array([0]), np.array([[0, 1, 2]]), np.array([1.0]))}
+    report = mc.verify(problem, answer, multipliers=multipliers, time_limit=0)
+    assert (report.verdict, report.lower_bound) == ("undecided", None)
+
+
+def test_a_variable_with_a_closed_form_belongs_to_its_term_alone():
+    Omega = F.TaskCovariance("Omega")
+    with pytest.raises(mc.UnsupportedError, match=r"'Omega'.*'task_relationship'.*'linear'"):
+        F.Problem(known_tasks(), M, F.PairLoss() + F.TaskRelationship(M, Omega) + Linear(Omega, np.ones((3, 3))))
+
+
+class OfTheMetric(F.Term):
+    def value(self, point):
+        return np.square(point.metrics).sum()
+
+    def gradient(self, point):
+        return point.pull_back(2 * point.metrics)
+
+    def latex(self):
+        return r"\sum_t \|M_t\|^2"
+
+
+class Declared(OfTheMetric):
+    uses_metric = True
+
+
+class Listed(OfTheMetric):
+    def __init__(self, *matrices):
+        self.matrices = list(matrices)
+
+
+def test_a_term_that_reads_a_variable_without_declaring_it_is_refused():
+    with pytest.raises(ValueError, match=r"'of_the_metric' reads the variable 'M'.*uses_metric"):
+        F.Problem(known_tasks(), M, F.LMNNLoss(2) + OfTheMetric())
+
+
+@pytest.mark.parametrize("ridge", [Declared(), Listed(M)], ids=["uses_metric", "in a list"])
+def test_a_term_that_declares_its_variables_is_minimised(ridge):
+    own, built_in = (mc.solve(F.Problem(known_tasks(), M, F.LMNNLoss(2) + t)) for t in (ridge, F.Frobenius(M)))
+    assert own.objective == pytest.approx(built_in.objective, rel=2e-4)
+    assert own.lower_bound <= built_in.objective
+
+
+def test_a_built_in_term_cannot_be_given_another_value():
+    class Half(F.Frobenius):
+        def value(self, point):
+            return super().value(point) / 2
+
+    with pytest.raises(mc.UnsupportedError, match=r"Half.*Frobenius.*Term"):
+        F.Problem(known_tasks(), M, F.LMNNLoss(2) + Half(M))
+
+
+def test_a_task_relationship_needs_a_task_covariance():
+    with pytest.raises(TypeError, match="TaskCovariance"):
+        F.TaskRelationship(M, F.PSD("Omega"))

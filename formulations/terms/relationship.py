@@ -33,6 +33,8 @@ class TaskRelationship(Term):
 
     def __post_init__(self) -> None:
         require_per_task(self.M)
+        if not isinstance(self.Omega, TaskCovariance) or self.Omega.per_task:
+            raise TypeError(f"Omega must be one TaskCovariance variable for all tasks; got {self.Omega!r}.")
 
     @property
     def auxiliary(self) -> tuple[Variable, ...]:
@@ -89,11 +91,11 @@ class SourceRelationship(Term):
     sources: Any
     floor = 0.0
 
+    __post_init__ = TaskRelationship.__post_init__
     auxiliary = TaskRelationship.auxiliary
     value = TaskRelationship.value
 
     def bind(self, tasks: Tasks) -> Self:
-        require_per_task(self.M)
         if len(tasks) != 1:
             raise ValueError(f"Transfer learns one task; got {len(tasks)}. Choose it with tasks.select([name]).")
         sources = checks.finite_array("sources", self.sources, (self.Omega.sources, *self.M.item_shape(tasks)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Expression
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.variables import Free
@@ -19,10 +18,6 @@ class SquaredNorm(Term):
 
     parts: tuple[Free, ...]
     floor = 0.0
-
-    @property
-    def arguments(self) -> tuple[Expression, ...]:
-        return self.parts
 
     def value(self, point: Point) -> float:
         return sum(float(np.vdot(point[part], point[part])) for part in self.variables)

@@ -142,11 +142,16 @@ def test_a_term_without_a_form_is_named():
 
 
 def test_a_subclass_with_another_value_does_not_inherit_a_form():
-    class Doubled(F.Frobenius):
+    class Formed(Entrywise):
+        pass
+
+    class Doubled(Formed):
         def value(self, point):
             return 2 * super().value(point)
 
-    with pytest.raises(mc.UnsupportedError, match="Doubled"):
+    mc.cvxpy_form(Formed)(lambda term, at: sum(cp.sum(cp.abs(matrix)) for matrix in at[term.M]))
+    assert mc.to_cvxpy(F.Problem(small(), M, Formed(M))).is_dcp()
+    with pytest.raises(mc.UnsupportedError, match="Doubled.*no CVXPY form"):
         mc.to_cvxpy(F.Problem(small(), M, Doubled(M)))
 
 
