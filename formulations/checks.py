@@ -45,6 +45,13 @@ def integer(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
+def sampling(sample: Any, random_state: Any) -> None:
+    """The size of a sample of pairs, or None for all, and its seed."""
+    integer("random_state", random_state, least=0)
+    if sample is not None:
+        integer("sample", sample)
+
+
 def choice(name: str, value: Any, options: Sequence[str]) -> str:
     """One of a few named options."""
     if not isinstance(value, str) or value not in options:

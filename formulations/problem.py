@@ -170,6 +170,14 @@ class Problem:
         )
 
 
+def check_problem(problem: Any) -> Problem:
+    if not isinstance(problem, Problem):
+        raise TypeError(
+            f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
+        )
+    return problem
+
+
 class _Metrics(Mapping[Hashable, Floats]):
     """Builds a matrix only when it is asked for, since low-rank methods run where d × d per task is too much."""
 

@@ -1,12 +1,7 @@
 """Convex problems whose optimum bounds that of a problem that is not convex."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
-
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import DataWarning, NotConvexError
 from mtml_convex.formulations.expressions import Constant, Metric
 from mtml_convex.formulations.problem import Problem
@@ -30,18 +25,6 @@ def relax(problem: Problem) -> Problem:
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # given when `problem` was built
         relaxation = Problem(problem.tasks, metric, Objective(terms), f"{problem.name}_relaxation")
     return relaxation.fix(**{name: value for name, value in problem.fixed.items() if name in relaxation.variables})
-
-
-def relaxed_values(problem: Problem, values: Mapping[str, Any]) -> dict[str, Floats]:
-    """A point of `problem` as a point of its relaxation, where its objective is no higher."""
-    known = dict(problem.point(values).values)
-    metric = _relaxed_metric(problem)
-    if metric is problem.metric:
-        return known
-    matrices = [problem.metric.matrix(known, problem.tasks, index) for index in range(len(problem.tasks))]
-    terms = (_relaxed_term(problem, name, term) for name, term in problem.terms.items())
-    others = {variable.name: known[variable.name] for term in filter(None, terms) for variable in term.variables}
-    return {metric.variables[0].name: np.array(matrices if metric.per_task else matrices[0]), **others}
 
 
 def _relaxed_metric(problem: Problem) -> Metric:

@@ -7,7 +7,8 @@ from typing import Any
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.errors import ConvergenceWarning, warn
-from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Iterate, Result, Status
 
@@ -86,16 +87,10 @@ def solve(
         device=device,
         solver_options={} if solver_options is None else solver_options,
     )
-    if isinstance(problem, Problem):
-        result = solve_quietly(problem, options, warm_start)
+    if isinstance(problem, Hierarchy):
+        result: Result = _route("hierarchy").solve(problem, options, warm_start, solve_quietly)
     else:
-        from mtml_convex.formulations.hierarchy import Hierarchy
-
-        if not isinstance(problem, Hierarchy):
-            raise TypeError(
-                f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
-            )
-        result = _route("hierarchy").solve(problem, options, warm_start, solve_quietly)
+        result = solve_quietly(check_problem(problem), options, warm_start)
     if result.status in _ADVICE:
         gap = "no proven gap" if result.gap is None else f"a gap of {result.gap:.1e} (tol={tol:g})"
         advice = " ".join([*result.notes, _ADVICE[result.status]])

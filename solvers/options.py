@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Values
@@ -50,3 +53,12 @@ class Options:
             known = f"the options {checks.listing(defaults, len(defaults))}" if defaults else "no options"
             raise ValueError(f"The solver {self.solver!r} takes {known}; got {checks.listing(unknown)}.")
         return {**defaults, **self.solver_options}
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+        raise ValueError(f"random_state must be None, a whole number from 0 or a generator; got {random_state!r}.")
+    return np.random.default_rng(random_state)

@@ -3,9 +3,19 @@
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.errors import NotConvexError
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.variables import PSD, Variable
+
+
+def require_convex(problem: Problem, route: str) -> None:
+    if not problem.convex:
+        raise NotConvexError(
+            f"{route} needs a convex problem; {problem.name!r} is not one, because of "
+            f"{' and '.join(problem.nonconvex_parts)}. Solve it with solver='auto', or take problem.relaxation() "
+            "for a lower bound."
+        )
 
 
 def primary_variables(problem: Problem) -> dict[str, Variable]:

@@ -61,9 +61,7 @@ class MCMLLoss(Loss):
     random_state: int = 0
 
     def __post_init__(self) -> None:
-        checks.integer("random_state", self.random_state, least=0)
-        if self.sample is not None:
-            checks.integer("sample", self.sample)
+        checks.sampling(self.sample, self.random_state)
 
     def bind(self, tasks: Tasks) -> Self:
         unlabelled = [task.name for task in tasks if not task.has_labels]

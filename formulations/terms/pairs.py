@@ -39,9 +39,7 @@ class PairLoss(HingeLoss):
 
     def __post_init__(self) -> None:
         checks.choice("average", self.average, ["task", "all", "none"])
-        checks.integer("random_state", self.random_state, least=0)
-        if self.sample is not None:
-            checks.integer("sample", self.sample)
+        checks.sampling(self.sample, self.random_state)
         if isinstance(self.threshold, str):
             checks.choice("threshold", self.threshold, ["euclidean"])
         elif not isinstance(self.threshold, Free):

@@ -22,9 +22,7 @@ class PairwiseLoss(Loss):
     random_state: int = 0
 
     def __post_init__(self) -> None:
-        checks.integer("random_state", self.random_state, least=0)
-        if self.sample is not None:
-            checks.integer("sample", self.sample)
+        checks.sampling(self.sample, self.random_state)
 
     @abstractmethod
     def of_distances(self, distances: Floats, similar: Bools, index: int) -> Floats:

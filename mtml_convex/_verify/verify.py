@@ -13,7 +13,7 @@ from mtml_convex._verify.tree import verify_tree
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.hierarchy import Hierarchy
-from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.solvers.multipliers import Multipliers
 from mtml_convex.solvers.result import Result
 
@@ -56,11 +56,7 @@ def verify(
     form, verify_one = passed[0], partial(_verify_one, budget)
     if isinstance(problem, Hierarchy):
         return verify_tree(problem, form, forms[form], multipliers or {}, verify_one)
-    if not isinstance(problem, Problem):
-        raise TypeError(
-            f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
-        )
-    return verify_one(problem, form, forms[form], multipliers)
+    return verify_one(check_problem(problem), form, forms[form], multipliers)
 
 
 def _verify_one(budget: Budget, problem: Problem, form: str, answer: Any, multipliers: Multipliers | None) -> Report:

@@ -87,8 +87,7 @@ def verification(
 
     A task with more than `sample` pairs is scored on that many, drawn uniformly. None takes all.
     """
-    if sample is not None:
-        checks.integer("sample", sample)
+    checks.sampling(sample, random_state)
     embed, curves = as_embedding(metrics, tasks), {}
     for task in check_tasks(tasks):
         pairs, similar = listed_pairs(task, sample, random_state)

@@ -20,7 +20,7 @@ from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result, Status
-from mtml_convex.solvers.structure import primary_variables, varying_terms
+from mtml_convex.solvers.structure import primary_variables, require_convex, varying_terms
 
 _MAX_ITER = 100
 _INNER = {"first-order": "first_order", "clarabel": "exact", "scs": "exact", "mosek": "exact", "copt": "exact"}
@@ -34,7 +34,7 @@ def solve(problem: Problem, options: Options) -> Result:
     """
     settings = options.settings(inner="first-order", smoothing=1.0)
     smoothing = min(checks.number("smoothing", settings["smoothing"], least=0), 1.0)
-    common.require_convex(problem, options.solver)
+    require_convex(problem, f"The solver {options.solver!r}")
     primary = primary_variables(problem)
     links = [variable for variable in primary.values() if variable not in problem.metric.variables]
     graphs = {name: term for name, term in varying_terms(problem).items() if isinstance(term, GraphCoupling)}

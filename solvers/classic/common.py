@@ -1,11 +1,9 @@
 """What the papers' algorithms share: refusing a problem, a starting point, and reporting to the monitor."""
 
-from typing import Any
-
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.geometry import mean_squared_distance
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
@@ -13,14 +11,6 @@ from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.multipliers import Multipliers
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.structure import neutral_values, primary_variables
-
-
-def require_convex(problem: Problem, solver: str) -> None:
-    if not problem.convex:
-        raise NotConvexError(
-            f"The solver {solver!r} needs a convex problem; this one is not, because of "
-            f"{' and '.join(problem.nonconvex_parts)}. Use solver='gradient', or solve problem.relaxation()."
-        )
 
 
 def refuse(solver: str, needs: str, obstacles: list[str]) -> None:
@@ -51,12 +41,6 @@ def offer(monitor: Monitor, certificate: Certificate, values: Values, *candidate
     monitor.offer_point({name: value.copy() for name, value in values.items()})
     for multipliers in candidates:
         monitor.offer_bound(certificate.bound(multipliers, values), multipliers)
-
-
-def random_generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)
 
 
 def newest_share(count: int) -> float:

@@ -12,10 +12,10 @@ from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
 from mtml_convex.solvers.gradients import weighted_gradient
 from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.options import Options, generator
 from mtml_convex.solvers.proximal import proximal
 from mtml_convex.solvers.result import Result
-from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
+from mtml_convex.solvers.structure import neutral_values, primary_variables, require_convex, varying_terms
 
 _MAX_ITER = 200
 _NEEDS = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"
@@ -24,10 +24,10 @@ _NEEDS = "hinge losses on a BasisMetric, and besides them only traces and one te
 def solve(problem: Problem, options: Options) -> Result:
     """An iteration is one pass over the triplets in `batches` random parts."""
     batches = checks.integer("batches", options.settings(batches=50)["batches"])
-    common.require_convex(problem, options.solver)
+    require_convex(problem, f"The solver {options.solver!r}")
     averaging = _Averaging(problem, options)
     hinges, certificate = averaging.hinges, Certificate(problem)
-    rng, violated = common.random_generator(options.random_state), np.zeros(len(hinges))
+    rng, violated = generator(options.random_state), np.zeros(len(hinges))
     with Monitor(problem, options, _MAX_ITER) as monitor:
         common.offer(monitor, certificate, common.starting_values(problem, options), options.start_multipliers or {})
         while not monitor.step():

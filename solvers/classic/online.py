@@ -9,7 +9,7 @@ from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList
 from mtml_convex.solvers.classic.stream import Stream, ridges
 from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.options import Options, generator
 from mtml_convex.solvers.result import Result
 
 _DEFAULT_STEPS = 300_000
@@ -20,7 +20,7 @@ def solve(problem: Problem, options: Options) -> Result:
     step_size = checks.number("step_size", options.settings(step_size=1.0)["step_size"], above=0)
     ridges(problem)
     hinges, certificate = HingeList.of(problem), Certificate(problem)
-    rng, warm = common.random_generator(options.random_state), common.warm_values(problem, options)
+    rng, warm = generator(options.random_state), common.warm_values(problem, options)
     violated = np.zeros(len(hinges))
     passes = int(np.clip(_DEFAULT_STEPS // max(len(hinges), 1), 3, 1000))
     with Monitor(problem, options, passes) as monitor:

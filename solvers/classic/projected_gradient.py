@@ -11,6 +11,7 @@ from mtml_convex.solvers.classic.subgradients import Subgradients
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.structure import require_convex
 
 _MAX_ITER = 200
 
@@ -18,7 +19,7 @@ _MAX_ITER = 200
 def solve(problem: Problem, options: Options) -> Result:
     """An iteration is `steps` steps."""
     steps = checks.integer("steps", options.settings(steps=10)["steps"])
-    common.require_convex(problem, options.solver)
+    require_convex(problem, f"The solver {options.solver!r}")
     subgradients = Subgradients(problem)
     common.refuse(options.solver, "a gradient or a prox of every term", subgradients.obstacles)
     certificate = Certificate(problem)

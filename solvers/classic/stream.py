@@ -15,7 +15,7 @@ from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
 from mtml_convex.solvers.quadratic_form import QuadraticForm
-from mtml_convex.solvers.structure import primary_variables, varying_terms
+from mtml_convex.solvers.structure import primary_variables, require_convex, varying_terms
 
 _WORK_A_CALL = 1 << 22  # entries of a matrix times steps, between chances to stop
 _REHEARSAL = 2000
@@ -114,7 +114,7 @@ class Stream:
 
 def ridges(problem: Problem) -> QuadraticForm:
     """The problem's quadratic terms, once it is known that online steps can take the problem."""
-    common.require_convex(problem, "online")
+    require_convex(problem, "The solver 'online'")
     terms, losses, primary = varying_terms(problem), hinge_losses(problem), primary_variables(problem)
     form = QuadraticForm(problem, terms)
     obstacles = [f"the term {name!r} is neither" for name in terms if name not in losses and name not in form.terms]

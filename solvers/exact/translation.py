@@ -10,8 +10,9 @@ import numpy as np
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError, warn
+from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.variables import PSD, Variable
 from mtml_convex.solvers.exact import entropy, losses, penalties, single_task  # noqa: F401 - they register forms
@@ -20,6 +21,7 @@ from mtml_convex.solvers.exact.scope import Scope, form_of
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
 from mtml_convex.solvers.exact.triangle import slope_matrix
 from mtml_convex.solvers.exact.working_set import as_working_set
+from mtml_convex.solvers.structure import require_convex
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,16 +114,12 @@ def translate(
 
 def check_translatable(problem: Problem) -> None:
     """Raise unless the problem is convex and each term that matters has a form."""
-    if not isinstance(problem, Problem):
+    if isinstance(problem, Hierarchy):
         raise TypeError(
-            f"problem must be a Problem, such as formulations.mt_lmnn(tasks) or one node of a hierarchy; "
-            f"got {type(problem).__name__}."
+            "HMML is a problem for each node of its tree, each posed on the answer above it, and not one Problem. "
+            "In Python, take a node's: hierarchy.problem(node, parent_part), or result.nodes[node].problem."
         )
-    if not problem.convex:
-        raise NotConvexError(
-            f"The exact route takes convex problems only; in {problem.name!r} these parts are not: "
-            f"{'; '.join(problem.nonconvex_parts)}. Use solver='gradient', or solve problem.relaxation() for a bound."
-        )
+    require_convex(check_problem(problem), "The exact route")
     for name, term in problem.terms.items():
         if term.weights(problem.tasks).any() and not _is_constant(problem, term):
             form_of(name, term)

@@ -9,10 +9,10 @@ from scipy.optimize import minimize
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.local.starts import generator, starts
+from mtml_convex.solvers.local.starts import starts
 from mtml_convex.solvers.local.whole import Coordinates, Evaluation, WholeObjective
 from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.options import Options, generator
 from mtml_convex.solvers.result import Result, Status
 
 _ITERATIONS = 3000  # for each start

@@ -1,8 +1,6 @@
 """Where the local solvers start."""
 
 from collections.abc import Iterator
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +13,6 @@ from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.variables import Free, Variable
 
 _THRESHOLD_PAIRS = 20_000
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
-    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
-        raise ValueError(f"random_state must be None, a whole number from 0 or a generator; got {random_state!r}.")
-    return np.random.default_rng(random_state)
 
 
 def starts(problem: Problem, given: Values | None, count: int, rng: np.random.Generator) -> Iterator[dict[str, Floats]]:

@@ -14,11 +14,11 @@ from mtml_convex.formulations.neural import Network
 from mtml_convex.formulations.point import Point
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.local.batches import Batches
-from mtml_convex.solvers.local.starts import generator, starts
+from mtml_convex.solvers.local.starts import starts
 from mtml_convex.solvers.local.stream import BATCH_SIZE, FactorLearner, Stream, low_rank_metric
 from mtml_convex.solvers.local.torch_learner import TorchLearner, checked_device, seeded
 from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
+from mtml_convex.solvers.options import Options, generator
 from mtml_convex.solvers.result import Result, Status
 
 Learner: TypeAlias = FactorLearner | TorchLearner

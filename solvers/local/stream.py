@@ -15,7 +15,8 @@ from mtml_convex.formulations.factored import LowRank
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.variables import Free
 from mtml_convex.solvers.local.batches import Batch, Batches
-from mtml_convex.solvers.local.starts import generator, starts
+from mtml_convex.solvers.local.starts import starts
+from mtml_convex.solvers.options import generator
 
 LEARNING_RATE, BATCH_SIZE = 0.03, 128
 _MEMORY = 20  # steps over which a gradient's size is averaged

@@ -151,7 +151,7 @@ def test_a_subclass_with_another_value_does_not_inherit_a_form():
 
     mc.cvxpy_form(Formed)(lambda term, at: sum(cp.sum(cp.abs(matrix)) for matrix in at[term.M]))
     assert mc.to_cvxpy(F.Problem(small(), M, Formed(M))).is_dcp()
-    with pytest.raises(mc.UnsupportedError, match="Doubled.*no CVXPY form"):
+    with pytest.raises(mc.UnsupportedError, match=r"Doubled.*no CVXPY form"):
         mc.to_cvxpy(F.Problem(small(), M, Doubled(M)))
 
 

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.formulations.relaxation import relaxed_values
 from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.local.stream import advance
 from tests.nonconvex.support import random_values, small_table, small_tasks
 from tests.support import base_data, known_tasks
-from validation.nonconvex import planted
+from validation import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few rows")
 limited = pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning")
@@ -43,7 +42,8 @@ def test_full_rank_comes_close_to_the_relaxation(method, solver, within):
 def test_a_point_has_the_same_objective_in_the_relaxation(method, seed, rank):
     problem = getattr(F, method)(small_tasks(seed), rank)
     values = random_values(problem, seed)
-    assert problem.relaxation().objective(relaxed_values(problem, values)) == pytest.approx(problem.objective(values))
+    whole = {"M": dict(problem.metrics(values))} | {name: values[name] for name in {"b"} & set(values)}
+    assert problem.relaxation().objective(whole) == pytest.approx(problem.objective(values))
 
 
 @given(st.integers(0, 2**16), st.integers(-9, 0))
