@@ -11,10 +11,12 @@ import numpy as np
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.embedding import Embedding, task_values
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError, warn
 from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.trunk import Trunk
 from mtml_convex.formulations.variables import Free, Variable
+
+_LEAST_SPREAD, _LARGEST_SIZE = 0.02, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,8 @@ class Network(Embedding):
         inputs = int(np.prod(self.trunk.input_shape)) if self.trunk else self.weights[0].dimensions[1]
         if inputs != tasks.n_features:
             raise ValueError(f"The network takes {inputs} features; the tasks have {tasks.n_features}.")
+        if self.trunk is None or self.trunk.built_in:  # a user's module may do its own scaling
+            _warn_of_scale(tasks.X)
 
     def embed(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
         hidden = self.trunk.apply(values, rows) if self.trunk else rows
@@ -93,3 +97,13 @@ class Network(Embedding):
         for weight, bias in zip(self.weights, self.biases, strict=True):
             inner = rf"\tanh({weight.latex()} {inner} + {bias.latex()})"
         return rf"\|{name}(x_i) - {name}(x_j)\|^2" + (rf",\quad {name}(x) = {inner}" if self.weights else "")
+
+
+def _warn_of_scale(X: Floats) -> None:
+    """Unlike a matrix, a network is not blind to an offset, and its start does not follow the features' size."""
+    spread, offset = X.std(axis=0).max(), np.abs(X.mean(axis=0)).max()
+    if spread < _LEAST_SPREAD or max(spread, offset) > _LARGEST_SIZE:
+        warn(
+            f"A network learns well only from features of about unit size; the largest standard deviation is "
+            f"{spread:.3g}, and the largest mean {offset:.3g}. Standardise them, as with preprocessor=StandardScaler()."
+        )

@@ -171,6 +171,12 @@ def test_extreme_scales_give_advice_for_a_network(method, scale):
         embedding(method, X * scale)
 
 
+@pytest.mark.parametrize("rows", [X * 1e6, X * 1e-6, X + 1e3], ids=["large", "small", "offset"])
+def test_a_neural_recipe_gives_that_advice_too(rows):
+    with pytest.warns(mc.DataWarning, match="Standardise"):
+        mc.formulations.dmml(mc.Tasks.from_arrays(rows, y, task))
+
+
 @for_methods(*CONVEX)
 @extreme_scales
 def test_extreme_scales_give_a_true_gap_or_advice(method, scale):

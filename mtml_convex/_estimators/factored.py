@@ -9,7 +9,6 @@ import numpy as np
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.linalg import square_root
 from mtml_convex.formulations.methods.dmml import dmml
 from mtml_convex.formulations.methods.mtdcml import mtdcml
@@ -19,8 +18,6 @@ from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.solvers.result import Result
 
 _cs, _dmml, _dcml = defaults(mtmlcs), defaults(dmml), defaults(mtdcml)
-
-_USUAL_SPREAD = (0.02, 30.0)
 
 
 class FactoredEstimator(MetricEstimator):
@@ -54,12 +51,6 @@ class _NeuralEstimator(FactoredEstimator):
 
     def _learn_table(self, X: Any, y: Any, task: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
         tasks = super()._learn_table(X, y, task, unlabelled, aux)
-        spread = tasks.X.std(axis=0).max()
-        if self.network is None and not _USUAL_SPREAD[0] <= spread <= _USUAL_SPREAD[1]:
-            warn(
-                f"A network learns well only from features of about unit size; the widest has a standard deviation "
-                f"of {spread:.3g}. Standardise them, as with preprocessor=StandardScaler()."
-            )
         self.centre_ = tasks.X.mean(axis=0) if self.network is None else np.zeros(tasks.n_features)
         return replace(tasks, X=self._coordinates(tasks.X))
 
