@@ -103,7 +103,7 @@ class BoundLoss(PairwiseLoss):
     def latex(self) -> str:
         return (
             r"\Big( \sum_{S_t} \varphi\big(\max(d_t(i, j)/u, 1)\big) + \sum_{D_t} \varphi\big(\min(d_t(i, j)/l, 1)\big)"
-            r" \Big)_{\varphi(r) = r - \log r - 1}"
+            r" \Big)\big|_{\varphi(r) = r - \log r - 1}"
         )
 
     def _percentiles(self, tasks: Tasks, index: int) -> Floats:

@@ -184,7 +184,7 @@ def _notes(folds: Folds, best: _Entry, baselines: Sequence[_Entry], kept: Sequen
     if _verdict(lead) != "helped":
         relation = "is clearly worse than" if _verdict(lead) == "hurt" else "is not clearly better than"
         notes.append(
-            f"The best method {relation} the baseline {rival.path.name!r}: the difference in error is "
+            f"The multi-task method {relation} the baseline {rival.path.name!r}: the difference in error is "
             f"{100 * lead.mean:+.1f} ± {100 * lead.standard_error:.1f} points."
         )
     if not all(folds.converged):

@@ -7,6 +7,7 @@ from html import escape
 
 import pandas as pd
 
+from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex.formulations import checks
 
@@ -46,7 +47,8 @@ class Comparison:
         return "".join([*tables, *(f"<p>{escape(line)}</p>" for line in self._findings())])
 
     def _findings(self) -> list[str]:
-        lines = [f"Best method: {self.best}."]
+        tried = ~self.methods["method"].isin([EUCLIDEAN, PER_TASK, SHARED])
+        lines = [f"Best multi-task method: {self.best}."] if tried.sum() > 1 else []
         for verdict in ("helped", "hurt"):
             names = self.tasks["task"][self.tasks["sharing"] == verdict].tolist()
             lines.append(f"Sharing clearly {verdict}: {checks.listing(names, 12) or 'no task'}.")
@@ -66,7 +68,7 @@ class Comparison:
             "settings": [describe(settings) for settings in methods["settings"]],
             "error": _with_errors(methods["error"], methods["standard_error"], ""),
         }
-        shown = {"euclidean": "Euclidean", "per_task": "per task", "shared": "shared", "error": "best method"}
+        shown = {"euclidean": "Euclidean", "per_task": "per task", "shared": "shared", "error": "multi-task"}
         by_task = {
             "task": tasks["task"].map(str),
             "rows": tasks["rows"],

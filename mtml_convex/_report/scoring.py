@@ -48,6 +48,7 @@ def of_fit(fit: Any, result: Result, cv: int) -> Scores:
             comparison = compare(tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False)
     except ValueError as error:
         return Scores(None, f"This fit could not be cross-validated. {error}")
+    comparison.methods.replace({"method": {ThisProblem.__name__: result.problem.name}}, inplace=True)
     return Scores(
         comparison,
         f"The method was refitted with the same settings in {cv} folds, and each error is on held-out rows. Each "

@@ -56,8 +56,9 @@ def test_a_result_is_scored_on_held_out_rows(tmp_path):
     X, y = np.random.default_rng(0).standard_normal((30, 25)), np.arange(30) % 2
     result = mc.solve(F.lmnn(mc.Tasks.from_arrays(X, y), ridge=0.1), tol=1e-2)
     assert mc.scores.knn_accuracy(result.problem.tasks, metrics=result)[0] == 1
-    error = re.search(r"ThisProblem\s+([\d.]+) ±", written(result, tmp_path, cv=2).text)
-    assert float(error[1]) > 25
+    text = written(result, tmp_path, cv=2).text
+    assert float(re.search(r"lmnn\s+([\d.]+) ±", text)[1]) > 25
+    assert not re.search(r"(?i)best (multi-task )?method", text)
 
 
 def test_pairs_have_no_scores_and_the_page_says_why(tmp_path):
