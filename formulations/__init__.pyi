@@ -40,7 +40,6 @@ from .neural import Network as Network
 from .point import Point as Point
 from .problem import Problem as Problem
 from .task import Task as Task
-from .tasks import Tasks as Tasks
 from .term import Term as Term
 from .terms.mcml import MCMLLoss as MCMLLoss
 from .terms.nca import NCALoss as NCALoss

@@ -19,7 +19,7 @@ _DIRECTIONS_FROM_PAIRS = 5
 _SAME_DIRECTION = 1 - 1e-9
 
 
-def lda_basis(tasks: Tasks, size: int = 100, random_state: int = 0) -> Floats:
+def lda_basis(tasks: Tasks, size: int = 100, *, random_state: int = 0) -> Floats:
     """Unit vectors, one a row, that separate the classes locally: up to `size` a task, pooled over the tasks.
 
     They come from LDA on the 20 and the 50 rows of each class nearest each of a few k-means centres. A task

@@ -20,33 +20,33 @@ def mean_squared_distance(tasks: Tasks) -> float:
 
 
 def geometry_preserving_probability(
-    A: Any, B: Any, X: Any = None, *, samples: int = 100_000, random_state: int = 0
+    A: Any, B: Any, X: Any = None, *, sample: int = 100_000, random_state: int = 0
 ) -> float:
     """The probability that metrics A and B order the distances of two random pairs alike, ties included.
 
     It is 1 for proportional metrics and about ½ for unrelated ones. The estimate has a standard error of
-    about 0.5/√samples or less. The notion is that of Yang, Huang and Liu (2013).
+    about 0.5/√sample or less. The notion is that of Yang, Huang and Liu (2013).
 
     Args:
         A: A symmetric d × d matrix.
         B: Another.
         X: Rows from which to draw two different pairs, each of two different rows. By default the rows
             are standard normal.
-        samples: How many pairs of pairs to draw.
+        sample: How many pairs of pairs to draw.
         random_state: The seed.
     """
     A = checks.symmetric_matrix("A", A)
     B = checks.symmetric_matrix("B", B, len(A))
-    samples = checks.integer("samples", samples)
+    sample = checks.integer("sample", sample)
     rng = np.random.default_rng(checks.integer("random_state", random_state, least=0))
     rows = rng.standard_normal((_NORMAL_ROWS, len(A))) if X is None else checks.finite_array("X", X, (None, len(A)))
     if len(rows) < 3:
         raise ValueError(f"X must have at least 3 rows to give two different pairs; got {len(rows)}.")
     pairs = np.empty((0, 2, 2), dtype=np.int64)
-    while len(pairs) < samples:
-        drawn = np.sort(rng.integers(len(rows), size=(samples, 2, 2)), axis=2)
+    while len(pairs) < sample:
+        drawn = np.sort(rng.integers(len(rows), size=(sample, 2, 2)), axis=2)
         valid = (drawn[..., 0] != drawn[..., 1]).all(axis=1) & (drawn[:, 0] != drawn[:, 1]).any(axis=1)
-        pairs = np.concatenate([pairs, drawn[valid]])[:samples]
+        pairs = np.concatenate([pairs, drawn[valid]])[:sample]
 
     def order(metric: Floats) -> Floats:
         first, second = Distances.under(rows - rows[0], metric).pairs(*pairs.reshape(-1, 2).T).reshape(-1, 2).T

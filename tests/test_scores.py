@@ -3,11 +3,13 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
@@ -157,3 +159,15 @@ def test_two_normal_distributions_have_the_equal_error_rate_and_thresholds_of_th
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_estimator_is_scored_through_its_preprocessor_and_by_column_name():
+    (X, y, task), (new, _, _) = base_data(0), base_data(1)
+    frame, new = (pd.DataFrame(rows * [1, 50, 1, 1, 1], columns=list("abcde")).assign(site=task) for rows in (X, new))
+    model = mc.TMTL(task_column="site", preprocessor=StandardScaler()).fit(frame, y)
+    train, test = (mc.Tasks.from_arrays(rows[list("edcba")], y, task) for rows in (frame, new))
+    predicted = scores.knn_predict(train, test, model)
+    for name in (0, 1):
+        np.testing.assert_array_equal(predicted[name], model.predict(new[task == name]))
+    with pytest.raises(TypeError, match="Call fit first"):
+        scores.knn_accuracy(train, test, mc.TMTL())

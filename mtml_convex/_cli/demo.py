@@ -4,13 +4,15 @@ from typing import Any
 
 import click
 
+from mtml_convex._cli import options
+
 _TOL = 1e-6
 # Chosen on the deals of seeds 1 to 4, not the default one. There this gamma0 also suited the baselines.
 _GAMMA0, _GAMMA = 100.0, 1000.0
 
 
 @click.command("demo")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed with which the digits are dealt.")
+@options.seed_option
 def command(seed: int) -> None:
     """Learn on handwritten digits, with no download.
 

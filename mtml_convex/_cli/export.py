@@ -11,6 +11,7 @@ from mtml_convex._cli import options
 @click.command("export")
 @options.table_options
 @options.method_options
+@options.seed_option
 @click.option(
     "--out",
     type=options.OUTPUT,

@@ -58,7 +58,7 @@ def estimator(settings: Settings) -> Any:
     arguments = read_arguments("--set", settings["arguments"])
     check_arguments(arguments, [settings["method"]])
     given = {name: settings[name] for name in _SOLVER_SETTINGS if settings.get(name) is not None}
-    return model.set_params(**arguments, **given, random_state=settings.get("seed", 0))
+    return model.set_params(**arguments, **given, random_state=settings["seed"])
 
 
 def read_problem(settings: Settings) -> Any:

@@ -73,10 +73,10 @@ class Learner(BaseEstimator):
         """
         return self._fit(X, y, task, unlabelled=unlabelled, aux=aux)
 
-    def make_problem(self, X: Any, y: Any = None, task: Any = None, **columns: Any) -> Any:
+    def make_problem(self, X: Any, y: Any = None, task: Any = None, *, unlabelled: Any = None, aux: Any = None) -> Any:
         """The problem that `fit` would solve, on the preprocessed features. The estimator is not changed."""
         fresh = clone(self)
-        return fresh._problem(fresh._learn_table(X, y, task, **columns))
+        return fresh._problem(fresh._learn_table(X, y, task, unlabelled, aux))
 
     def add_task(self, X: Any, y: Any, name: Hashable, **settings: Any) -> Self:
         """Learn a new task from its rows against the frozen shared part. No other task changes.

@@ -29,7 +29,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         _write(obj, file)
 
 
-def load(path: str | os.PathLike[str], module: Any = None) -> Any:
+def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
     """Read what `save` wrote, in this release or an earlier one. No code in the file is run.
 
     Args:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats, Ints
@@ -26,6 +27,10 @@ def as_embedding(metrics: Any, scored: Tasks) -> Embed:
         return lambda name, rows: rows
     if isinstance(metrics, Result):
         return _of_result(metrics, scored)
+    if hasattr(metrics, "task_names_"):  # a fitted estimator, which matches named columns to those of its fit
+        return lambda name, rows: np.asarray(metrics.transform(pd.DataFrame(rows, columns=scored.feature_names), name))
+    if hasattr(metrics, "fit"):
+        raise TypeError(f"metrics must be a fitted estimator of this package; got {metrics!r}. Call fit first.")
     if callable(metrics):
         return metrics
     return lambda name, rows: rows @ _root(metrics, name, rows.shape[1])

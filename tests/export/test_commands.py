@@ -53,6 +53,14 @@ def test_export_says_what_is_too_large_reduced_or_impossible(tmp_path, table):
     assert (cone.exit_code, "exponential cone" in cone.stderr) == (1, True)
 
 
+def test_export_poses_the_problem_that_fit_solves_with_the_same_seed(tmp_path, table):
+    common = [table, *COLUMNS, "--method", "tml", "--set", "sample=10", "--seed", "7", "--out"]
+    assert mtml("export", *common, tmp_path / "p.py").exit_code == 0
+    assert mtml("fit", *common, tmp_path / "m.mtml").exit_code == 0
+    result, exported = mc.load(tmp_path / "m.mtml").result_, mc.load(tmp_path / "p.py.sidecar")["problem"]
+    assert exported.objective(result.variables) == pytest.approx(result.objective)
+
+
 def test_each_outcome_has_its_exit_status(tmp_path):
     best = mc.solve(fixture_problem(), solver="clarabel", tol=1e-7).metrics
     answers = {0: np.stack([best["north"], best["south"]]), 3: 3 * np.eye(3), 4: np.diag([1.0, -1, 1]), 1: np.eye(5)}
