@@ -17,6 +17,7 @@ def check_terms(tasks: Tasks, metric: Metric, terms: Mapping[str, Term], variabl
         _check_auxiliary(name, metric, terms)
         if not _is_built_in(type(term).value):
             _check_base(type(term))
+            _check_weight(name, term)
             _check_reads(name, term, tasks, metric, variables)
 
 
@@ -44,6 +45,15 @@ def _check_base(kind: type[Term]) -> None:
                 f"{kind.__name__} changes the value of the built-in {base.__name__}, but would be solved as that. "
                 "Derive it from Term instead."
             )
+
+
+def _check_weight(name: str, term: Term) -> None:
+    offered = [method for method in ("gradient", "prox", "conjugate") if term.offers(method)]
+    if offered and term.weight.per_task:
+        raise UnsupportedError(
+            f"The term {name!r} has one {offered[0]} for all tasks, so it takes one weight; got one per task. "
+            "Apply the tasks' weights inside the term."
+        )
 
 
 def _check_reads(name: str, term: Term, tasks: Tasks, metric: Metric, variables: Mapping[str, Variable]) -> None:

@@ -30,18 +30,13 @@ def is_smooth(term: Term) -> bool:
 
 @singledispatch
 def weighted_gradient(term: Term, point: Point) -> Slopes:
-    weights = term.weights(point.tasks)
-    if np.ptp(weights) > 0:
-        raise ValueError(
-            f"The term {term.name!r} has one gradient for all tasks, so it takes one weight; got {weights}."
-        )
-    gradient = term.gradient(point)
+    weight, gradient = float(term.weight), term.gradient(point)
     if not isinstance(gradient, dict) or not set(gradient) <= set(point.values):
         raise TypeError(
             f"The gradient of {term.name!r} must be a dict keyed by the names {checks.listing(point.values)}; "
             f"got {checks.listing(gradient) if isinstance(gradient, dict) else type(gradient).__name__}."
         )
-    return {name: weights[0] * np.broadcast_to(slope, point.values[name].shape) for name, slope in gradient.items()}
+    return {name: weight * np.broadcast_to(slope, point.values[name].shape) for name, slope in gradient.items()}
 
 
 @weighted_gradient.register

@@ -182,3 +182,14 @@ def test_a_built_in_term_cannot_be_given_another_value():
 def test_a_task_relationship_needs_a_task_covariance():
     with pytest.raises(TypeError, match="TaskCovariance"):
         F.TaskRelationship(M, F.PSD("Omega"))
+
+
+def test_a_prox_of_the_whole_sum_takes_one_weight():
+    class EachTask(Lasso):
+        per_task = True
+
+        def value(self, point):
+            return np.abs(point[self.M]).sum(axis=(1, 2))
+
+    with pytest.raises(mc.UnsupportedError, match="one prox for all tasks"):
+        F.Problem(known_tasks(), M, F.PairLoss() + [1, 2, 3] * EachTask(M))

@@ -32,9 +32,7 @@ class TaskRelationship(Term):
     floor = 0.0
 
     def __post_init__(self) -> None:
-        require_per_task(self.M)
-        if not isinstance(self.Omega, TaskCovariance) or self.Omega.per_task:
-            raise TypeError(f"Omega must be one TaskCovariance variable for all tasks; got {self.Omega!r}.")
+        _check_variables(self.M, self.Omega)
 
     @property
     def auxiliary(self) -> tuple[Variable, ...]:
@@ -72,6 +70,12 @@ class TaskRelationship(Term):
         )
 
 
+def _check_variables(M: PSD, Omega: TaskCovariance) -> None:
+    require_per_task(M)
+    if not isinstance(Omega, TaskCovariance) or Omega.per_task:
+        raise TypeError(f"Omega must be one TaskCovariance variable for all tasks; got {Omega!r}.")
+
+
 def shrinkage(singular_values: Floats, step: float) -> float:
     """What the prox of step · ‖V‖_*² takes off each of V's descending singular values."""
     kept = np.arange(1, len(singular_values) + 1)
@@ -91,9 +95,11 @@ class SourceRelationship(Term):
     sources: Any
     floor = 0.0
 
-    __post_init__ = TaskRelationship.__post_init__
     auxiliary = TaskRelationship.auxiliary
     value = TaskRelationship.value
+
+    def __post_init__(self) -> None:
+        _check_variables(self.M, self.Omega)
 
     def bind(self, tasks: Tasks) -> Self:
         if len(tasks) != 1:
