@@ -29,8 +29,8 @@ class Network(Embedding):
     has_matrix = False
 
     @classmethod
-    def layered(cls, tasks: Tasks, hidden: Sequence[int], shared: int | None = None, module: Any = None) -> Self:
-        """Layers `W1`, `c1`, `W2`, … of the widths `hidden`, on top of the user's `module` if there is one.
+    def layered(cls, tasks: Tasks, hidden: Sequence[int], shared: int | None = None, network: Any = None) -> Self:
+        """Layers `W1`, `c1`, `W2`, … of the widths `hidden`, on top of the user's `network` if there is one.
 
         The first `shared` layers serve all tasks; by default, all but the last.
         """
@@ -41,7 +41,7 @@ class Network(Embedding):
         shared = len(widths) - 1 if shared is None else checks.integer("shared", shared, least=0)
         if shared > len(widths):
             raise ValueError(f"shared must be at most the number of layers, {len(widths)}; got {shared}.")
-        trunk = None if module is None else Trunk.of(module, tasks)
+        trunk = None if network is None else Trunk.of(network, tasks)
         shapes = list(enumerate(pairwise([trunk.outputs if trunk else tasks.n_features, *widths]), start=1))
         weights = tuple(Free(f"W{layer}", layer > shared, (after, before)) for layer, (before, after) in shapes)
         biases = tuple(Free(f"c{layer}", layer > shared, (after,)) for layer, (_, after) in shapes)
@@ -69,6 +69,7 @@ class Network(Embedding):
             _warn_of_scale(tasks.X)
 
     def embed(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
+        """`rows` mapped by the network of the task at `index`. Every metric has this method."""
         hidden = self.trunk.apply(values, rows) if self.trunk else rows
         return self.through_layers(task_values(self.layer_variables, values, index), hidden, np.tanh)
 

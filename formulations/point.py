@@ -28,7 +28,7 @@ class Point:
         return self._affine.matrices(self.values, self.tasks)
 
     def distances(self, index: int) -> Distances:
-        """Squared distances between the rows of the task at `index`."""
+        """The squared distances of the task at `index`: `.pairs(first, second)` takes positions in its rows."""
         return self.metric.distances(self.values, self.tasks, index)
 
     def pull_back(self, slopes: Floats) -> dict[str, Floats]:

@@ -14,8 +14,9 @@ class Task:
     """Anchor rows, and the candidate rows they are compared with.
 
     `rows`, `anchors`, `candidates`, `pairs` and `triplets` hold row numbers of the shared table, the
-    first three in ascending order. `labels` runs parallel to `rows`. A task has labels, or the user's
-    own `pairs` with `similar`, or the user's own `triplets` (anchor, nearer row, farther row).
+    first three in ascending order. `labels.codes` runs parallel to `rows`, and holds positions in
+    `labels.classes`, or −1 for no label. A task has labels, or the user's own `pairs` with `similar`, or the
+    user's own `triplets` (anchor, nearer row, farther row).
     """
 
     name: Hashable

@@ -64,6 +64,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         return np.hstack(parts) if self._by_column(task) else _in_row_order(groups, parts)
 
     def fit_transform(self, X: Any, y: Any = None, task: Any = None, **columns: Any) -> Floats:
+        """`fit`, whose keywords it takes, and then `transform`."""
         inputs.as_table(X)  # refuses a Tasks before the fit, not after
         return self.fit(X, y, task, **columns).transform(X, task)
 
