@@ -1,4 +1,4 @@
-"""Coupled projection multi-task metric learning (Bhattarai, Sharma and Jurie)."""
+"""Coupled projection multi-task metric learning (Bhattarai, Sharma and Jurie, 2016)."""
 
 from mtml_convex.formulations.factored import Stacked, projection
 from mtml_convex.formulations.problem import Problem

@@ -1,4 +1,4 @@
-"""Discriminative deep metric learning (Hu, Lu and Tan)."""
+"""Discriminative deep metric learning (Hu, Lu and Tan, 2014)."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Deep multi-task metric learning (Soleimani, Araabi and Fouladi)."""
+"""Deep multi-task metric learning (Soleimani, Araabi and Fouladi, 2016)."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Large margin component analysis (Torresani and Lee)."""
+"""Large margin component analysis (Torresani and Lee, 2006)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Deep convolutional metric learning with auxiliary tasks (McLaughlin, Martinez del Rincon and Miller)."""
+"""Deep convolutional metric learning with auxiliary tasks (McLaughlin, Martinez del Rincon and Miller, 2017)."""
 
 from collections.abc import Mapping
 from typing import Any

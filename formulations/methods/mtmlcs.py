@@ -1,4 +1,4 @@
-"""Multi-task metric learning in a common subspace (Yang, Huang and Liu)."""
+"""Multi-task metric learning in a common subspace (Yang, Huang and Liu, 2013)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Neighbourhood components analysis (Goldberger, Roweis, Hinton and Salakhutdinov)."""
+"""Neighbourhood components analysis (Goldberger, Roweis, Hinton and Salakhutdinov, 2004)."""
 
 from mtml_convex.formulations.factored import Factored, projection
 from mtml_convex.formulations.problem import Problem

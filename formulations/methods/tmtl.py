@@ -1,4 +1,4 @@
-"""Two-level multi-task metric learning, in closed form."""
+"""Two-level multi-task metric learning (Liu, Zhang and Wu, 2015), in closed form."""
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.problem import Problem
