@@ -9,6 +9,7 @@ import numpy as np
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.pairwise import PairwiseLoss
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.single_task import unbounded_because
 from mtml_convex.solvers.exact import generation, points
@@ -146,7 +147,12 @@ class _Solve:
             return None
         answer = points.projected(self.problem, raw)
         self.monitor.offer_point(answer)
-        self._certify(translation.multipliers(), answer)
+        multipliers = translation.multipliers()
+        self._certify(multipliers, answer)
+        # After a stall on exponential cones, a smooth loss's own tangent can be better than the solver's duals.
+        smooth = {name for name, term in self.problem.terms.items() if isinstance(term, PairwiseLoss)}
+        if smooth and not self.monitor.proven:
+            self._certify({name: value for name, value in multipliers.items() if name not in smooth}, answer)
         return answer
 
     def _certify(self, multipliers: Any, values: Values) -> None:
