@@ -19,7 +19,7 @@ from mtml_convex.solvers.result import Result, Status
 EUCLIDEAN, PER_TASK, SHARED = "Euclidean", "per task", "one shared metric"
 
 
-def _near_identity(tasks: Tasks, gamma0: float, shared: bool) -> Problem:
+def near_identity(tasks: Tasks, gamma0: float, shared: bool) -> Problem:
     """LMNN with mt-LMNN's pull towards the identity, so that the baselines are regularised as fairly as it is."""
     M = PSD("M", per_task=not shared)
     prior = Weight(gamma0, "gamma0") * Frobenius(M, identity).named("prior")
@@ -33,7 +33,7 @@ class Baseline(MetricEstimator):
     gamma0: float = 1.0
     shared: bool = False
 
-    _builder = _near_identity
+    _builder = near_identity
     _path = tuple({"gamma0": weight} for weight in (1000.0, 100.0, 10.0, 1.0))
 
 

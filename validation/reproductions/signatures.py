@@ -1,32 +1,32 @@
-"""DMML on handwritten signatures, against skilled forgeries that training never sees."""
+"""Signature verification, with each writer as a task, against skilled forgeries that training never sees."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 import mtml_convex as mc
-from mtml_convex import formulations as F
 from validation.data import load
 from validation.features import gradient_features, split
-from validation.nonconvex.experiment import Embed, Errors, Experiment, Trial, learn
+from validation.reproductions import learners as L
+from validation.reproductions.experiment import Claim, Embed, Experiment, HeldOut, Scores, Trial
 
-_COMMON, _SCALED = "EER, one threshold", "EER, scaled by writer"
-_STRANGERS, _SPREAD = 132, 0.1
-_HIDDEN, _RIDGE, _EPOCHS = (250, 64), 1.0, 8
+_COMMON, _SCALED = "One threshold", "Scaled by writer"
+_STRANGERS, _SPREAD, _COMPONENTS = 132, 0.1, 40
 
 
-def trial(folder: Path | None, seed: int) -> Trial:
+def _trials(folder: Path | None, seed: int) -> Iterator[Trial]:
     data = load("cedar_signatures", folder)
     writer, genuine = data["y"], data["forged"] == 0
-    masks = vars(split(2 * writer + genuine, seed, tuning=0.25, train=0.5))
+    masks = dict(vars(split(2 * writer + genuine, seed, validation=0.25, train=0.5)))
     references = masks["train"] & genuine
     masks["test"] |= masks["train"] & ~genuine  # no forgery is trained on
     X = gradient_features(data["X"])
     X = (X - X[references].mean(axis=0)) * (_SPREAD / X[references].std(axis=0).mean())
     train = _pairs(X[references], writer[references], np.random.default_rng(seed))
 
-    def score(embed: Embed, rows: str) -> Errors:
+    def score(embed: Embed, rows: HeldOut) -> Scores:
         nearest, usual = np.zeros((2, len(X)))
         for name in train.names:
             known, asked = embed(name, X[references & (writer == name)]), masks[rows] & (writer == name)
@@ -34,15 +34,12 @@ def trial(folder: Path | None, seed: int) -> Trial:
             usual[asked] = np.sort(cdist(known, known), axis=1)[:, 1].mean()
         asked = masks[rows]
         distances = {_COMMON: nearest[asked], _SCALED: nearest[asked] / usual[asked]}
-        curves = {column: mc.scores.Verification.from_distances(d, genuine[asked]) for column, d in distances.items()}
-        return {column: 100 * curve.equal_error_rate for column, curve in curves.items()}
+        curves = {case: mc.scores.Verification.from_distances(d, genuine[asked]) for case, d in distances.items()}
+        return {case: 100 * curve.equal_error_rate for case, curve in curves.items()}
 
-    budget = {"max_iter": _EPOCHS, "solver_options": {"batch_size": 256}}
-    methods = {
-        "DMML": learn(F.dmml(train, _HIDDEN, ridge=_RIDGE), seed, **budget),
-        "DDML (single-task)": learn(F.ddml(train, _HIDDEN, ridge=_RIDGE), seed, **budget),
-    }
-    return Trial(train, methods, score)
+    networks = L.network_family(L.grid(hidden=[(250, 64)], ridge=[1], max_iter=[8]), solver_options={"batch_size": 256})
+    linear = [L.on_components(learner, _COMPONENTS) for learner in L.lmnn_family((1000, 100), ties=(10, 1))]
+    yield Trial(train, [L.EUCLIDEAN, L.WHITENED, *networks, *linear], score)
 
 
 def _pairs(X: np.ndarray, writer: np.ndarray, rng: np.random.Generator) -> mc.Tasks:
@@ -57,13 +54,12 @@ def _pairs(X: np.ndarray, writer: np.ndarray, rng: np.random.Generator) -> mc.Ta
 
 
 EXPERIMENT = Experiment(
-    "Signatures",
-    "CEDAR (Kalera, Srihari and Xu 2004), with each of the 55 writers as a task and 288 gradient features. Training "
-    "sees 12 genuine signatures a writer, and no forgery. Another 6 genuine ones and 6 skilled forgeries are for "
-    "tuning, and the last 6 and 18 for the test. A signature's score is its distance to the nearest of the writer's "
-    "12. The second column divides that by the same distance among the 12 themselves. Both networks have "
-    f"`hidden={_HIDDEN}` and `ridge={_RIDGE:g}`, and train for {_EPOCHS} epochs. EER is the equal error rate.",
-    trial,
-    claims={"DMML": 20.0},
-    columns=[_COMMON],
+    "Training sees 12 genuine signatures of each of the 55 writers, and no forgery. Another 6 genuine ones and 6 "
+    "skilled forgeries validate, and the last 6 and 18 test. The networks take 288 gradient features, and the LMNN "
+    f"family {_COMPONENTS} principal components of them. A signature's score is its distance to the nearest of the "
+    "writer's 12; the second line divides that by the same distance among the 12 themselves. The figure is the "
+    "equal error rate.",
+    _trials,
+    "Rule",
+    claims=[Claim("DMML", rival, [_COMMON]) for rival in (L.EUCLIDEAN.name, L.WHITENED.name, 20.0)],
 )

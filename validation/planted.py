@@ -1,18 +1,24 @@
-"""Tasks whose classes differ only within one hidden subspace, which mtMLCS should find from few rows."""
+"""Tasks whose classes differ only within one hidden subspace: python -m validation.planted
 
-from collections.abc import Sequence
+It exits with 1 unless mtMLCS finds the subspace from fewer rows than each task needs alone.
+"""
+
+from pathlib import Path
 
 import numpy as np
 from scipy.linalg import subspace_angles
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from validation.nonconvex.experiment import learn, mean_and_spread, table
+from validation.reproductions.learners import fitting
+from validation.reproductions.standings import Estimate
+from validation.reproductions.tables import shown, table
 
 TASKS, CLASSES, FEATURES, RANK = 8, 5, 20, 3
 ROWS = (20, 40, 80, 160)
 #: A subspace counts as recovered below this mean of the largest principal angle, in degrees.
 RECOVERED = 10.0
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "generated" / "planted-subspace.md"
 
 
 def planted_tasks(rows: int, seed: int) -> tuple[mc.Tasks, np.ndarray]:
@@ -30,23 +36,31 @@ def planted_tasks(rows: int, seed: int) -> tuple[mc.Tasks, np.ndarray]:
 def angle(method: str, rows: int, seed: int) -> float:
     """The largest principal angle between a task's learnt subspace and the planted one, averaged over the tasks."""
     tasks, basis = planted_tasks(rows, seed)
-    embed = learn(getattr(F, method)(tasks, RANK), seed, tol=1e-2)
+    embed = fitting(getattr(F, method))(tasks, seed, rank=RANK).model
     return float(np.mean([np.degrees(subspace_angles(embed(t, np.eye(FEATURES)), basis)[0]) for t in tasks.names]))
 
 
-def run(seeds: Sequence[int]) -> tuple[str, list[str]]:
-    """The section of the report, and what failed."""
-    angles = {m: [[angle(m, rows, seed) for seed in seeds] for rows in ROWS] for m in ("mtmlcs", "lmca")}
+def main() -> int:
+    angles = {m: [[angle(m, rows, seed) for seed in range(5)] for rows in ROWS] for m in ("mtmlcs", "lmca")}
     needed = {
         method: next((rows for rows, runs in zip(ROWS, found, strict=True) if np.mean(runs) < RECOVERED), np.inf)
         for method, found in angles.items()
     }
     names = {"mtmlcs": "mtMLCS", "lmca": "LMCA (single-task)"}
-    cells = [[names[method], *map(mean_and_spread, found)] for method, found in angles.items()]
+    cells = [
+        [names[method], *(shown(Estimate.of(np.array(runs))) for runs in found)] for method, found in angles.items()
+    ]
     text = (
         f"Synthetic data: {TASKS} tasks of {CLASSES} classes in {FEATURES} dimensions, whose class means lie in one "
         f"subspace of dimension {RANK}. Every direction has the same variance, so PCA cannot find it. The figure "
-        "is the largest principal angle, in degrees, between the learnt subspace and the planted one."
+        "is the largest principal angle, in degrees, between the learnt subspace and the planted one, with its "
+        "standard error over five seeds."
     )
-    failures = [] if needed["mtmlcs"] < needed["lmca"] else [f"Planted subspace: the rows needed were {needed}"]
-    return f"{text}\n\n{table(['Rows a task', *map(str, ROWS)], cells)}", failures
+    section = f"{text}\n\n{table(['Rows a task', *map(str, ROWS)], cells)}\n"
+    PAGE.write_text(section, encoding="utf-8")
+    print(section, f"Rows needed to come within {RECOVERED:g} degrees: {needed}", sep="\n")
+    return 0 if needed["mtmlcs"] < needed["lmca"] else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
