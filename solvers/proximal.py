@@ -107,6 +107,14 @@ class _Views(Proximal):
         for view, block in enumerate(blocks):
             self._members[block, view] = 1
 
+    def value(self, at: Floats) -> float:
+        if self.term.b.name in self.problem.fixed:
+            return super().value(at)
+        # At the best b the first sum is twice the second, and both follow from one norm of the loads.
+        p, loads = self.term.p, self._gammas[:, None] * self._by_view(np.square(as_stack(at)))
+        norms = (loads ** (p / (p + 1))).sum(axis=1) ** ((p + 1) / p)
+        return 1.5 * float(self._weights @ np.cbrt(self.term.eta * norms**2 / 4))
+
     def prox(self, value: Floats, step: float) -> Floats:
         return self.prox_and_derivative(value, step)[0]
 

@@ -41,9 +41,8 @@ class BlockLayout:
     @property
     def factor_cost(self) -> float:
         own, shared = self.own, self.shared
-        return (
-            2 * (shared**3 / 3 + self.groups * (own**3 / 3 + own * own * shared + own * shared**2)) + 60 * self.entries
-        )
+        factors = 2 * shared**3 / 3 + self.groups * (2 * own**3 / 3 + 2 * own * own * shared + own * shared**2)
+        return factors + 60 * self.entries
 
     def packing(self) -> tuple[Ints, Ints, Floats]:
         """For each packed coordinate, its two mirror entries in the flat vector and its scale."""
@@ -105,11 +104,11 @@ class BlockMatrix:
             _cholesky(own)
             if link.size:
                 blas.dtrsm(1.0, own.T, link.T, lower=1, overwrite_b=1)
-                self._shared -= link @ link.T
+                blas.dsyrk(-1.0, link.T, 1.0, self._shared.T, trans=1, lower=1, overwrite_c=1)
         _cholesky(self._shared)
 
     def solve(self, right: Floats) -> Floats:
-        packed = (right[self._upper] + right[self._lower]) * (self._scale / 2)
+        packed = self._pack(right)
         shared, own = self._split(packed)
         for factor, part in zip(self._own, own, strict=True):
             part[:] = blas.dtrsv(factor.T, part, lower=1)
@@ -127,7 +126,7 @@ class BlockMatrix:
             unit, image = np.zeros(layout.size), np.zeros(layout.space.size)
             unit[column if column < layout.shared else slice(column, None, layout.own)] = 1.0
             apply(self._unpack(unit), image)
-            yield self._split((image[self._upper] + image[self._lower]) * (self._scale / 2))
+            yield self._split(self._pack(image))
 
     def _block(self, row: Slot, column: Slot) -> Floats | None:
         (row_group, rows), (column_group, columns) = self.layout.places[row], self.layout.places[column]
@@ -139,10 +138,14 @@ class BlockMatrix:
         layout = self.layout
         return packed[: layout.shared], packed[layout.shared :].reshape(layout.groups, layout.own)
 
+    def _pack(self, flat: Floats) -> Floats:
+        flat = self.layout.space.into_bases(flat)
+        return (flat[self._upper] + flat[self._lower]) * (self._scale / 2)
+
     def _unpack(self, packed: Floats) -> Floats:
         flat = np.zeros(self.layout.space.size)
         flat[self._upper] = flat[self._lower] = packed / self._scale
-        return flat
+        return self.layout.space.out_of_bases(flat)
 
 
 def _cholesky(matrix: Floats) -> None:

@@ -65,16 +65,15 @@ class Cone(ABC):
 
 
 class MatrixCone(Cone):
-    """With `span`, orthonormal columns for each task, the matrices stay in it and the frame fills only a corner."""
+    """If the variable has a basis, its matrices stay in the span of that and the frame fills only a corner."""
 
     variable: PSD
 
-    def __init__(self, space: Space, variable: PSD, workers: Workers, span: Floats | None) -> None:
+    def __init__(self, space: Space, variable: PSD, workers: Workers) -> None:
         super().__init__(space, variable)
-        self._blocks, self._workers = variable.blocks(space.tasks), workers
+        self._blocks, self._workers = space.blocks(variable), workers
+        span = space.bases.get(variable.name)
         self._span, self._corner = span, slice(None if span is None else span.shape[2])
-        if span is not None:
-            self._blocks = (self._corner,)
         if len(self._blocks) > 1 or span is not None:
             self.present = np.zeros(variable.item_shape(space.tasks))
             for block in self._blocks:
@@ -113,6 +112,11 @@ class MatrixCone(Cone):
         found[:, self._corner, self._corner] = self._rho * shares
         return found
 
+    def spectrum(self) -> tuple[Floats, Floats, Floats]:
+        """The frame's basis, and in it the eigenvalues of the feasible point and of the multiplier."""
+        basis = self._product(self._unscaling, self._vectors)
+        return basis, np.maximum(self._values, 0.0), self._rho * np.maximum(-self._values, 0.0)
+
     def feasible(self) -> Floats:
         halves = self._product(self._unscaling, self._vectors * np.sqrt(np.maximum(self._values, 0.0))[:, None])
         return symmetrise(self._product(halves, halves.mT))
@@ -129,7 +133,8 @@ class MatrixCone(Cone):
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         first, second = self.space.entries[self.variable.name]
         weights = (self.curvature + damping)[:, first, second] * np.where(first == second, 1.0, 2.0)
-        for t, basis in enumerate(self._vectors.mT @ self._scaling.mT):
+        scaling = self._scaling if self._span is None else self._span.mT @ self._scaling
+        for t, basis in enumerate(self._vectors.mT @ scaling.mT):
             features = packed_products(basis[first], basis[second], weights[t], first, second)
             matrix.add((self.variable.name, t), (self.variable.name, t), features.T @ features)
 

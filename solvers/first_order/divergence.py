@@ -4,6 +4,7 @@ D is undefined where A leaves the cone, so the piece is its Moreau envelope in A
 gives in closed form. B stays positive definite because the value is +∞ elsewhere.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a
 
 
 class DivergencePiece(Piece):
+    allows_factors = False  # B must stay positive definite
+
     def __init__(self, space: Space, term: VonNeumann) -> None:
         super().__init__(space)
         self._term, self._weights = term, term.weights(space.tasks)
@@ -85,9 +88,10 @@ class DivergencePiece(Piece):
 
         return apply
 
-    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
+    def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         if self._moves:
-            level = max(stiffness.level(v.name) for v in self._term.A.variables if v.name in stiffness.roots)
+            others = stiffness()
+            level = max(others.level(v.name) for v in self._term.A.variables if v.name in others.roots)
             own = 1 / self._b.mean() if hasattr(self, "_b") else 1.0
             self._kappa = 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
 

@@ -22,9 +22,8 @@ def dot_rows(left: Floats, i: int, right: Floats, j: int) -> float:
 
 
 @compiled
-def differences(rows: Floats, metric: Floats, triples: Ints) -> Floats:
-    """d(i, j) − d(i, l) for each triple."""
-    mapped = np.dot(rows, metric)
+def differences(rows: Floats, mapped: Floats, triples: Ints) -> Floats:
+    """d(i, j) − d(i, l) for each triple, given the rows times the metric."""
     n = len(rows)
     norms, distance, anchor_of = np.empty(n, rows.dtype), np.empty(n, rows.dtype), np.full(n, -1, np.int32)
     for i in range(n):
@@ -90,7 +89,7 @@ def spread(rows: Floats, triples: Ints, weights: Floats, far_sign: float, degree
 @compiled
 def hessian_product(rows: Floats, direction: Floats, triples: Ints, weights: Floats) -> Floats:
     """Σ weights · ⟨A, direction⟩ · A over the triples' matrices A = z_ij z_ijᵀ − z_il z_ilᵀ."""
-    along = differences(rows, direction, triples)
+    along = differences(rows, np.dot(rows, direction), triples)
     for m in range(len(along)):
         along[m] *= weights[m]
     return spread(rows, triples, along, -1.0, np.zeros(len(rows), rows.dtype), np.zeros(rows.shape, rows.dtype))
@@ -110,9 +109,11 @@ def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, s
 
 
 @compiled
-def smooth(residuals: Floats, offsets: Floats, old: Floats, sigma: float) -> tuple[Floats, float, float, float]:
-    """Add the offsets to `residuals`, and give the new multipliers α with Σα·offset, Σα·residual and Σ(α − old)²."""
-    new = np.empty(len(residuals))
+def envelope(
+    rows: Floats, mapped: Floats, triples: Ints, offsets: Floats, old: Floats, sigma: float
+) -> tuple[Floats, Floats, Floats, float, float, float]:
+    """The residuals r, the new multipliers α, the slope Σα·A, and Σα·offset, Σα·r and Σ(α − old)²."""
+    residuals, new = differences(rows, mapped, triples), np.empty(len(triples))
     constant = linear = moved = 0.0
     for m in range(len(residuals)):
         residuals[m] += offsets[m]
@@ -120,4 +121,57 @@ def smooth(residuals: Floats, offsets: Floats, old: Floats, sigma: float) -> tup
         constant += new[m] * offsets[m]
         linear += new[m] * residuals[m]
         moved += (new[m] - old[m]) ** 2
-    return new, constant, linear, moved
+    slope = spread(rows, triples, new, -1.0, np.zeros(len(rows)), np.zeros(rows.shape))
+    return residuals, new, slope, constant, linear, moved
+
+
+@compiled
+def factored_envelope(
+    rows: Floats,
+    embedded: Floats,
+    triples: Ints,
+    offsets: Floats,
+    old: Floats,
+    sigma: float,
+    weight: float,
+    linear: Floats,
+    factor: Floats,
+) -> float:
+    """`weight` times the envelope, plus ⟨linear, Y Yᵀ⟩. The factor Y is overwritten with half the gradient in it."""
+    n, rank = embedded.shape
+    forces, distance, pending = np.zeros((n, rank)), np.empty(n), np.zeros(n)
+    run_of, partners = np.full(n, -1, np.int32), np.empty(n, np.int32)
+    value, m = 0.0, 0
+    while m < len(triples):
+        i, run, count = triples[m, 0], m, 0
+        run_of[i], distance[i] = run, 0.0
+        while m < len(triples) and triples[m, 0] == i:
+            for end in range(1, 3):
+                j = triples[m, end]
+                if run_of[j] != run:
+                    total = 0.0
+                    for column in range(rank):
+                        total += (embedded[i, column] - embedded[j, column]) ** 2
+                    run_of[j], distance[j], pending[j], partners[count] = run, total, 0.0, j
+                    count += 1
+            residual = offsets[m] + distance[triples[m, 1]] - distance[triples[m, 2]]
+            alpha = min(max(old[m] + sigma * residual, 0.0), 1.0)
+            value += alpha * residual - (alpha - old[m]) ** 2 / (2 * sigma)
+            pending[triples[m, 1]] += alpha
+            pending[triples[m, 2]] -= alpha
+            m += 1
+        for partner in range(count):
+            j = partners[partner]
+            pull = pending[j]
+            if pull != 0:
+                for column in range(rank):
+                    forces[i, column] += pull * (embedded[i, column] - embedded[j, column])
+                for column in range(rank):
+                    forces[j, column] -= pull * (embedded[i, column] - embedded[j, column])
+    value *= weight
+    sloped, pushed = np.dot(linear, factor), np.dot(rows.T, forces)
+    for row in range(len(factor)):
+        value += dot_rows(sloped, row, factor, row)
+        for column in range(rank):
+            factor[row, column] = sloped[row, column] + weight * pushed[row, column]
+    return value

@@ -1,15 +1,15 @@
 """The augmented Lagrangian of a problem, assembled from its terms."""
 
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.expressions import Constant
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.loss import HingeLoss, Loss
+from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.formulations.variables import PSD, BasisMetric, Free, NonNegative
@@ -20,14 +20,13 @@ from mtml_convex.solvers.first_order.losses import HingePiece, LossPiece, Softma
 from mtml_convex.solvers.first_order.piece import Piece, Stiffness
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.first_order.spans import row_spans
 from mtml_convex.solvers.first_order.workers import Workers
 from mtml_convex.solvers.gradients import is_smooth
 from mtml_convex.solvers.multipliers import Multipliers
 from mtml_convex.solvers.proximal import proximal
 from mtml_convex.solvers.quadratic_form import QuadraticForm
 from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
-
-_SPAN_FEATURES = 130  # from here on the Hessian is never held in dense blocks, which know nothing of spans
 
 
 def obstacles(problem: Problem) -> list[str]:
@@ -66,30 +65,16 @@ _piece.register(MCMLLoss, lambda term, space, workers: SoftmaxPiece(space, term,
 _piece.register(VonNeumann, lambda term, space, workers: DivergencePiece(space, term))
 
 
-def _row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
-    """A basis of each task's rows, if they are much fewer than the features and the optimum lies in their span.
-
-    It does if only the losses, which see nothing else, and a plain ridge depend on the variable.
-    """
-    tasks, own = form.problem.tasks, form.slots[variable.name]
-    rank, d = max(len(task.rows) for task in tasks), tasks.n_features
-    if d < _SPAN_FEATURES or rank > 0.8 * d or not variable.per_task or variable.by_view:
-        return None
-    others = [term for name, term in terms.items() if name not in form.terms and not isinstance(term, Loss)]
-    coupled = (form.K - np.diag(np.diag(form.K)))[own].any() or form.evaluate(np.zeros((form.size, d, d)))[1][own].any()
-    if coupled or any(term.uses_metric or variable in term.variables for term in others):
-        return None
-    padded = [np.pad(tasks.centred(t), ((0, rank - len(task.rows)), (0, 0))) for t, task in enumerate(tasks)]
-    return np.linalg.qr(np.array(padded).mT).Q
-
-
 class Lagrangian:
     """The sum of the pieces and the cones' penalties. `x`, `value` and `gradient` are those last evaluated."""
 
     def __init__(self, problem: Problem, form: QuadraticForm, workers: Workers) -> None:
-        self.space = space = Space(problem)
-        self.workers = workers
         terms = varying_terms(problem)
+        bases = {
+            name: row_spans(v, form, terms) for name, v in primary_variables(problem).items() if isinstance(v, PSD)
+        }
+        self.space = space = Space(problem, {name: basis for name, basis in bases.items() if basis is not None})
+        self.workers = workers
         pieces = [_piece(term, space, workers) for name, term in terms.items() if name not in form.terms]
         pieces += [QuadraticPiece(space, form)] if form.terms else []
         # Envelopes come last, since they take their penalty from the stiffness of the others.
@@ -98,7 +83,7 @@ class Lagrangian:
         shrinkers = [proximal(term, problem) for name, term in terms.items() if name not in form.terms]
         held = {shrinker.variable for shrinker in shrinkers if shrinker and shrinker.keeps_feasible}
         self.cones: list[Cone] = [
-            MatrixCone(space, v, workers, _row_spans(v, form, terms))
+            MatrixCone(space, v, workers)
             if isinstance(v, PSD)
             else VectorCone(space, v, enforced=isinstance(v, NonNegative) and v not in held)
             for v in space.variables.values()
@@ -106,19 +91,44 @@ class Lagrangian:
         neutral = problem.point(neutral_values(problem))
         self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
         self.evaluations = 0
+        are_matrices = all(isinstance(cone, MatrixCone) for cone in self.cones)
+        self.allows_factors = are_matrices and all(piece.allows_factors for piece in pieces)
 
     def evaluate(self, x: Floats) -> float:
+        return self._add_cones() if np.isfinite(self.evaluate_pieces(x)) else np.inf
+
+    def evaluate_pieces(self, x: Floats) -> float:
+        """As `evaluate`, but without the cones' penalties."""
         self.x, self.gradient, self.value = x, np.zeros_like(x), self._settled
         self.evaluations += 1
         for piece in reversed(self.pieces):  # the cheap ones, which alone can be infinite, come first
             self.value += piece.evaluate(x, self.gradient)
             if not np.isfinite(self.value):
                 self.value = np.inf
-                return np.inf
-        for cone in self.cones:
-            self.value += cone.evaluate(self.space.items(x, cone.variable))
-            self.space.items(self.gradient, cone.variable)[:] -= cone.multiplier
+                break
         return self.value
+
+    def evaluate_factors(self, x: Floats, factors: Values) -> tuple[float, Values]:
+        """The pieces' value at x = Y Yᵀ, and half its gradient in each Y. Follow it with `evaluate_pieces`."""
+        gradient, halves = np.zeros(len(x)), {name: np.zeros(factor.shape) for name, factor in factors.items()}
+        value = self._settled + sum(piece.evaluate_factors(x, gradient, factors, halves) for piece in self.pieces)
+        for name, variable in self.space.variables.items():
+            halves[name] += self.space.items(gradient, variable) @ factors[name]
+        return value, halves
+
+    def centre_cones(self, rho: float) -> None:
+        """After `evaluate_pieces`, have the cones hold a projected gradient step of length 1/rho and its multiplier."""
+        for cone in self.cones:
+            cone.old = self.space.items(self.gradient, cone.variable) * cone.present
+        self._rescale(self._stiffness(), rho)
+        for cone in self.cones:
+            cone.evaluate(self.space.items(self.x, cone.variable))
+            cone.movement = 0.0
+
+    def expire(self) -> None:
+        """Have the next evaluation renew the working sets."""
+        for piece in self.pieces:
+            piece.expire()
 
     def refresh(self) -> float | None:
         """Renew the working sets at `x`, if there are any, and give what the value had missed."""
@@ -140,37 +150,40 @@ class Lagrangian:
         """The Lagrangian without penalties, at `x` and the current multipliers."""
         return self.value + self.movement + sum(piece.shortfall for piece in self.pieces)
 
-    def begin(self, x: Floats, multipliers: Multipliers | None, penalty: float, rho: float) -> None:
-        """Take any given multipliers, and set all penalties from the curvature at `x`."""
+    def begin(self, x: Floats, multipliers: Multipliers | None, penalty: float) -> None:
+        """Take any given multipliers, and set the pieces' penalties from the curvature at `x`."""
         if multipliers is not None:
             for piece in self.pieces:
                 piece.start_from(multipliers)
             for cone in self.cones:
                 given = multipliers.get(cone.variable.name)
-                if isinstance(given, np.ndarray) and given.size == cone.old.size:
+                if isinstance(given, np.ndarray) and given.size == cone.old.size and np.isfinite(given).all():
                     cone.old = given.reshape(cone.old.shape) * cone.present
         for cone in self.cones:
             cone.confine(self.space.items(x, cone.variable))
-        stiffness = Stiffness(self.space)
-        for piece in self.pieces:
-            piece.set_penalty(penalty, stiffness)
-            piece.evaluate(x, np.zeros_like(x))
-            piece.add_stiffness(stiffness)
-        self._rescale(stiffness, rho)
-        self.evaluate(x)
+        self.x, self.gradient, self.value = x, np.zeros_like(x), self._settled
+        for place, piece in enumerate(self.pieces):
+            piece.set_penalty(penalty, partial(self._stiffness, place))
+            self.value += piece.evaluate(x, self.gradient)
+
+    def penalise_cones(self, rho: float) -> None:
+        """After `begin`, set the cones' penalties, and evaluate the whole."""
+        self._rescale(self._stiffness(), rho)
+        self._add_cones()
 
     def advance(self, penalty: float, rho: float) -> None:
         """Update the multipliers, and move on to these penalties."""
-        stiffness = Stiffness(self.space)
-        for piece in self.pieces:
-            before = stiffness.copy()
-            piece.add_stiffness(stiffness)
-            piece.update_multipliers()
-            piece.set_penalty(penalty, before)
         for cone in self.cones:
             cone.old = cone.multiplier
-        self._rescale(stiffness, rho)
+        self._rescale(self._stiffness(), rho)
+        self.advance_pieces(penalty)
         self.evaluate(self.x)
+
+    def advance_pieces(self, penalty: float) -> None:
+        """As `advance` for the pieces alone, which are left to be evaluated."""
+        for piece, before in zip(self.pieces, self._stiffnesses, strict=True):
+            piece.update_multipliers()
+            piece.set_penalty(penalty, before.copy)
 
     def feasible_point(self) -> Floats:
         x = self.space.flatten({cone.variable.name: cone.feasible() for cone in self.cones})
@@ -185,6 +198,20 @@ class Lagrangian:
 
     def minorants(self) -> dict[str, LossMinorant]:
         return {piece.name: piece.minorant() for piece in self.losses}
+
+    def _stiffness(self, count: int | None = None) -> Stiffness:
+        """That of the first `count` pieces. What came before each is kept for its next penalty."""
+        stiffness, self._stiffnesses = Stiffness(self.space), []
+        for piece in self.pieces[:count]:
+            self._stiffnesses.append(stiffness.copy())
+            piece.add_stiffness(stiffness)
+        return stiffness
+
+    def _add_cones(self) -> float:
+        for cone in self.cones:
+            self.value += cone.evaluate(self.space.items(self.x, cone.variable))
+            self.space.items(self.gradient, cone.variable)[:] -= cone.multiplier
+        return self.value
 
     def _rescale(self, stiffness: Stiffness, rho: float) -> None:
         for cone in self.cones:

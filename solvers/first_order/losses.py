@@ -1,12 +1,13 @@
 """A loss of every task's metric, as a piece."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.expressions import Affine
 from mtml_convex.formulations.linalg import symmetrise
 from mtml_convex.formulations.terms.loss import HingeLoss
@@ -76,7 +77,7 @@ class LossPiece(Piece):
             stiffness.roots[name] += pulled
 
     def cost(self) -> tuple[float, float]:
-        return sum(part.product_cost() + 3e5 for part in self.parts), 0.0
+        return sum(part.product_cost() + 7e5 for part in self.parts), 0.0
 
     def _metrics(self, x: Floats) -> Floats:
         return symmetrise(self.space.point(x).metrics)
@@ -116,19 +117,43 @@ class HingePiece(LossPiece):
         ]
         super().__init__(space, term.name, parts, workers)
 
-    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
+    def evaluate_factors(self, x: Floats, gradient: Floats, factors: Values, halves: dict[str, Floats]) -> float:
+        names = self._factored_names
+        widths = [factors[name].shape[2] for name in names]
+        if not names or sum(widths) > 0.8 * self.space.tasks.n_features + 20:
+            return self.evaluate(x, gradient)
+        joined = np.empty((len(self.parts), self.space.tasks.n_features, sum(widths)))
+        columns = [slice(end - width, end) for end, width in zip(itertools.accumulate(widths), widths, strict=True)]
+        for name, own in zip(names, columns, strict=True):
+            joined[:, :, own] = factors[name]
+        value = sum(self._workers.map(lambda t: self.parts[t].evaluate_factor(joined[t]), range(len(joined))))
+        for name, own in zip(names, columns, strict=True):
+            halves[name] += joined[:, :, own] if len(halves[name]) > 1 else joined[:, :, own].sum(axis=0)
+        return value
+
+    @cached_property
+    def _factored_names(self) -> list[str]:
+        """The metric's summands, if their factors side by side are a factor of what the hinges measure."""
+        free = [s.name for s in self._summands if isinstance(s, PSD)]
+        plain = len(free) == len(self._metric.summands) and not any(part.has_baseline for part in self.parts)
+        return free if plain else []
+
+    def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         for part in self.parts:
-            part.set_penalty(penalty)
+            part.working.set_penalty(penalty)
 
     @property
     def has_drifted(self) -> bool:
         return any(part.has_drifted for part in self.parts)
 
-    def refresh(self, x: Floats, gradient: Floats) -> float | None:
-        if not any(part.keeps_list for part in self.parts):
-            return None
+    def expire(self) -> None:
         for part in self.parts:
-            part.is_stale = True
+            part.working.expire()
+
+    def refresh(self, x: Floats, gradient: Floats) -> float | None:
+        if all(part.working.searched_at is None for part in self.parts):
+            return None
+        self.expire()
         self.space.add(gradient, self._metric.pull_back(-self._slopes))
         return -self._value + self.evaluate(x, gradient)
 
@@ -138,12 +163,12 @@ class HingePiece(LossPiece):
 
     def multipliers(self) -> dict[str, Any]:
         # Where some hinges are folded, a zero has to be listed too, or the reference could overrule it.
-        folded = any(part.folded for part in self.parts)
+        folded = any(part.working.folded for part in self.parts)
         listed = [(part.alpha > 0) | folded for part in self.parts]
         together = list(zip(self.space.tasks, self.parts, listed, strict=True))
         found = HingeMultipliers(
             np.repeat(np.arange(len(listed), dtype=np.int32), [mask.sum() for mask in listed]),
-            np.concatenate([task.rows.astype(np.int32)[part.triples[mask]] for task, part, mask in together]),
+            np.concatenate([task.rows.astype(np.int32)[part.working.triples[mask]] for task, part, mask in together]),
             np.concatenate([part.hinge_weight * part.alpha[mask] for _, part, mask in together]),
             np.array([part.reference for part in self.parts]) if folded else None,
         )
@@ -158,13 +183,15 @@ class HingePiece(LossPiece):
         listed_only = HingeMultipliers(given.task, given.rows, given.values)
         for part, chunks in zip(self.parts, weighted_hinges(self._term, self._neutral, listed_only), strict=True):
             hinges, values = next(chunks)
-            part.remember(hinges.triples[values > 0], np.minimum(values[values > 0] / (hinges.weight or 1.0), 1.0))
+            part.working.remember(
+                hinges.triples[values > 0], np.minimum(values[values > 0] / (hinges.weight or 1.0), 1.0)
+            )
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
         kinds = {self._kind(summand): summand for summand in self._summands}
         for t, part in enumerate(self.parts):
             factors = part.factors()
-            features = {kind: self._features(summand, *factors) for kind, summand in kinds.items()}
+            features = {kind: self._features(summand, t, *factors) for kind, summand in kinds.items()}
             blocks = {(a, b): features[a].T @ features[b] for a in kinds for b in kinds}
             placed = [((s.variables[0].name, t if s.per_task else 0), self._kind(s)) for s in self._summands]
             for (row, a), (column, b) in itertools.product(placed, placed):
@@ -178,12 +205,14 @@ class HingePiece(LossPiece):
         blocks = sum(len(part.curved[0]) * width * (width + 60.0) + 2e6 for part in self.parts)
         return super().cost()[0] + mapping, blocks
 
-    @staticmethod
-    def _kind(summand: Affine) -> Any:
+    def _kind(self, summand: Affine) -> Any:
         """Summands of one kind have the same features."""
-        return summand.by_view if isinstance(summand, PSD) else summand
+        return summand.by_view if isinstance(summand, PSD) and summand.name not in self.space.bases else summand
 
-    def _features(self, summand: Affine, left: Floats, right: Floats, weights: Floats) -> Floats:
+    def _features(self, summand: Affine, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
         if isinstance(summand, BasisMetric):
             return np.sqrt(weights)[:, None] * (left @ summand.basis.T) * (right @ summand.basis.T)
-        return packed_products(left, right, weights, *self.space.entries[summand.variables[0].name])
+        name = summand.variables[0].name
+        if name in self.space.bases:
+            left, right = left @ self.space.bases[name][t], right @ self.space.bases[name][t]
+        return packed_products(left, right, weights, *self.space.entries[name])

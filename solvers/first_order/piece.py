@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.solvers.first_order.space import Space
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ class Piece(ABC):
     has_blocks = False
     #: Whether the Hessian's products may run in single precision.
     allows_single = True
+    #: Whether the piece is finite at every PSD matrix of low rank.
+    allows_factors = True
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
@@ -71,6 +73,13 @@ class Piece(ABC):
     @abstractmethod
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         """The value, which may be +∞. The gradient is added to `gradient`."""
+
+    def evaluate_factors(self, x: Floats, gradient: Floats, factors: Values, halves: dict[str, Floats]) -> float:
+        """As `evaluate`, given stacks Y with x = Y Yᵀ by variable. Half the gradient in Y may go to `halves` instead.
+
+        The piece's other methods are then not to be used before the next `evaluate`.
+        """
+        return self.evaluate(x, gradient)
 
     @abstractmethod
     def product(self, dtype: type) -> Product:
@@ -87,6 +96,9 @@ class Piece(ABC):
         """If the piece works from a list of hinges, renew that; correct `gradient` and give the change in value."""
         return None
 
+    def expire(self) -> None:  # noqa: B027
+        """If the piece works from a list of hinges, have the next evaluation renew that."""
+
     @property
     def has_drifted(self) -> bool:
         """Whether `refresh` is due, however little it found before."""
@@ -98,7 +110,7 @@ class Piece(ABC):
     def add_diagonal(self, diagonal: Floats) -> None:  # noqa: B027
         """Add the Hessian's diagonal, if the piece couples tasks and so is left out of the blocks."""
 
-    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:  # noqa: B027
+    def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:  # noqa: B027
         """Fix how closely the envelope follows its term, given the stiffness of the pieces before it."""
 
     def update_multipliers(self) -> None:  # noqa: B027

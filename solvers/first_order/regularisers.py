@@ -1,5 +1,6 @@
 """Quadratic, smooth and proximal terms as pieces."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class SmoothPiece(Piece):
         self._term, self._is_linear = term, isinstance(term, Trace)
         self.couples_tasks, self.has_blocks = not term.per_task and not self._is_linear, self._is_linear
         self._levels: dict[str, float] = {}
-        self.allows_single = self._is_linear
+        self.allows_single = self.allows_factors = self._is_linear
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         value = self.exact_value(x)
@@ -136,8 +137,9 @@ class EnvelopePiece(Piece):
 
         return apply
 
-    def set_penalty(self, penalty: float, stiffness: Stiffness) -> None:
-        self._rho = (100 if self._shrinker.keeps_feasible else 1) * (stiffness.level(self._name) or 1.0) * penalty**0.3
+    def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
+        # The stiffness already follows the hinges' penalty. A prox that also stands for the cone has to be stiffer.
+        self._rho = (stiffness().level(self._name) or 1.0) * (100 if self._shrinker.keeps_feasible else penalty**0.3)
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self._shrinker.keeps_feasible:

@@ -8,7 +8,6 @@ from mtml_convex.formulations.arrays import Bools, Floats, Ints
 from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link
 
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
-_RUN = 32
 
 
 class Grid(NamedTuple):
@@ -26,7 +25,8 @@ class Grid(NamedTuple):
 @compiled
 def search(
     rows: Floats,
-    metric: Floats,
+    embedded: Floats,
+    mapped: Floats,
     grid: Grid,
     known: Ints,
     low: float,
@@ -37,27 +37,29 @@ def search(
 ) -> tuple[int, int, float, float]:
     """Sort the hinges that are not `known` (a list in order of anchor) by their residual.
 
+    Distances are (embedded_i − embedded_l) · (mapped_i − mapped_l): these are X and X M, or both X Y for M = Y Yᵀ.
     Those in (low, high] are written to `found` while it has room. Those above `high` are folded, with weight 1,
     into `degrees` and `mixed` unless these are empty. Returns how many were found and how many folded, and
     the sums of the folded ones' offsets and residuals.
     """
-    n, d = rows.shape
+    n, d = embedded.shape
     anchors, candidates, codes, slots = grid.anchors, grid.candidates, grid.codes, grid.slots
     on_pairs, width, folding = slots.shape[1] == 0, max(slots.shape[1], 1), len(degrees) > 0
-    mapped = np.dot(rows, metric)
     norms = np.empty(n)
     for i in range(n):
-        norms[i] = dot_rows(mapped, i, rows, i)
+        norms[i] = dot_rows(mapped, i, embedded, i)
     # With one more column, a single product gives d(i, l) − norms[i].
     right = np.empty((d + 1, len(candidates)))
     for c in range(len(candidates)):
         for column in range(d):
-            right[column, c] = rows[candidates[c], column]
+            right[column, c] = embedded[candidates[c], column]
         right[d, c] = norms[candidates[c]]
     height = min(max(_BLOCK_ENTRIES // max(len(candidates), 1), 16), len(anchors))
     left, block = np.ones((height, d + 1)), np.empty((height, len(candidates)))
     known_for = np.full((n, width), -1, np.int32)
     reach, pulls = np.empty(width), np.zeros(width)
+    candidate_codes, hits = codes[candidates], np.empty(len(candidates) + 1, np.int32)
+    all_two_sided = on_pairs and grid.two_sided[candidates].all()
     count = folded = place = 0
     offsets = residuals = 0.0
     for a in range(len(anchors)):
@@ -74,49 +76,65 @@ def search(
                 if on_pairs or slots[i, slot] == j:
                     known_for[j if l == i else l, slot] = known[place, 0]
             place += 1
-        limit = np.inf if on_pairs else -np.inf
+        # Rows of other classes matter below `nearer`, and those of the anchor's own above `further`.
+        nearer, further, first = -np.inf, np.inf, 0
+        if on_pairs:
+            nearer, further = grid.dissimilar_offset - low - norms[i], low - grid.similar_offset - norms[i]
+            first = np.searchsorted(candidates, i) if all_two_sided and grid.two_sided[i] else 0
         for slot in range(slots.shape[1]):
             j = slots[i, slot]
-            reach[slot] = -np.inf if j < 0 else 1 + norms[j] - 2 * dot_rows(mapped, i, rows, j)
-            limit = max(limit, reach[slot] - low)
-        for start in range(0, len(candidates), _RUN):
-            run = shifted[start : start + _RUN]
-            hits = 0
-            for c in range(len(run)):
-                hits += run[c] < limit
-            for c in range(len(run) if hits else 0):
-                l = candidates[start + c]
+            reach[slot] = -np.inf if j < 0 else 1 + norms[j] - 2 * dot_rows(mapped, i, embedded, j)
+            nearer = max(nearer, reach[slot] - low)
+        for hit in range(_sift(shifted, candidate_codes, codes[i], nearer, further, first, hits)):
+            l, distance = candidates[hits[hit]], shifted[hits[hit]]
+            if on_pairs:
+                if (l <= i and grid.two_sided[i] and grid.two_sided[l]) or known_for[l, 0] == i:
+                    continue
                 same = codes[i] == codes[l]
-                if on_pairs:
-                    if (l <= i and grid.two_sided[i] and grid.two_sided[l]) or known_for[l, 0] == i:
-                        continue
-                    sign, offset = (1.0, grid.similar_offset) if same else (-1.0, grid.dissimilar_offset)
-                    residual = offset + sign * (run[c] + norms[i])
-                    if residual > high:
-                        folded, offsets, residuals = folded + 1, offsets + offset, residuals + residual
-                        if folding:
-                            link(rows, i, l, sign, degrees, mixed)
-                    elif residual > low:
-                        count = _record(found, count, i, l if same else i, i if same else l)
-                elif run[c] < limit and not same:
-                    pushes = 0
-                    for slot in range(width):
-                        residual = reach[slot] - run[c]
-                        if residual <= low or known_for[l, slot] == i:
-                            continue
-                        if residual > high:
-                            pushes, residuals = pushes + 1, residuals + residual
-                            pulls[slot] += 1
-                        else:
-                            count = _record(found, count, i, slots[i, slot], l)
-                    folded, offsets = folded + pushes, offsets + pushes
-                    if pushes and folding:
-                        link(rows, i, l, -1.0 * pushes, degrees, mixed)
+                sign, offset = (1.0, grid.similar_offset) if same else (-1.0, grid.dissimilar_offset)
+                residual = offset + sign * (distance + norms[i])
+                if residual > high:
+                    folded, offsets, residuals = folded + 1, offsets + offset, residuals + residual
+                    if folding:
+                        link(rows, i, l, sign, degrees, mixed)
+                elif residual > low:
+                    count = _record(found, count, i, l if same else i, i if same else l)
+                continue
+            pushes = 0
+            for slot in range(width):
+                residual = reach[slot] - distance
+                if residual <= low or known_for[l, slot] == i:
+                    continue
+                if residual > high:
+                    pushes, residuals = pushes + 1, residuals + residual
+                    pulls[slot] += 1
+                else:
+                    count = _record(found, count, i, slots[i, slot], l)
+            folded, offsets = folded + pushes, offsets + pushes
+            if pushes and folding:
+                link(rows, i, l, -1.0 * pushes, degrees, mixed)
         for slot in range(slots.shape[1]):
             if pulls[slot] and folding:
                 link(rows, i, slots[i, slot], pulls[slot], degrees, mixed)
             pulls[slot] = 0
     return count, folded, offsets, residuals
+
+
+@compiled
+def _sift(distances: Floats, codes: Ints, code: int, nearer: float, further: float, first: int, hits: Ints) -> int:
+    """List the places from `first` on that matter. They are flagged without a branch, and read eight at a time."""
+    flags = np.zeros((len(distances) + 7) // 8 * 8, np.uint8)
+    # Unsigned indices need no check for wrapping around, which lets the loop vectorise.
+    for c in range(np.uint64(first), np.uint64(len(distances))):
+        same = codes[c] == code
+        flags[c] = (same & (distances[c] > further)) | ((not same) & (distances[c] < nearer))
+    count, words = 0, flags.view(np.uint64)
+    for word in range(first // 8, len(words)):
+        if words[np.uint64(word)]:
+            for c in range(8 * word, 8 * word + 8):
+                hits[np.uint64(count)] = c
+                count += flags[np.uint64(c)]
+    return count
 
 
 @compiled

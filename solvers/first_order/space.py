@@ -1,5 +1,6 @@
 """The primary variables as one flat vector."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from math import prod
 
@@ -14,10 +15,13 @@ from mtml_convex.solvers.structure import primary_variables
 
 
 class Space:
-    """Lays out the PSD matrices first, in the order of `QuadraticForm`'s stack, and then the other variables."""
+    """Lays out the PSD matrices first, in the order of `QuadraticForm`'s stack, and then the other variables.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.tasks = problem, problem.tasks
+    `bases` holds, for some PSD variables, each task's orthonormal basis of a span that its matrix stays in.
+    """
+
+    def __init__(self, problem: Problem, bases: Mapping[str, Floats]) -> None:
+        self.problem, self.tasks, self.bases = problem, problem.tasks, bases
         ordered = sorted(primary_variables(problem).values(), key=lambda variable: not isinstance(variable, PSD))
         self.variables = {variable.name: variable for variable in ordered}
         self.spans: dict[str, slice] = {}
@@ -85,14 +89,35 @@ class Space:
         changes = [part.evaluate(views, self.tasks) for part in self.moving(expression)]
         return sum(changes[1:], changes[0]) if changes else np.zeros((self.tasks.n_features,) * 2, direction.dtype)
 
+    def blocks(self, variable: PSD) -> tuple[slice, ...]:
+        """The diagonal blocks of a variable, or the corner that it fills in its basis."""
+        return (
+            (slice(self.bases[variable.name].shape[2]),) if variable.name in self.bases else variable.blocks(self.tasks)
+        )
+
+    def into_bases(self, vector: Floats) -> Floats:
+        """A copy in which the matrices with a basis have their coordinates in that in their corner."""
+        vector = vector.copy() if self.bases else vector
+        for name, basis in self.bases.items():
+            stack, rank = self.items(vector, self.variables[name]), basis.shape[2]
+            stack[:, :rank, :rank] = basis.mT @ stack @ basis
+        return vector
+
+    def out_of_bases(self, vector: Floats) -> Floats:
+        """Undo `into_bases`, in place."""
+        for name, basis in self.bases.items():
+            stack, rank = self.items(vector, self.variables[name]), basis.shape[2]
+            stack[:] = basis @ stack[:, :rank, :rank] @ basis.mT
+        return vector
+
     @cached_property
     def entries(self) -> dict[str, tuple[Ints, Ints]]:
-        """For each PSD variable, the row and column of the distinct entries that it has."""
+        """For each PSD variable, the row and column of the distinct entries that it has, in its basis if any."""
         found: dict[str, tuple[Ints, Ints]] = {}
         for name, variable in self.variables.items():
             if isinstance(variable, PSD):
                 inside = np.zeros(variable.item_shape(self.tasks), dtype=bool)
-                for block in variable.blocks(self.tasks):
+                for block in self.blocks(variable):
                     inside[block, block] = True
                 first, second = np.nonzero(np.triu(inside))
                 found[name] = (first.copy(), second.copy())

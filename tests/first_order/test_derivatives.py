@@ -24,7 +24,8 @@ def prepared(case):
         free = space.variables.items()
         return space.flatten({n: v.project(rng.random(v.shape(space.tasks)), space.tasks) for n, v in free})
 
-    lagrangian.begin(0.2 * space.flatten(neutral_values(problem)) + 0.1 * noise(), None, 1.0, 10.0)
+    lagrangian.begin(0.2 * space.flatten(neutral_values(problem)) + 0.1 * noise(), None, 1.0)
+    lagrangian.penalise_cones(10.0)
     lagrangian.advance(1.0, 10.0)
     return lagrangian, lagrangian.x + 0.05 * noise(), noise() - noise()
 
@@ -59,3 +60,22 @@ def test_dense_blocks_invert_the_hessian_products(case):
         piece.add_blocks(matrix) if piece.has_blocks else matrix.add_by_probing(piece.product(np.float64))
     matrix.factor()
     np.testing.assert_allclose(matrix.solve(image), direction, atol=1e-7)
+
+
+@known_cases
+def test_factors_give_the_value_and_gradient_of_their_product(case):
+    lagrangian, rng = prepared(case)[0], np.random.default_rng(1)
+    if not lagrangian.allows_factors:
+        assert case["method"] in ("gpmtml", "mt_scml")
+        return
+    space = lagrangian.space
+    factors = {c.variable.name: 0.3 * rng.standard_normal(c.old.shape) * c.present for c in lagrangian.cones}
+    factors = {name: factor[:, :, 1:] for name, factor in factors.items()}
+    x = space.flatten({name: factor @ factor.mT for name, factor in factors.items()})
+    lagrangian.expire()
+    value, halves = lagrangian.evaluate_factors(x, factors)
+    lagrangian.expire()
+    assert value == pytest.approx(lagrangian.evaluate_pieces(x), rel=1e-12)
+    for name, variable in space.variables.items():
+        expected = space.items(lagrangian.gradient, variable) @ factors[name]
+        np.testing.assert_allclose(halves[name], expected, atol=1e-11 * np.abs(expected).max())

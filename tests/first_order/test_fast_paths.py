@@ -7,16 +7,16 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import directions, driver, hinge_loss, lagrangian, softmax_loss
+from mtml_convex.solvers.certificate import Certificate, lower_bound
+from mtml_convex.solvers.first_order import directions, driver, piece, softmax_loss, spans, working_set
 from tests.support import ROUNDING, base_data, known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 
 SHORTCUTS = {
-    "kept working set": [(hinge_loss, "_ROWS_TO_KEEP_LIST", 0), (softmax_loss, "_KEPT_ENTRIES", 0)],
-    "folding": [(hinge_loss, "_LISTED_PER_ROW", 0)],
-    "both": [(hinge_loss, "_ROWS_TO_KEEP_LIST", 0), (hinge_loss, "_LISTED_PER_ROW", 0)],
+    "streamed softmax": [(softmax_loss, "_KEPT_ENTRIES", 0)],
+    "folding": [(working_set, "_LISTED_PER_ROW", 0)],
+    "no factors": [(piece.Piece, "allows_factors", False)],
     "single precision, no blocks": [(directions, "_SINGLE_FROM", 0), (directions, "_MOST_BLOCK_ENTRIES", 0)],
     "threads": [(driver, "_THREADED_WORK", 0)],
 }
@@ -31,6 +31,8 @@ def test_shortcuts_meet_the_known_optima(case, shortcut, monkeypatch):
     assert result.status == "optimal"
     assert result.objective == pytest.approx(case["optimum"], rel=1e-5)
     assert max(step.lower_bound for step in result.history) <= case["optimum"] * (1 + ROUNDING)
+    # The solver's bound comes from its own sums; the certificate must get the same from the multipliers alone.
+    assert lower_bound(result.problem, result.multipliers, result.variables) == pytest.approx(case["optimum"], rel=1e-4)
 
 
 def test_folded_hinges_are_not_listed_and_still_give_the_bound():
@@ -43,15 +45,20 @@ def test_folded_hinges_are_not_listed_and_still_give_the_bound():
     assert lower_bound(problem, result.multipliers, result.variables) == pytest.approx(result.objective, rel=1e-4)
 
 
-def test_wide_tasks_are_solved_in_their_span_to_the_same_optimum(monkeypatch):
-    X = np.random.default_rng(0).standard_normal((25, 20))
-    problem = F.mt_lmnn(mc.Tasks.from_arrays(X, np.arange(25) % 3, np.arange(25) // 13), k=2)
-    whole = mc.solve(problem, tol=1e-6)
-    monkeypatch.setattr(lagrangian, "_SPAN_FEATURES", 0)
-    monkeypatch.setattr(directions, "_MOST_BLOCK_ENTRIES", 0)
+@pytest.mark.parametrize("budget", [0, 1000], ids=["dense blocks", "diagonal"])
+@pytest.mark.parametrize("rows", [12, 40], ids=["few rows", "low rank"])
+def test_tasks_are_solved_in_their_span_to_the_same_optimum(rows, budget, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.concatenate([rng.standard_normal((rows, rank)) @ rng.standard_normal((rank, 20)) for rank in (14, 6)]) / 4
+    problem = F.mt_lmnn(mc.Tasks.from_arrays(X + 3, np.arange(2 * rows) % 3, np.arange(2 * rows) // rows), 2, 1, 1)
+    bases = spans.row_spans(problem.variables["M"], Certificate(problem).form, dict(problem.terms))
+    assert bases.shape == (2, 20, min(rows - 1, 14))
+    monkeypatch.setattr(directions.DirectionFinder, "_budget", lambda self: budget)
+    monkeypatch.setattr(driver, "_FACTORED_ROUNDS", 2)
     spanned = mc.solve(problem, tol=1e-6)
+    monkeypatch.setattr(spans, "_LEAST_FEATURES", 100)
     assert spanned.status == "optimal"
-    assert spanned.objective == pytest.approx(whole.objective, rel=2e-6)
+    assert spanned.objective == pytest.approx(mc.solve(problem, tol=1e-6).objective, rel=2e-6)
 
 
 def test_many_equal_rows_give_the_optimum_of_the_exact_route():

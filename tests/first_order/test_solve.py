@@ -4,6 +4,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
+from mtml_convex.solvers.first_order.lbfgs import LBFGS
 from mtml_convex.solvers.first_order.newton import Newton
 from tests.support import ROUNDING, base_data, known_cases, known_problem, shared_file
 
@@ -62,15 +63,16 @@ def test_a_stop_warns_and_gives_a_true_gap(problem, options, status):
     assert_true_gap(result, mc.solve(problem, tol=1e-8).objective)
 
 
-def test_ctrl_c_in_mid_step_gives_back_the_best_point(problem, monkeypatch):
-    optimum, step, calls = mc.solve(problem, tol=1e-8).objective, Newton.step, iter(range(14))
+@pytest.mark.parametrize(("stepper", "steps"), [(LBFGS, 30), (Newton, 1)])
+def test_ctrl_c_in_mid_step_gives_back_the_best_point(problem, stepper, steps, monkeypatch):
+    optimum, step, calls = mc.solve(problem, tol=1e-8).objective, stepper.step, iter(range(steps))
 
-    def interrupted_step(self):
+    def interrupted_step(*arguments):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return step(self)
+        return step(*arguments)
 
-    monkeypatch.setattr(Newton, "step", interrupted_step)
+    monkeypatch.setattr(stepper, "step", interrupted_step)
     with pytest.warns(mc.ConvergenceWarning, match="warm_start"):
         result = mc.solve(problem, tol=1e-8)
     assert result.status == "interrupted"

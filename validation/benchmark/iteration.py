@@ -19,7 +19,8 @@ def against_bare(problem: mc.Problem) -> Iterator[tuple[str, float, float]]:
         near = mc.solve(problem, tol=1e-2)
     lagrangian = Lagrangian(problem, Certificate(problem).form, Workers())
     x = lagrangian.space.flatten(near.variables)
-    lagrangian.begin(x, near.multipliers, 8.0, 30.0)
+    lagrangian.begin(x, near.multipliers, 8.0)
+    lagrangian.penalise_cones(30.0)
     matrices = np.concatenate([near.variables["M0"][None], near.variables["M"]])
     rows = [problem.tasks.centred(index) for index in range(len(problem.tasks))]
 

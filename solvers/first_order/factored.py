@@ -1,0 +1,114 @@
+"""Minimises the pieces over factors, M = Y Yᵀ, for fixed multipliers.
+
+Factors keep the cones without a penalty or an eigendecomposition, and optimal metrics have low rank, so the steps
+are cheap. The problem is not convex in them and the last digits come slowly, so Newton's method takes over.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats
+from mtml_convex.solvers.first_order.cones import MatrixCone
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.lbfgs import LBFGS, Position
+
+_FLOOR = 0.3  # added to every curvature, as a share of the typical one
+_COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped
+_RHO, _CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
+_EXACT_STEPS = 4
+
+
+class _Factor:
+    """One variable's factors Y = basis · (Z ÷ scales), in coordinates Z in which the Hessian resembles the identity.
+
+    In the cone's frame the matrix is diag(λ) and its gradient diag(s), so entry (a, b) of a factor has a
+    curvature of about 2(λ_a + λ_b + s_a). Columns with λ_b = 0 would never move and are left out; the next
+    round's projected gradient step brings them back if they are wanted.
+    """
+
+    def __init__(self, cone: MatrixCone, cut: float) -> None:
+        self.variable = cone.variable
+        self._basis, sizes, slopes = cone.spectrum()
+        used = (sizes > cut * sizes.max(axis=1, keepdims=True)).any(axis=0)
+        floor = _FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
+        scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
+        self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
+        self._inverse = (np.asarray(cone.present)[:, used] if cone.variable.by_view else 1.0) / scales
+
+    def write(self, z: Floats, matrices: Floats) -> Floats:
+        factors = self._basis @ (z.reshape(self.start.shape) * self._inverse)
+        np.matmul(factors, factors.mT, out=matrices)
+        return factors
+
+    def slope(self, half: Floats) -> Floats:
+        """The gradient in Z, from half the gradient in Y."""
+        return (2 * self._inverse * (self._basis.mT @ half)).ravel()
+
+
+class FactoredDescent:
+    """Takes the `lagrangian` at a feasible point, and leaves it so after each round, with its cones centred."""
+
+    def __init__(self, lagrangian: Lagrangian, out_of_time: Callable[[], bool], is_cold: bool) -> None:
+        self._lagrangian, self._out_of_time = lagrangian, out_of_time
+        self._scale = 0.5
+        # Steps between searches of all pairs, and how many must first search at every evaluation.
+        self._interval, self._exact_steps = (2 if is_cold else 4), 0
+        x, value = lagrangian.x, lagrangian.value
+        lagrangian.centre_cones(_RHO)
+        self._position: Position | None = self._begin(_COLD_CUT if is_cold else 0.0)
+        if not self._position.value <= value + abs(value) / 2:  # far from the kinks, the curvature is understated
+            lagrangian.expire()
+            lagrangian.evaluate_pieces(x)
+            lagrangian.centre_cones(_CAUTIOUS_RHO)
+            self._position = self._begin(0.0)
+
+    def minimise(self, steps: int) -> None:
+        lagrangian = self._lagrangian
+        checked, self._position = self._position or self._begin(0.0), None
+        descent = LBFGS(len(checked.at), self._scale)
+        while steps > 0 and not self._out_of_time():
+            is_exact = self._exact_steps > 0
+            self._exact_steps -= is_exact
+            position, count = checked, 1 if is_exact else steps if steps < 1.5 * self._interval else self._interval
+            for _ in range(count):
+                stepped = None if self._out_of_time() else descent.step(position, partial(self._evaluate, is_exact))
+                if stepped is None:
+                    steps = 0
+                    break
+                position, steps = stepped, steps - 1
+            checked = position if is_exact and stepped else self._check(checked, position)
+        self._scale = descent.scale
+        lagrangian.evaluate_pieces(self._matrices(checked.at)[0])
+        lagrangian.centre_cones(_RHO)
+
+    def _check(self, before: Position, position: Position) -> Position:
+        """Search all pairs, and go back if the steps only gained by violating hinges that were not listed."""
+        true = self._evaluate(True, position.at)
+        missed, gained = true.value - position.value, abs(before.value - position.value)
+        if missed <= 0.01 * gained:
+            self._interval = min(2 * self._interval, 64)
+        elif not missed <= 0.1 * gained:
+            self._interval = max(self._interval // 2, 2)
+        if true.value <= before.value or missed <= 0:
+            return true
+        self._exact_steps = _EXACT_STEPS
+        return self._evaluate(True, before.at)
+
+    def _begin(self, cut: float) -> Position:
+        self._factors = [_Factor(cone, cut) for cone in self._lagrangian.cones if isinstance(cone, MatrixCone)]
+        self._ends = np.cumsum([0, *(factor.start.size for factor in self._factors)]).tolist()
+        return self._evaluate(self._exact_steps > 0, np.concatenate([f.start.ravel() for f in self._factors]))
+
+    def _matrices(self, z: Floats) -> tuple[Floats, dict[str, Floats]]:
+        space = self._lagrangian.space
+        x, parts = np.empty(space.size), zip(self._factors, self._ends, self._ends[1:], strict=False)
+        return x, {f.variable.name: f.write(z[start:end], space.items(x, f.variable)) for f, start, end in parts}
+
+    def _evaluate(self, searches: bool, z: Floats) -> Position:
+        lagrangian = self._lagrangian
+        if searches:
+            lagrangian.expire()
+        value, halves = lagrangian.evaluate_factors(*self._matrices(z))
+        return Position(z, value, np.concatenate([f.slope(halves[f.variable.name]) for f in self._factors]))

@@ -1,0 +1,193 @@
+"""The hinges of one task that the solver works with, and their multipliers from the last round."""
+
+import numpy as np
+
+from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.hinges import AllPairs, AllTriplets, Hinges
+from mtml_convex.solvers.first_order import kernels
+from mtml_convex.solvers.first_order.search import Grid, search
+
+_NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
+_NO_SUMS = (np.empty(0), np.empty((0, 0)))
+_RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
+_LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
+_MOST_PER_ROW = 150  # past this many near their kink σ is raised, and past twice as many a step is too long
+
+
+class WorkingSet:
+    """Holds every hinge, which suits those that were given as a list.
+
+    Attributes:
+        triples, offsets, old: The hinges, in runs by anchor, and their multipliers in [0, 1].
+        unit: The size of a typical offset, against which σ is measured.
+        sigma: The penalty. A hinge is smoothed over a width of 1/σ.
+        folded: How many hinges lie so far past their kink that they are not listed. Their sum is
+            `folded_offsets` + ⟨`folded_slope`, M⟩.
+        searched_at: The matrix under which the list was last made, if it can miss any hinge.
+    """
+
+    folded, folded_offsets = 0, 0.0
+    folded_slope: Floats
+    searched_at: Floats | None = None
+    is_stale = False
+
+    def __init__(self, hinges: Hinges, triples: Ints, offsets: Floats, unit: float) -> None:
+        self.hinges, self.unit, self.sigma = hinges, unit, 1 / unit
+        self.triples, self.offsets, self.old = triples, offsets, np.zeros(len(triples))
+
+    def set_penalty(self, penalty: float) -> None:
+        self.sigma = penalty / self.unit
+
+    def expire(self) -> None:
+        """Ask for `renew` before the next evaluation, if the list can miss any hinge."""
+
+    def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
+        """List what matters under `metric`, given as `search` takes it. False refuses the metric."""
+        return True
+
+    def total(self, rows: Floats, mapped: Floats) -> float:
+        """The plain sum of all hinges, given the rows times the metric."""
+        return float(np.maximum(kernels.differences(rows, mapped, self.triples) + self.offsets, 0.0).sum())
+
+    def is_whole_at(self, metric: Floats) -> bool:
+        """Whether every hinge that `metric` violates is known to be listed."""
+        return True
+
+    def update(self, alpha: Floats, residuals: Floats) -> None:
+        """Take the listed hinges' new multipliers."""
+        self.old = alpha
+
+    def remember(self, triples: Ints, alpha: Floats) -> None:
+        """Take the multipliers of these distinct hinges, and 0 for all others."""
+        if len(triples):
+            keys, wanted = self.hinges.keys(triples), self.hinges.keys(self.triples)
+            order = np.argsort(keys)
+            place = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+            self.old = np.where(keys[place] == wanted, alpha[place], 0.0)
+
+
+class SearchedSet(WorkingSet):
+    """Remembers the hinges with a multiplier, and searches all pairs for the others that are near their kink.
+
+    Those far past it are folded into one linear term, so the list stays short however many are violated.
+    """
+
+    def __init__(self, hinges: AllTriplets | AllPairs, rows: Floats, baseline: float) -> None:
+        self._rows, self._grid = rows, _grid(hinges)
+        unit = (abs(self._grid.similar_offset) + abs(self._grid.dissimilar_offset)) / 2 + baseline
+        super().__init__(hinges, _NO_TRIPLES, np.empty(0), unit or 1.0)
+        self._reserve = 0.0  # how far short of its kink a hinge is still listed
+        self._least_sigma, self._room = 0.0, 4 * len(rows)
+        self._folds = False
+        self._missed = True  # whether the last full sum held a hinge that the list lacked
+        # In each round the first search may still raise σ; later ones, until one is crowded, may refuse a metric.
+        self._is_first_search, self._may_refuse = True, False
+        self.remember(_NO_TRIPLES, np.empty(0))
+
+    def set_penalty(self, penalty: float) -> None:
+        self.sigma = max(penalty / self.unit, self._least_sigma)
+        self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit))
+        self._is_first_search = self._may_refuse = True
+
+    def expire(self) -> None:
+        self.is_stale = True
+
+    def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
+        rows = self._rows
+        while True:  # each turn starts folding, or moves the reserve, σ or the room towards its limit
+            found = np.empty((self._room, 3), dtype=np.int32)
+            sums = (np.zeros(len(rows)), np.zeros(rows.shape)) if self._folds else _NO_SUMS
+            high = self._fold_level if self._folds else np.inf
+            count, folded, offsets, _ = search(
+                rows, embedded, mapped, self._grid, self._known, -self._reserve, high, found, *sums
+            )
+            crowded = count > self._limit(_MOST_PER_ROW) * (1 if self._is_first_search else 2)
+            if not self._folds and count > 3 * self._limit(_LISTED_PER_ROW):
+                self._folds = True  # the function stays the same, so this may happen within a round
+            elif crowded and self._reserve * self.sigma > 0.1:
+                self._reserve /= 4
+            elif crowded and self._is_first_search and self.sigma * self.unit < 1e6:
+                self._least_sigma = self.sigma = 4 * self.sigma
+            elif crowded and not self._is_first_search and self._may_refuse:
+                return False
+            elif count > self._room:
+                self._room = count + count // 2
+            else:
+                break
+        self._list(found[:count])
+        if count > self._limit(_RESERVED_PER_ROW):  # a long list costs as much as searching
+            self._reserve /= 2
+        self.folded, self.folded_offsets, self.searched_at = folded, offsets, metric
+        if folded:
+            self.folded_slope = kernels.finish(rows, *sums)
+        self._is_first_search, self._may_refuse = False, self._may_refuse and not crowded
+        return True
+
+    def total(self, rows: Floats, mapped: Floats) -> float:
+        total = search(rows, rows, mapped, self._grid, _NO_TRIPLES, 0.0, 0.0, _NO_TRIPLES, *_NO_SUMS)[3]
+        self._missed = total > super().total(rows, mapped) * (1 + 1e-10)
+        return total
+
+    def is_whole_at(self, metric: Floats) -> bool:
+        if self.searched_at is None or self.is_stale or self.folded:
+            return False
+        self._missed = np.abs(metric - self.searched_at).max() > 1e-14 * np.abs(metric).max()
+        return not self._missed
+
+    def update(self, alpha: Floats, residuals: Floats) -> None:
+        kept, had_folded = alpha > 0, self.folded
+        self._folds = kept.sum() + self.folded > self._limit(_LISTED_PER_ROW)
+        if self._folds:
+            kept &= residuals <= self._fold_level
+        waiting = self.triples[~kept & (residuals > -self._reserve)]
+        self.remember(self.triples[kept], alpha[kept])
+        if not (self._missed or self._folds or had_folded):  # the list still holds all it must
+            self._list(waiting[np.argsort(waiting[:, 0], kind="stable")])
+
+    def remember(self, triples: Ints, alpha: Floats) -> None:
+        order = np.argsort(triples[:, 0], kind="stable")
+        self._known, self._known_old = triples[order].astype(np.int32, copy=False), alpha[order]
+        self._list(_NO_TRIPLES)
+        self.is_stale = True
+
+    @property
+    def _fold_level(self) -> float:
+        return 2 / self.sigma + self._reserve
+
+    def _limit(self, per_row: int) -> int:
+        return per_row * max(len(self._rows), 200)
+
+    def _list(self, fresh: Ints) -> None:
+        self.triples, grid = np.concatenate([self._known, fresh]), self._grid
+        self.old = np.concatenate([self._known_old, np.zeros(len(fresh))])
+        if grid.slots.shape[1]:
+            self.offsets = np.ones(len(self.triples))
+        else:
+            self.offsets = np.where(
+                self.triples[:, 0] == self.triples[:, 2], grid.similar_offset, grid.dissimilar_offset
+            )
+        self.folded, self.is_stale = 0, False
+
+
+def working_set(hinges: Hinges, rows: Floats, counts: bool, baseline: float) -> WorkingSet:
+    """`counts` is whether the hinges have any weight, and `baseline` the size of what their offsets leave out."""
+    if not (counts and hinges.count):
+        return WorkingSet(hinges, _NO_TRIPLES, np.empty(0), 1.0)
+    if isinstance(hinges, AllTriplets | AllPairs):
+        return SearchedSet(hinges, rows, baseline)
+    listed = hinges.listed()
+    order = np.argsort(listed.triples[:, 0], kind="stable")
+    unit = float(np.abs(listed.offsets).mean()) or 1.0
+    return WorkingSet(hinges, listed.triples[order].astype(np.int32), listed.offsets[order], unit)
+
+
+def _grid(hinges: AllTriplets | AllPairs) -> Grid:
+    if isinstance(hinges, AllTriplets):
+        anchors, slots, offsets = np.unique(hinges.targets[:, 0]), hinges.slots, (1.0, 1.0)
+    else:
+        anchors, slots = hinges.grid.anchors, np.empty((hinges.size, 0), dtype=np.int32)
+        offsets = (float(hinges.margin - hinges.threshold), float(hinges.margin + hinges.threshold))
+    pairs = hinges.grid
+    numbers = (np.ascontiguousarray(part, dtype=np.int32) for part in (anchors, pairs.candidates, pairs.codes, slots))
+    anchors, candidates, codes, slots = numbers
+    return Grid(anchors, candidates, codes, pairs.two_sided.copy(), slots, *offsets)
