@@ -14,6 +14,7 @@ from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Iterate, Result, Status
 
 _QUIET_SECONDS = 0.5  # a solve shorter than this shows no bar unless one was asked for
+_ROUNDING = 1e-9  # a bound further above the objective than this share of it is false
 
 
 class Monitor:
@@ -101,7 +102,7 @@ class Monitor:
             variables = dict(self.problem.point(self.values).values)
             terms = self.problem.term_values(variables)
             objective, bound = sum(terms.values()), self.lower_bound
-            if bound is not None and bound > objective + 1e-6 * sum(map(abs, terms.values())) + 1e-9:
+            if bound is not None and bound > objective + _ROUNDING * (sum(map(abs, terms.values())) + 1):
                 bound = None
                 fields["notes"] = (*fields.get("notes", ()), _CONTRADICTION)
             status = Status.OPTIMAL if self._proves(objective, bound) else status
