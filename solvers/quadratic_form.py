@@ -54,7 +54,8 @@ class QuadraticForm:
         flat = stack.reshape(self.size, self.problem.tasks.n_features**2)
         value, gradient = 0.0, np.zeros_like(flat)
         for weights, mixing, offsets in self._squares:
-            residuals = mixing @ flat + offsets
+            residuals = mixing @ flat
+            residuals += offsets
             value += weights @ np.einsum("ij,ij->i", residuals, residuals)
             gradient += (2 * mixing.T * weights) @ residuals
         return float(value), gradient.reshape(stack.shape)

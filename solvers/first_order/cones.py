@@ -139,11 +139,7 @@ class MatrixCone(Cone):
             matrix.add((self.variable.name, t), (self.variable.name, t), features.T @ features)
 
     def _product(self, left: Floats, right: Floats) -> Floats:
-        if not self._workers.parallel:
-            return left @ right
-        out = np.empty((*left.shape[:2], right.shape[2]), left.dtype)
-        self._workers.map(lambda t: np.matmul(left[t], right[t], out=out[t]), range(len(out)))
-        return out
+        return self._workers.products([(left, right)])[0]
 
     def _congruence(self, basis: Floats, stack: Floats) -> Floats:
         return self._product(basis.mT, self._product(stack, basis))

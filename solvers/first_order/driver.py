@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.errors import NotConvexError, TooLargeError, UnsupportedError
+from mtml_convex.formulations.errors import TooLargeError, UnsupportedError
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.first_order.factored import FactoredDescent
@@ -18,6 +18,7 @@ from mtml_convex.solvers.first_order.workers import Workers, workers
 from mtml_convex.solvers.monitor import Monitor
 from mtml_convex.solvers.options import Options
 from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.structure import require_convex
 
 _ROUNDS = 200
 _PATIENCE = 15  # rounds without progress before giving up
@@ -50,11 +51,7 @@ def solve(problem: Problem, options: Options) -> Result:
 
 
 def _check(problem: Problem) -> None:
-    if not problem.convex:
-        raise NotConvexError(
-            f"The first-order solver needs a convex problem; this one has {' and '.join(problem.nonconvex_parts)}. "
-            "Use solver='gradient', or solve problem.relaxation()."
-        )
+    require_convex(problem, "The first-order solver")
     if found := obstacles(problem):
         raise UnsupportedError(
             f"The first-order solver cannot take this problem: {'; '.join(found)}. Use solver='clarabel' or 'scs'."

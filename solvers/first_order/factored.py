@@ -29,22 +29,14 @@ class _Factor:
     """
 
     def __init__(self, cone: MatrixCone, cut: float) -> None:
-        self.variable = cone.variable
-        self._basis, sizes, slopes = cone.spectrum()
+        self.name = cone.variable.name
+        self.basis, sizes, slopes = cone.spectrum()
+        self.twice_turned = 2 * np.ascontiguousarray(self.basis.mT)
         used = (sizes > cut * sizes.max(axis=1, keepdims=True)).any(axis=0)
         floor = _FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
-        self._inverse = (np.asarray(cone.present)[:, used] if cone.variable.by_view else 1.0) / scales
-
-    def write(self, z: Floats, matrices: Floats) -> Floats:
-        factors = self._basis @ (z.reshape(self.start.shape) * self._inverse)
-        np.matmul(factors, factors.mT, out=matrices)
-        return factors
-
-    def slope(self, half: Floats) -> Floats:
-        """The gradient in Z, from half the gradient in Y."""
-        return (2 * self._inverse * (self._basis.mT @ half)).ravel()
+        self.inverse_scales = (np.asarray(cone.present)[:, used] if cone.variable.by_view else 1.0) / scales
 
 
 class FactoredDescent:
@@ -80,7 +72,7 @@ class FactoredDescent:
                 position, steps = stepped, steps - 1
             checked = position if is_exact and stepped else self._check(checked, position)
         self._scale = descent.scale
-        lagrangian.evaluate_pieces(self._matrices(checked.at)[0])
+        lagrangian.evaluate_pieces(lagrangian.space.squares(self._factors_at(checked.at)))
         lagrangian.centre_cones(_RHO)
 
     def _check(self, before: Position, position: Position) -> Position:
@@ -101,14 +93,16 @@ class FactoredDescent:
         self._ends = np.cumsum([0, *(factor.start.size for factor in self._factors)]).tolist()
         return self._evaluate(self._exact_steps > 0, np.concatenate([f.start.ravel() for f in self._factors]))
 
-    def _matrices(self, z: Floats) -> tuple[Floats, dict[str, Floats]]:
-        space = self._lagrangian.space
-        x, parts = np.empty(space.size), zip(self._factors, self._ends, self._ends[1:], strict=False)
-        return x, {f.variable.name: f.write(z[start:end], space.items(x, f.variable)) for f, start, end in parts}
+    def _factors_at(self, z: Floats) -> dict[str, Floats]:
+        parts = zip(self._factors, self._ends, self._ends[1:], strict=False)
+        pairs = [(f.basis, z[start:end].reshape(f.start.shape) * f.inverse_scales) for f, start, end in parts]
+        return dict(zip(self._lagrangian.space.variables, self._lagrangian.workers.products(pairs), strict=True))
 
     def _evaluate(self, searches: bool, z: Floats) -> Position:
         lagrangian = self._lagrangian
         if searches:
             lagrangian.expire()
-        value, halves = lagrangian.evaluate_factors(*self._matrices(z))
-        return Position(z, value, np.concatenate([f.slope(halves[f.variable.name]) for f in self._factors]))
+        value, halves = lagrangian.evaluate_factors(self._factors_at(z))
+        turned = lagrangian.workers.products([(f.twice_turned, halves[f.name]) for f in self._factors])
+        slopes = [(slope * f.inverse_scales).ravel() for f, slope in zip(self._factors, turned, strict=True)]
+        return Position(z, value, np.concatenate(slopes))

@@ -17,7 +17,7 @@ from mtml_convex.solvers.certificate.losses import LossMinorant
 from mtml_convex.solvers.first_order.cones import Cone, MatrixCone, VectorCone
 from mtml_convex.solvers.first_order.divergence import DivergencePiece
 from mtml_convex.solvers.first_order.losses import HingePiece, LossPiece, SoftmaxPiece
-from mtml_convex.solvers.first_order.piece import Piece, Stiffness
+from mtml_convex.solvers.first_order.piece import FactorJob, Piece, Stiffness
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.spans import row_spans
@@ -108,22 +108,35 @@ class Lagrangian:
                 break
         return self.value
 
-    def evaluate_factors(self, x: Floats, factors: Values) -> tuple[float, Values]:
-        """The pieces' value at x = Y Yᵀ, and half its gradient in each Y. Follow it with `evaluate_pieces`."""
-        gradient, halves = np.zeros(len(x)), {name: np.zeros(factor.shape) for name, factor in factors.items()}
-        value = self._settled + sum(piece.evaluate_factors(x, gradient, factors, halves) for piece in self.pieces)
-        for name, variable in self.space.variables.items():
-            halves[name] += self.space.items(gradient, variable) @ factors[name]
-        return value, halves
+    def evaluate_factors(self, factors: Values) -> tuple[float, Values]:
+        """The pieces' value at Y Yᵀ, and half its gradient in each stack Y. Follow it with `evaluate_pieces`."""
+        offered = [(piece, piece.factor_jobs(factors)) for piece in self.pieces]
+
+        def others() -> tuple[float, list[tuple[str, int | slice, Floats]]]:
+            x, gradient = self.space.squares(factors), np.zeros(self.space.size)
+            value = sum(piece.evaluate(x, gradient) for piece, jobs in offered if jobs is None)
+            slopes = {name: self.space.items(gradient, variable) for name, variable in self.space.variables.items()}
+            return value, [(name, slice(None), slope @ factors[name]) for name, slope in slopes.items()]
+
+        jobs: list[FactorJob] = [others, *(job for _, jobs in offered for job in jobs or ())]
+        (value, first), *rest = self.workers.map(lambda job: job(), jobs)
+        halves = {name: half for name, _, half in first}
+        for _, found in rest:
+            for name, item, half in found:
+                halves[name][item] += half
+        return self._settled + value + sum(value for value, _ in rest), halves
 
     def centre_cones(self, rho: float) -> None:
         """After `evaluate_pieces`, have the cones hold a projected gradient step of length 1/rho and its multiplier."""
-        for cone in self.cones:
+        stiffness = self._stiffness()
+
+        def centre(cone: Cone) -> None:
             cone.old = self.space.items(self.gradient, cone.variable) * cone.present
-        self._rescale(self._stiffness(), rho)
-        for cone in self.cones:
+            cone.rescale(stiffness.roots[cone.variable.name], rho)
             cone.evaluate(self.space.items(self.x, cone.variable))
             cone.movement = 0.0
+
+        self.workers.map(centre, sorted(self.cones, key=lambda cone: not cone.variable.per_task))
 
     def expire(self) -> None:
         """Have the next evaluation renew the working sets."""

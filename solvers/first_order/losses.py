@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from mtml_convex.solvers.certificate.losses import LossMinorant, weighted_hinges
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum
 from mtml_convex.solvers.first_order.kernels import packed_products
-from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.piece import FactorJob, Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
@@ -117,24 +117,24 @@ class HingePiece(LossPiece):
         ]
         super().__init__(space, term.name, parts, workers)
 
-    def evaluate_factors(self, x: Floats, gradient: Floats, factors: Values, halves: dict[str, Floats]) -> float:
-        names = self._factored_names
-        widths = [factors[name].shape[2] for name in names]
-        if not names or sum(widths) > 0.8 * self.space.tasks.n_features + 20:
-            return self.evaluate(x, gradient)
-        joined = np.empty((len(self.parts), self.space.tasks.n_features, sum(widths)))
-        columns = [slice(end - width, end) for end, width in zip(itertools.accumulate(widths), widths, strict=True)]
-        for name, own in zip(names, columns, strict=True):
-            joined[:, :, own] = factors[name]
-        value = sum(self._workers.map(lambda t: self.parts[t].evaluate_factor(joined[t]), range(len(joined))))
-        for name, own in zip(names, columns, strict=True):
-            halves[name] += joined[:, :, own] if len(halves[name]) > 1 else joined[:, :, own].sum(axis=0)
-        return value
+    def factor_jobs(self, factors: Values) -> list[FactorJob] | None:
+        summands = self._factored_summands
+        ends = list(itertools.accumulate((factors[s.name].shape[2] for s in summands), initial=0))
+        if not summands or ends[-1] > 0.8 * self.space.tasks.n_features + 20:
+            return None
+
+        def job(t: int) -> tuple[float, list[tuple[str, int | slice, Floats]]]:
+            items = [(s.name, t if s.per_task else 0) for s in summands]
+            joined = np.concatenate([factors[name][item] for name, item in items], axis=1)
+            value = self.parts[t].evaluate_factor(joined)
+            return value, [(name, item, joined[:, ends[k] : ends[k + 1]]) for k, (name, item) in enumerate(items)]
+
+        return [partial(job, t) for t in range(len(self.parts))]
 
     @cached_property
-    def _factored_names(self) -> list[str]:
+    def _factored_summands(self) -> list[PSD]:
         """The metric's summands, if their factors side by side are a factor of what the hinges measure."""
-        free = [s.name for s in self._summands if isinstance(s, PSD)]
+        free = [s for s in self._summands if isinstance(s, PSD)]
         plain = len(free) == len(self._metric.summands) and not any(part.has_baseline for part in self.parts)
         return free if plain else []
 

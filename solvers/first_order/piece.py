@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 #: Adds the Hessian times its first argument to its second.
 Product = Callable[[Floats, Floats], None]
+#: Gives a value, and half its gradient in the factors of some variables' items.
+FactorJob = Callable[[], tuple[float, list[tuple[str, int | slice, Floats]]]]
 
 
 @dataclass
@@ -74,12 +76,12 @@ class Piece(ABC):
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         """The value, which may be +∞. The gradient is added to `gradient`."""
 
-    def evaluate_factors(self, x: Floats, gradient: Floats, factors: Values, halves: dict[str, Floats]) -> float:
-        """As `evaluate`, given stacks Y with x = Y Yᵀ by variable. Half the gradient in Y may go to `halves` instead.
+    def factor_jobs(self, factors: Values) -> list[FactorJob] | None:
+        """Jobs that add up to the piece at Y Yᵀ, given stacks Y by variable, if that is cheaper than `evaluate`.
 
-        The piece's other methods are then not to be used before the next `evaluate`.
+        After they have run, the piece's other methods are not to be used before the next `evaluate`.
         """
-        return self.evaluate(x, gradient)
+        return None
 
     @abstractmethod
     def product(self, dtype: type) -> Product:

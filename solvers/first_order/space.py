@@ -67,6 +67,13 @@ class Space:
     def flatten(self, values: Values) -> Floats:
         return np.concatenate([np.empty(0), *(np.ravel(values[name]) for name in self.spans)])
 
+    def squares(self, factors: Values) -> Floats:
+        """The vector of Y Yᵀ, given a stack Y for every variable."""
+        vector = np.empty(self.size)
+        for name, factor in factors.items():
+            np.matmul(factor, factor.mT, out=self.items(vector, self.variables[name]))
+        return vector
+
     def add(self, vector: Floats, slopes: Values) -> None:
         """Add the slopes of the primary variables to `vector`."""
         for name, slope in slopes.items():

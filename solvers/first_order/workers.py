@@ -1,21 +1,24 @@
 """Threads over tasks and matrices."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from mtml_convex.formulations.arrays import Floats
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
 class Workers:
-    """Maps a function over items, on several threads if there is a pool."""
+    """Maps a function over items, on several threads if there is a pool. The function may map in turn."""
 
     def __init__(self, pool: ThreadPoolExecutor | None = None, helpers: int = 0) -> None:
         self._pool, self._helpers = pool, helpers
@@ -45,8 +48,20 @@ class Workers:
         finally:
             jobs.clear()
             for helper in helpers:
-                helper.result()
+                if not helper.cancel():  # within a job, a helper that has not started may be waiting for this thread
+                    helper.result()
         return [outcomes[place] for place in range(len(outcomes))]
+
+    def products(self, pairs: Sequence[tuple[Floats, Floats]]) -> list[Floats]:
+        """left @ right for each pair of stacks of matrices."""
+        if self._pool is None:
+            return [left @ right for left, right in pairs]
+        found = [np.empty((*left.shape[:2], right.shape[2]), left.dtype) for left, right in pairs]
+        jobs = [
+            job for (left, right), out in zip(pairs, found, strict=True) for job in zip(left, right, out, strict=True)
+        ]
+        self.map(lambda job: np.matmul(*job), jobs)
+        return found
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class WorkingSet:
     """
 
     folded, folded_offsets = 0, 0.0
+    old: Floats
     folded_slope: Floats
     searched_at: Floats | None = None
     is_stale = False

@@ -73,7 +73,7 @@ def test_factors_give_the_value_and_gradient_of_their_product(case):
     factors = {name: factor[:, :, 1:] for name, factor in factors.items()}
     x = space.flatten({name: factor @ factor.mT for name, factor in factors.items()})
     lagrangian.expire()
-    value, halves = lagrangian.evaluate_factors(x, factors)
+    value, halves = lagrangian.evaluate_factors(factors)
     lagrangian.expire()
     assert value == pytest.approx(lagrangian.evaluate_pieces(x), rel=1e-12)
     for name, variable in space.variables.items():
