@@ -15,13 +15,18 @@ def shrink_views(norms: Floats, steps: Floats, gammas: Floats, eta: float, p: fl
     """
     shift = (gammas * steps)[:, None]
     target = np.log(gammas[:, None] / (2 * eta)) + 2 * np.log(np.maximum(norms, 1e-140))
-    log_b = np.minimum(target / 3, target - 2 * np.log(np.maximum(shift, 1e-300)))
+    # For p = 2 they are b (b + shift)² = exp(target), which Cardano's formula solves. Other p start there.
+    half, third = np.exp(target) / 2, shift / 3
+    cube = third**3
+    root = np.cbrt(cube + half + np.sqrt(half) * np.sqrt(half + 2 * cube)) + 1e-150
+    log_b = target - 2 * np.log(third + root + third**2 / root)
     for _ in range(_STEPS):
         top = log_b.max(axis=1, keepdims=True)
         powers = np.exp(p * (log_b - top))
         total = powers.sum(axis=1, keepdims=True)
-        padded = np.exp(log_b) + shift
-        kept = np.exp(log_b) / padded
+        b = np.exp(log_b)
+        padded = b + shift
+        kept = b / padded
         residual = (p - 1) * log_b + (2 - p) * (top + np.log(total) / p) + 2 * np.log(padded) - target
         # The Jacobian is diag(diagonal) + 1 rowᵀ, which Sherman and Morrison's formula inverts.
         diagonal = p - 1 + 2 * kept

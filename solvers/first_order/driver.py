@@ -13,6 +13,7 @@ from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
 from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
 from mtml_convex.solvers.monitor import Monitor
@@ -21,15 +22,7 @@ from mtml_convex.solvers.result import Result
 from mtml_convex.solvers.structure import require_convex
 
 _ROUNDS = 200
-_PATIENCE = 15  # rounds without progress before giving up
 _POLISHING_STEPS = 30
-_LOOSENESS = 0.1  # how large the gradient may stay, beside the multipliers' movement
-_EASY_STEPS, _HARD_STEPS = 9, 22  # the penalties rise after an easy round and fall after a hard one
-_FIRST_LEVEL, _WARM_LEVEL, _LEVELS = 0, 1, (-3, 23)
-# Rounds over factors: the first level and number of steps of a cold and of a warm start, and how both grow.
-_COLD_FACTORS, _WARM_FACTORS = (1.0, 12.0), (3.5, 24.0)
-_LEVEL_GROWTH, _STEP_GROWTH = 0.585, 1.15
-_FACTORED_ROUNDS, _FACTORED_ROUNDS_IF_TALL = 10, 2
 _THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
 _BYTES_PER_ENTRY, _MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
 
@@ -67,11 +60,6 @@ def _check(problem: Problem) -> None:
         )
 
 
-def _penalties(level: float) -> tuple[float, float]:
-    """The penalty of the hinges, and that of the cones, whose scaling already follows the first."""
-    return 2.0**level, min(10 * 1.4**level, 1e3)
-
-
 class _Run:
     def __init__(self, problem: Problem, monitor: Monitor, pool: Workers) -> None:
         self._monitor, self._certificate = monitor, Certificate(problem)
@@ -83,65 +71,45 @@ class _Run:
         monitor.offer_bound(self._certificate.floor, {})
         if monitor.step() or monitor.values is None:
             return
-        x, is_cold = lagrangian.space.flatten(monitor.values), options.start_multipliers is None
+        schedule = Schedule(options.start_multipliers is None, lagrangian.allows_factors)
+        lagrangian.begin(lagrangian.space.flatten(monitor.values), options.start_multipliers, schedule.penalty)
         if lagrangian.allows_factors:
-            level, steps = _COLD_FACTORS if is_cold else _WARM_FACTORS
-            lagrangian.begin(x, options.start_multipliers, _penalties(level)[0])
-            level = self._factored_rounds(level, steps, is_cold)
+            self._factored_rounds(schedule)
             if monitor.status is not None:
                 return
-            lagrangian.advance(*_penalties(level))
+            lagrangian.advance(schedule.penalty, schedule.rho)
         else:
-            level = _FIRST_LEVEL if is_cold else _WARM_LEVEL
-            lagrangian.begin(x, options.start_multipliers, _penalties(level)[0])
-            lagrangian.penalise_cones(_penalties(level)[1])
-        self._newton_rounds(level)
+            lagrangian.penalise_cones(schedule.rho)
+        self._newton_rounds(schedule)
 
-    def _factored_rounds(self, level: float, steps: float, is_cold: bool) -> float:
-        """Run rounds over factors while they converge, and give the level at which to go on."""
-        lagrangian, monitor, tasks = self._lagrangian, self._monitor, self._lagrangian.space.tasks
-        descent = FactoredDescent(lagrangian, self._is_out_of_time, is_cold)
-        # With far more rows than unknowns, evaluations are dear and Newton's equations cheap.
-        is_tall = max(len(task.rows) for task in tasks) > 4 * tasks.n_features**2
-        plain, changes, gaps = np.inf, [], []
+    def _factored_rounds(self, schedule: Schedule) -> None:
+        lagrangian, monitor = self._lagrangian, self._monitor
+        descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
         while True:
-            descent.minimise(int(steps))
+            late_gain = descent.minimise(schedule.steps)
             error = abs(self._offer(lagrangian.x) - lagrangian.plain_value)
             self._offer_bound()
             if monitor.step():
-                return level
-            fall, plain = plain - lagrangian.plain_value, lagrangian.plain_value
-            changes.append(abs(fall) + error)
-            gaps.append(monitor.history[-1].gap or np.inf)
-            if len(changes) > 3 and fall > error and changes[-1] > 0.6 * changes[-2]:
-                return _FIRST_LEVEL - 1  # the steps crawl, far from the minimum
-            lags = len(gaps) > 4 and not gaps[-1] < 0.5 * gaps[-3]
-            if lags or len(gaps) == (_FACTORED_ROUNDS_IF_TALL if is_tall else _FACTORED_ROUNDS):
-                return level
-            level, steps = level + _LEVEL_GROWTH, steps * _STEP_GROWTH
-            lagrangian.advance_pieces(_penalties(level)[0])
+                return
+            unfinished = late_gain / (lagrangian.movement or np.inf)
+            outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished)
+            if not schedule.stays_on_factors(outcome, descent.is_dear):
+                return
+            lagrangian.advance_pieces(schedule.penalty)
 
-    def _newton_rounds(self, level: float) -> None:
-        lagrangian, monitor, options = self._lagrangian, self._monitor, self._monitor.options
+    def _newton_rounds(self, schedule: Schedule) -> None:
+        lagrangian, monitor = self._lagrangian, self._monitor
         newton = Newton(lagrangian, self._is_out_of_time)
-        least, stalled, looseness, previous = np.inf, 0, _LOOSENESS, -np.inf
-        while stalled <= _PATIENCE:
-            steps = newton.minimise(looseness)
+        while not schedule.has_stalled:
+            steps = newton.minimise(schedule.looseness)
             objective = self._offer(lagrangian.feasible_point())
-            allowed = options.allowance(monitor.objective)
+            allowed = monitor.options.allowance(monitor.objective)
             self._certify(newton, allowed)
             if monitor.step():
                 return
-            # The part of the gap that better multipliers, and not more steps, have to close.
             error = abs(objective - lagrangian.plain_value)
-            progressed = 0.01 * allowed < error + lagrangian.movement < 0.9 * least
-            least, stalled = (error + lagrangian.movement, 0) if progressed else (least, stalled + 1)
-            # Exact rounds would raise the Lagrangian. If it falls, the penalties hide how far off the minimum is.
-            fell, previous = lagrangian.plain_value < previous - 2 * error, lagrangian.plain_value
-            looseness = max(looseness / 10, 1e-6) if fell else min(2 * looseness, _LOOSENESS)
-            change = -1 if steps > _HARD_STEPS else 0 if fell else int(steps <= _EASY_STEPS and error > 0.3 * allowed)
-            level = float(np.clip(level + change, *_LEVELS))
-            lagrangian.advance(*_penalties(level))
+            schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
+            lagrangian.advance(schedule.penalty, schedule.rho)
 
     def _offer(self, x: Floats) -> float:
         objective = self._lagrangian.exact_value(x)

@@ -56,10 +56,18 @@ class FactoredDescent:
             lagrangian.centre_cones(_CAUTIOUS_RHO)
             self._position = self._begin(0.0)
 
-    def minimise(self, steps: int) -> None:
+    @property
+    def is_dear(self) -> bool:
+        """Whether Newton's steps are the better buy: if the rank is high, or the rows far outnumber the unknowns."""
+        tasks = self._lagrangian.space.tasks
+        rank, d = sum(factor.start.shape[2] for factor in self._factors), tasks.n_features
+        return rank > max(d / 2, 100) or max(len(task.rows) for task in tasks) > 4 * d**2
+
+    def minimise(self, steps: int) -> float:
+        """Take about this many steps, and give what the last third of them still gained."""
         lagrangian = self._lagrangian
         checked, self._position = self._position or self._begin(0.0), None
-        descent = LBFGS(len(checked.at), self._scale)
+        descent, gains = LBFGS(len(checked.at), self._scale), []
         while steps > 0 and not self._out_of_time():
             is_exact = self._exact_steps > 0
             self._exact_steps -= is_exact
@@ -69,11 +77,13 @@ class FactoredDescent:
                 if stepped is None:
                     steps = 0
                     break
+                gains.append(position.value - stepped.value)
                 position, steps = stepped, steps - 1
             checked = position if is_exact and stepped else self._check(checked, position)
         self._scale = descent.scale
         lagrangian.evaluate_pieces(lagrangian.space.squares(self._factors_at(checked.at)))
         lagrangian.centre_cones(_RHO)
+        return sum(gains[2 * len(gains) // 3 :])
 
     def _check(self, before: Position, position: Position) -> Position:
         """Search all pairs, and go back if the steps only gained by violating hinges that were not listed."""

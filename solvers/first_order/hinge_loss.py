@@ -149,7 +149,7 @@ class HingeSum(TaskLoss):
     @property
     def has_drifted(self) -> bool:
         """Whether distances have changed too much since the last search for the list to be trusted unchecked."""
-        if self.working.searched_at is None or self.metric is None:
+        if not self.working.keeps_list or self.working.searched_at is None or self.metric is None:
             return False
         now, then = self.spread @ self._measured(self.metric), self.spread @ self.working.searched_at
         return bool(np.vdot(now - then, (now - then).T) > _DRIFT**2 * np.vdot(then, then.T))

@@ -151,7 +151,7 @@ class HingePiece(LossPiece):
             part.working.expire()
 
     def refresh(self, x: Floats, gradient: Floats) -> float | None:
-        if all(part.working.searched_at is None for part in self.parts):
+        if not any(part.working.keeps_list for part in self.parts):
             return None
         self.expire()
         self.space.add(gradient, self._metric.pull_back(-self._slopes))

@@ -9,6 +9,7 @@ from mtml_convex.solvers.first_order.search import Grid, search
 
 _NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
 _NO_SUMS = (np.empty(0), np.empty((0, 0)))
+_CHEAP_ROWS = 2
 _RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
 _MOST_PER_ROW = 150  # past this many near their kink σ is raised, and past twice as many a step is too long
@@ -23,14 +24,15 @@ class WorkingSet:
         sigma: The penalty. A hinge is smoothed over a width of 1/σ.
         folded: How many hinges lie so far past their kink that they are not listed. Their sum is
             `folded_offsets` + ⟨`folded_slope`, M⟩.
-        searched_at: The matrix under which the list was last made, if it can miss any hinge.
+        searched_at: The matrix under which the list was last made, if a search made it.
+        keeps_list: Whether such a list serves several evaluations, and so can miss a hinge.
     """
 
     folded, folded_offsets = 0, 0.0
     old: Floats
     folded_slope: Floats
     searched_at: Floats | None = None
-    is_stale = False
+    is_stale = keeps_list = False
 
     def __init__(self, hinges: Hinges, triples: Ints, offsets: Floats, unit: float) -> None:
         self.hinges, self.unit, self.sigma = hinges, unit, 1 / unit
@@ -77,6 +79,8 @@ class SearchedSet(WorkingSet):
         self._rows, self._grid = rows, _grid(hinges)
         unit = (abs(self._grid.similar_offset) + abs(self._grid.dissimilar_offset)) / 2 + baseline
         super().__init__(hinges, _NO_TRIPLES, np.empty(0), unit or 1.0)
+        # With few rows for the features, a search costs less than the rest of an evaluation.
+        self.keeps_list = len(rows) > _CHEAP_ROWS * rows.shape[1]
         self._reserve = 0.0  # how far short of its kink a hinge is still listed
         self._least_sigma, self._room = 0.0, 4 * len(rows)
         self._folds = False
@@ -87,7 +91,7 @@ class SearchedSet(WorkingSet):
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma = max(penalty / self.unit, self._least_sigma)
-        self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit))
+        self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit)) if self.keeps_list else 0.0
         self._is_first_search = self._may_refuse = True
 
     def expire(self) -> None:
@@ -167,7 +171,7 @@ class SearchedSet(WorkingSet):
             self.offsets = np.where(
                 self.triples[:, 0] == self.triples[:, 2], grid.similar_offset, grid.dissimilar_offset
             )
-        self.folded, self.is_stale = 0, False
+        self.folded, self.is_stale = 0, not self.keeps_list
 
 
 def working_set(hinges: Hinges, rows: Floats, counts: bool, baseline: float) -> WorkingSet:

@@ -44,7 +44,7 @@ def compile_kernels() -> None:
         tasks = mc.Tasks.from_arrays(rng.standard_normal((40, features)), np.arange(40) % 2, np.arange(40) // 20)
         for recipe in (F.mt_lmnn, F.tml):
             with warnings.catch_warnings(action="ignore"):
-                mc.solve(recipe(tasks), max_iter=6)
+                mc.solve(recipe(tasks), tol=0, atol=0, max_iter=16)  # long enough for Newton's rounds
 
 
 def timed(build: Callable[[], Any], threads: int = 1, keep_metrics: bool = False, **options: Any) -> Run:
