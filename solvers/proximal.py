@@ -1,7 +1,7 @@
 """Terms of one variable as proximal maps with their derivatives, weights included."""
 
 from collections.abc import Callable
-from functools import singledispatch
+from functools import cache, singledispatch
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mtml_convex.formulations.terms.relationship import TaskRelationship, shrink
 from mtml_convex.formulations.terms.sparsity import GroupSparsity
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.solvers.structure import as_stack, neutral_values, primary_variables
-from mtml_convex.solvers.view_shrinkage import shrink_views
+from mtml_convex.solvers.view_shrinkage import kept_jacobian, view_weights
 
 LinearMap = Callable[[Floats], Floats]
 
@@ -103,9 +103,9 @@ class _Views(Proximal):
         tasks = problem.tasks
         self._weights, self._gammas = term.weights(tasks), term.gammas(tasks)
         blocks = term.M.blocks(tasks)
-        self._members = np.zeros((tasks.n_features, len(blocks)))
-        for view, block in enumerate(blocks):
-            self._members[block, view] = 1
+        self._starts = [block.start for block in blocks]
+        self._views = np.repeat(np.arange(len(blocks)), [block.stop - block.start for block in blocks])
+        self._inside = (self._views[:, None] == self._views).astype(np.float64)
 
     def value(self, at: Floats) -> float:
         if self.term.b.name in self.problem.fixed:
@@ -119,18 +119,21 @@ class _Views(Proximal):
         return self.prox_and_derivative(value, step)[0]
 
     def prox_and_derivative(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
-        stack, steps = as_stack(value), step * self._weights
-        norms = np.sqrt(self._by_view(stack * stack))
-        if self.term.b.name in self.problem.fixed:
-            b = self.problem.fixed[self.term.b.name].reshape(norms.shape)
-            kept: Floats = b / (b + (steps * self._gammas)[:, None])
-            jacobian: Floats = kept[:, :, None] * np.eye(norms.shape[1])
-        else:
-            kept, jacobian = shrink_views(norms, steps, self._gammas, self.term.eta, self.term.p)
+        term, stack, gammas = self.term, as_stack(value), self._gammas[:, None]
+        norms, shift = np.sqrt(self._by_view(stack * stack)), step * self._weights[:, None] * gammas
+        given = self.problem.fixed.get(term.b.name)
+        b = view_weights(norms, shift, gammas, term.eta, term.p) if given is None else given.reshape(norms.shape)
+        kept = b / (b + shift)
         factors = self._spread(kept)
-        unit = stack * self._spread(1 / np.where(norms > 0, norms, 1.0))
+
+        @cache
+        def bending() -> tuple[Floats, Floats]:  # most callers want only the prox
+            return stack * self._spread(1 / np.where(norms > 0, norms, 1.0)), kept_jacobian(norms, b, kept, term.p)
 
         def derivative(direction: Floats) -> Floats:
+            if given is not None:
+                return (factors * direction).reshape(value.shape)
+            unit, jacobian = bending()
             along = self._by_view(unit * direction)
             radial = (jacobian @ along[:, :, None])[:, :, 0] - kept * along
             return (factors * direction + self._spread(radial) * unit).reshape(value.shape)
@@ -138,10 +141,10 @@ class _Views(Proximal):
         return (factors * stack).reshape(value.shape), derivative
 
     def _by_view(self, stack: Floats) -> Floats:
-        return ((stack @ self._members) * self._members).sum(axis=1)
+        return np.add.reduceat(np.vecdot(stack, self._inside), self._starts, axis=1)
 
     def _spread(self, per_view: Floats) -> Floats:
-        return (self._members * per_view[:, None, :]) @ self._members.T
+        return per_view.take(self._views, axis=1)[:, None] * self._inside
 
 
 @singledispatch

@@ -38,8 +38,12 @@ class QuadraticForm:
                 self.size += count
         squares = {name: _squares(term, self) for name, term in terms.items()}
         self.terms = {name for name, found in squares.items() if found is not None}
-        self._squares = [found for found in squares.values() if found is not None]
-        self.K = sum(((m.T * w) @ m for w, m, _ in self._squares), np.zeros((self.size, self.size)))
+        found = [(np.empty(0), np.empty((0, self.size)), np.empty((0, 1))), *(s for s in squares.values() if s)]
+        self._weights, self._mixing = (np.concatenate([square[part] for square in found]) for part in (0, 1))
+        ends = np.cumsum([len(weights) for weights, _, _ in found])
+        self._offsets = [(slice(end - len(w), end), o) for (w, _, o), end in zip(found, ends, strict=True) if o.any()]
+        self._gathering = 2 * self._mixing.T * self._weights
+        self.K = self._gathering @ self._mixing / 2
 
     def stack(self, values: Values) -> Floats:
         d = self.problem.tasks.n_features
@@ -51,14 +55,11 @@ class QuadraticForm:
 
     def evaluate(self, stack: Floats) -> tuple[float, Floats]:
         """The value and the gradient, from differences so that huge weights cancel nothing."""
-        flat = stack.reshape(self.size, self.problem.tasks.n_features**2)
-        value, gradient = 0.0, np.zeros_like(flat)
-        for weights, mixing, offsets in self._squares:
-            residuals = mixing @ flat
-            residuals += offsets
-            value += weights @ np.einsum("ij,ij->i", residuals, residuals)
-            gradient += (2 * mixing.T * weights) @ residuals
-        return float(value), gradient.reshape(stack.shape)
+        residuals = np.dot(self._mixing, stack.reshape(self.size, self.problem.tasks.n_features**2))
+        for rows, offsets in self._offsets:
+            residuals[rows] += offsets
+        value = np.dot(self._weights, np.vecdot(residuals, residuals))
+        return float(value), np.dot(self._gathering, residuals).reshape(stack.shape)
 
     def mixing(self, name: str, rows: int) -> Floats:
         """The rows that pick a variable's matrix for each task, or its one matrix."""

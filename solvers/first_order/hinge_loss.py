@@ -41,7 +41,7 @@ class HingeSum(TaskLoss):
 
     def evaluate(self, metric: Floats) -> float:
         working, measured = self.working, self._measured(metric)
-        mapped = self.rows @ measured
+        mapped = np.dot(self.rows, measured)
         if working.is_stale and not working.renew(self.rows, mapped, measured):
             self.metric = None
             return np.inf
@@ -61,7 +61,7 @@ class HingeSum(TaskLoss):
     def evaluate_factor(self, factor: Floats) -> float:
         """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
         working, linear, constant = self.working, self._pull, 0.0
-        embedded, self.metric = self.rows @ factor, None
+        embedded, self.metric = np.dot(self.rows, factor), None
         if working.is_stale and not working.renew(embedded, embedded, factor @ factor.T):
             return np.inf
         if working.folded:

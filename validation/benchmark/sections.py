@@ -63,7 +63,7 @@ class Benchmark:
         yield row("pylmnn (squared hinge)", spent, metric, f"{reference / spent:.3g}")
         build = partial(F.mt_lmnn, tasks, 3, 1.0, 1e6)
         for rounds in range(1, 30):
-            run = timed(build, keep_metrics=True, max_iter=rounds)
+            run = fastest(3, build, keep_metrics=True, max_iter=rounds)
             if plain.objective({"M": run.metrics[0]}) < plain.objective({"M": theirs}):
                 break
         yield row("Ours, until below metric-learn", run.seconds, run.metrics[0], against(reference / run.seconds, 40))
@@ -72,8 +72,10 @@ class Benchmark:
         yield "Measure", "Value"
         tasks = self.instances.isolet()
         build = partial(F.mt_lmnn, tasks, 3, 100.0, 1000.0)
-        one = self.curves["full"] = isolated(build, keep_metrics=True)
-        two = self.curves["full, two threads"] = isolated(build, threads=2)
+        # In turn, so that a slow spell of the machine falls on both.
+        runs = [[isolated(build, threads=threads, keep_metrics=True) for threads in (1, 2)] for _ in range(3)]
+        one, two = (min(same, key=lambda run: run.seconds) for same in zip(*runs, strict=True))
+        self.curves |= {"full": one, "full, two threads": two}
         yield "One thread", f"{seconds(one.seconds)}, {one.outcome}, objective {one.objective:.2f}"
         yield "Peak memory", f"{one.megabytes:.0f} MB"
         yield "Mean 3-NN test error", _error(tasks, self.instances.isolet(split=2), one.metrics)
