@@ -124,17 +124,19 @@ class Benchmark:
             yield name, seconds(run.seconds), run.outcome, f"{run.megabytes:.0f} MB", ratio
 
     def path(self) -> Rows:
-        yield "Ten values of γ from 10⁴ to 10 on `medium`", "Mean cold fit", "Warm path", "Path ÷ cold fit"
+        yield "Ten values of γ on `medium`", "Mean cold fit", "Warm path", "Outcome", "Path ÷ cold fit"
         tasks = self.instances.isolet(*SIZES["medium"])
-        builds = [partial(F.mt_lmnn, tasks, gamma=gamma) for gamma in np.logspace(4, 1, 10)]
-        cold = float(np.mean([timed(build).seconds for build in builds[::3]]))
-        with threadpool_limits(1):
-            started, result, statuses = time.perf_counter(), None, set()
-            for build in builds:
-                result = mc.solve(build(), warm_start=result, progress=False)
-                statuses.add(result.status.value)
-            warm = time.perf_counter() - started
-        yield f"all {'/'.join(sorted(statuses))}", seconds(cold), seconds(warm), against(warm / cold, 4, at_least=False)
+        for first, last in ((10000, 10), (1000, 100)):
+            builds = [partial(F.mt_lmnn, tasks, gamma=gamma) for gamma in np.geomspace(first, last, 10)]
+            cold = float(np.mean([timed(build).seconds for build in builds]))
+            with threadpool_limits(1):
+                started, result, statuses = time.perf_counter(), None, set()
+                for build in builds:
+                    result = mc.solve(build(), warm_start=result, progress=False)
+                    statuses.add(result.status.value)
+                warm = time.perf_counter() - started
+            outcome, ratio = f"all {'/'.join(sorted(statuses))}", against(warm / cold, 4, at_least=False)
+            yield f"{first} to {last}", seconds(cold), seconds(warm), outcome, ratio
 
     def scaling(self) -> Rows:
         yield "Ten times the", "From", "Time", "Ratio", "Memory above an idle solver", "Outcome"
