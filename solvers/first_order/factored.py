@@ -36,7 +36,9 @@ class _Factor:
         floor = _FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
-        self.inverse_scales = (np.asarray(cone.present)[:, used] if cone.variable.by_view else 1.0) / scales
+        self.inverse_scales = 1 / scales
+        if cone.variable.by_view and isinstance(cone.present, np.ndarray):
+            self.inverse_scales *= cone.present[:, used]
 
 
 class FactoredDescent:
@@ -51,7 +53,7 @@ class FactoredDescent:
         lagrangian.centre_cones(_RHO)
         self._position: Position | None = self._begin(_COLD_CUT if is_cold else 0.0)
         if not self._position.value <= value + abs(value) / 2:  # far from the kinks, the curvature is understated
-            lagrangian.expire()
+            lagrangian.expire(insist=True)
             lagrangian.evaluate_pieces(x)
             lagrangian.centre_cones(_CAUTIOUS_RHO)
             self._position = self._begin(0.0)
@@ -71,8 +73,8 @@ class FactoredDescent:
         while steps > 0 and not self._out_of_time():
             is_exact = self._exact_steps > 0
             self._exact_steps -= is_exact
-            position, count = checked, 1 if is_exact else steps if steps < 1.5 * self._interval else self._interval
-            for _ in range(count):
+            position, unchecked = checked, steps if steps < 1.5 * self._interval else self._interval
+            for _ in range(1 if is_exact else unchecked):
                 stepped = None if self._out_of_time() else descent.step(position, partial(self._evaluate, is_exact))
                 if stepped is None:
                     steps = 0
@@ -81,7 +83,10 @@ class FactoredDescent:
                 position, steps = stepped, steps - 1
             checked = position if is_exact and stepped else self._check(checked, position)
         self._scale = descent.scale
-        lagrangian.evaluate_pieces(lagrangian.space.squares(self._factors_at(checked.at)))
+        x = lagrangian.space.squares(self._factors_at(checked.at))
+        if not np.isfinite(lagrangian.evaluate_pieces(x)):
+            lagrangian.expire(insist=True)
+            lagrangian.evaluate_pieces(x)
         lagrangian.centre_cones(_RHO)
         return sum(gains[2 * len(gains) // 3 :])
 

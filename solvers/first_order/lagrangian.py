@@ -138,10 +138,10 @@ class Lagrangian:
 
         self.workers.map(centre, sorted(self.cones, key=lambda cone: not cone.variable.per_task))
 
-    def expire(self) -> None:
-        """Have the next evaluation renew the working sets."""
+    def expire(self, insist: bool = False) -> None:
+        """Have the next evaluation renew the working sets, and with `insist` not refuse a point that crowds them."""
         for piece in self.pieces:
-            piece.expire()
+            piece.expire(insist)
 
     def refresh(self) -> float | None:
         """Renew the working sets at `x`, if there are any, and give what the value had missed."""

@@ -31,7 +31,7 @@ class LBFGS:
         length, slope = 1.0, float(start.gradient @ direction)
         for _ in range(_TRIALS if slope < 0 else 0):
             end = evaluate(start.at + length * direction)
-            if end.value <= start.value + 1e-4 * length * slope:
+            if end.value <= start.value + 1e-4 * length * slope < np.inf:
                 self._learn(end.at - start.at, end.gradient - start.gradient)
                 return end
             best = -slope * length / (2 * (end.value - start.value - slope * length))  # of the fitted parabola

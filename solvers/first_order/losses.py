@@ -146,9 +146,9 @@ class HingePiece(LossPiece):
     def has_drifted(self) -> bool:
         return any(part.has_drifted for part in self.parts)
 
-    def expire(self) -> None:
+    def expire(self, insist: bool = False) -> None:
         for part in self.parts:
-            part.working.expire()
+            part.working.expire(insist)
 
     def refresh(self, x: Floats, gradient: Floats) -> float | None:
         if not any(part.working.keeps_list for part in self.parts):

@@ -98,7 +98,7 @@ class Piece(ABC):
         """If the piece works from a list of hinges, renew that; correct `gradient` and give the change in value."""
         return None
 
-    def expire(self) -> None:  # noqa: B027
+    def expire(self, insist: bool = False) -> None:  # noqa: B027
         """If the piece works from a list of hinges, have the next evaluation renew that."""
 
     @property

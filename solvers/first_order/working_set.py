@@ -41,8 +41,8 @@ class WorkingSet:
     def set_penalty(self, penalty: float) -> None:
         self.sigma = penalty / self.unit
 
-    def expire(self) -> None:
-        """Ask for `renew` before the next evaluation, if the list can miss any hinge."""
+    def expire(self, insist: bool = False) -> None:
+        """Ask for `renew` before the next evaluation, if the list can miss any hinge. `insist` forbids a refusal."""
 
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
         """List what matters under `metric`, given as `search` takes it. False refuses the metric."""
@@ -94,8 +94,8 @@ class SearchedSet(WorkingSet):
         self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit)) if self.keeps_list else 0.0
         self._is_first_search = self._may_refuse = True
 
-    def expire(self) -> None:
-        self.is_stale = True
+    def expire(self, insist: bool = False) -> None:
+        self.is_stale, self._is_first_search = True, self._is_first_search or insist
 
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
         rows = self._rows

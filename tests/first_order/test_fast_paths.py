@@ -36,6 +36,20 @@ def test_shortcuts_meet_the_known_optima(case, shortcut, monkeypatch):
     assert lower_bound(result.problem, result.multipliers, result.variables) == pytest.approx(case["optimum"], rel=1e-4)
 
 
+@pytest.mark.parametrize("cheap_rows", [0, 1000])
+@pytest.mark.parametrize("scale", [0.01, 0.3, 30])
+def test_a_crowded_working_set_still_leads_to_the_optimum(scale, cheap_rows, monkeypatch):
+    X, y, task = base_data()
+    problem = F.mt_lmnn(mc.Tasks.from_arrays(scale * X, y, task), gamma0=1, gamma=1)
+    optimum = mc.solve(problem, tol=1e-6).objective
+    monkeypatch.setattr(working_set, "_MOST_PER_ROW", 0.2)
+    monkeypatch.setattr(working_set, "_LISTED_PER_ROW", 0.05)
+    monkeypatch.setattr(working_set, "_CHEAP_ROWS", cheap_rows)
+    result = mc.solve(problem)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(optimum, rel=1e-4)
+
+
 def test_folded_hinges_are_not_listed_and_still_give_the_bound():
     rng = np.random.default_rng(0)
     problem = F.mt_lmnn(mc.Tasks.from_arrays(1e-2 * rng.standard_normal((300, 3)), np.arange(300) % 2), gamma0=100)

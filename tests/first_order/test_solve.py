@@ -6,6 +6,9 @@ from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.first_order.lbfgs import LBFGS
 from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.workers import workers
+from mtml_convex.solvers.monitor import Monitor
+from mtml_convex.solvers.options import Options
 from tests.support import ROUNDING, base_data, known_cases, known_problem, shared_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -119,4 +122,31 @@ def test_more_tasks_than_a_metric_has_entries():
     problem = F.tml(mc.Tasks.from_arrays(X, y, np.arange(108) // 18), lambda1=0.002, lambda2=0.004, margin=0.5)
     ours, exact = (mc.solve(problem, solver, 1e-6) for solver in ("first-order", "clarabel"))
     assert ours.status == "optimal"
+    assert ours.objective == pytest.approx(exact.objective, rel=2e-6)
+
+
+def test_a_bound_just_above_the_objective_proves_nothing(problem):
+    best = mc.solve(problem, tol=1e-8)
+    monitor = Monitor(problem, Options("first-order", 1e-8), 1)
+    monitor.offer_point(best.variables)
+    monitor.offer_bound(best.objective * (1 + 1e-7), {})
+    result = monitor.result()
+    assert (result.status, result.lower_bound) == ("inaccurate", None)
+
+
+def test_a_job_may_share_out_jobs_of_its_own():
+    with workers(2, 4, worthwhile=True) as pool:
+        assert pool.map(lambda n: sum(pool.map(abs, range(-n, 0))), range(50)) == [n * (n + 1) / 2 for n in range(50)]
+
+
+def test_a_warm_start_of_rank_zero_recovers(problem):
+    zeros = {name: 0 * value for name, value in mc.solve(problem).variables.items()}
+    result = mc.solve(problem, tol=1e-6, warm_start=zeros)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(mc.solve(problem, "clarabel", 1e-6).objective, rel=2e-6)
+
+
+def test_m2sl_takes_a_single_view():
+    problem = F.m2sl(mc.Tasks.from_arrays(*base_data()))
+    ours, exact = (mc.solve(problem, solver, 1e-6) for solver in ("first-order", "clarabel"))
     assert ours.objective == pytest.approx(exact.objective, rel=2e-6)
