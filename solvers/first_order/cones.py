@@ -11,13 +11,14 @@ from collections.abc import Callable
 import numpy as np
 
 from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import diagonal_scale, symmetrise
+from mtml_convex.formulations.linalg import symmetrise
 from mtml_convex.formulations.variables import PSD, Variable
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
+_LEAST_DIAGONAL = 1e-28
 _LEAST_ROOT = 1e-6  # relative to the largest, once the features' units are taken out
 
 
@@ -81,7 +82,10 @@ class MatrixCone(Cone):
 
     def rescale(self, roots: Floats, rho: float) -> None:
         roots = roots if self._span is None else self._congruence(self._span, roots)
-        units = np.sqrt(np.diagonal(diagonal_scale(roots), axis1=1, axis2=2))[:, :, None]
+        # A feature with no curvature counts as stiff. Scaled up like the others, its rounding would move the matrix.
+        diagonal = np.diagonal(roots, axis1=1, axis2=2)
+        top = diagonal.max(axis=1, keepdims=True)
+        units = np.sqrt(np.where(diagonal > _LEAST_DIAGONAL * top, diagonal, np.where(top > 0, top, 1.0)))[:, :, None]
         values, vectors = self._eigh(roots / (units * units.mT))
         scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
         self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho

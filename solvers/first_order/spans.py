@@ -15,7 +15,7 @@ _LEAST_VARIANCE = 1e-14  # of the largest, once the features' units are taken ou
 
 
 def row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
-    """Orthonormal columns, equally many for each task, that span the differences of its rows.
+    """Orthonormal columns that span the differences of each task's rows, padded with zeros to one width.
 
     None unless they are much fewer than the features and the optimum lies in their span. It does if only the
     losses, which see nothing else, and a plain ridge depend on the variable.
@@ -34,11 +34,11 @@ def row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Flo
         if spans[-1].shape[1] > _MOST_SHARE * d:
             return None
     rank = max(1, *(span.shape[1] for span in spans))
-    return np.linalg.qr(np.array([np.pad(span, ((0, 0), (0, rank - span.shape[1]))) for span in spans])).Q
+    return np.array([np.pad(span, ((0, 0), (0, rank - span.shape[1]))) for span in spans])
 
 
 def _span(differences: Floats) -> Floats:
     scatter = differences.T @ differences
     scale = diagonal_scale(scatter)
     values, vectors = np.linalg.eigh(scatter / scale)
-    return np.sqrt(np.diag(scale))[:, None] * vectors[:, values > _LEAST_VARIANCE * values[-1]]
+    return np.linalg.qr(np.sqrt(np.diag(scatter))[:, None] * vectors[:, values > _LEAST_VARIANCE * values[-1]]).Q

@@ -94,3 +94,15 @@ def test_no_matrix_of_all_pairs_is_held():
     tracemalloc.stop()
     assert result.status == "optimal"
     assert peak < 8 * n * n / 2
+
+
+@pytest.mark.parametrize("d", [8, 20], ids=["whole", "in spans"])
+def test_features_that_a_task_lacks_do_not_blow_up_without_a_ridge(d):
+    rng = np.random.default_rng(0)
+    X, task = rng.standard_normal((60, d)), np.arange(60) // 30
+    X[task == 0, 3:] = X[task == 1, 5:] = 0.1
+    problem = F.lmnn(mc.Tasks.from_arrays(X, np.arange(60) % 2, task))
+    result = mc.solve(problem)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(mc.solve(problem, "clarabel").objective, rel=2e-4)
+    assert np.abs(result.variables["M"]).max() < 100
