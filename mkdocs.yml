@@ -111,6 +111,7 @@ nav:
       - nonconvex.md
   - Evidence:
       - validation.md
+      - reproductions.md
       - benchmarks.md
       - defaults.md
       - data.md

@@ -101,7 +101,7 @@ def test_claims(rival, slack, holds):
 @pytest.mark.parametrize(
     ("figures", "verdict"),
     [
-        ([10, 20, 30], "level with per task, shared"),
+        ([10, 20, 30], "level with per task and shared"),
         ([5, 11, 22], "**beats all three**"),
         ([13, 19, 32], "loses to shared"),
     ],

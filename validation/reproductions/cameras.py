@@ -41,7 +41,7 @@ def _devices(folder: Path | None, seed: int) -> Iterator[Trial]:
     learners = [
         L.EUCLIDEAN,
         *L.mcml_family((100, 10), (30, 3)),
-        *L.lmnn_family((1000,), (10, 1)),
+        *L.lmnn_family((1e6, 1e5), (10, 1)),
         *L.kissme_family((1, 0.1)),
         Learner(
             "MtMCML with writers as classes", Sharing.REFERENCE, by_writer, L.grid(ridge=(100, 10), coupling=[300])

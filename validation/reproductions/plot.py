@@ -27,8 +27,9 @@ def draw(panels: Mapping[tuple[str, str], Standings], path: Path) -> None:
         cases, sizes = standings.cases, [int(case) for case in standings.cases]
         for kind in _STYLES:
             _curve(top, sizes, [standings.score(kind, case) for case in cases], kind, 1)
-        for kind in (Sharing.PER_TASK, Sharing.SHARED):
-            _curve(bottom, sizes, [standings.gain(Sharing.MULTI_TASK, kind, case) for case in cases], kind, CLEAR)
+        for kind, aside in ((Sharing.PER_TASK, 0.96), (Sharing.SHARED, 1.04)):  # or one bar would hide the other
+            gains = [standings.gain(Sharing.MULTI_TASK, kind, case) for case in cases]
+            _curve(bottom, [aside * size for size in sizes], gains, kind, CLEAR)
         for size, case in zip(sizes, cases, strict=True):
             if len(standings.clearly(case)[0]) == len(BASELINES):
                 for axes in (top, bottom):
@@ -44,7 +45,7 @@ def draw(panels: Mapping[tuple[str, str], Standings], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _curve(axes: Axes, sizes: Sequence[int], estimates: Sequence[Estimate], kind: Sharing, errors: float) -> None:
+def _curve(axes: Axes, sizes: Sequence[float], estimates: Sequence[Estimate], kind: Sharing, errors: float) -> None:
     means, standard_errors = np.transpose(estimates)
     axes.errorbar(sizes, means, errors * standard_errors, label=kind.value, markersize=4, capsize=2, **_STYLES[kind])
     axes.spines[["top", "right"]].set_visible(False)

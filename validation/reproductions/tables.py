@@ -23,12 +23,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
 
 
-def shown(estimate: Estimate, form: str = ".1f") -> str:
+def shown(estimate: Estimate, digits: int = 1, sign: str = "-") -> str:
     """The spaces do not break, so that a figure stays on one line."""
-    error = (
-        "" if np.isnan(estimate.standard_error) else f"\N{NBSP}±\N{NBSP}{estimate.standard_error:{form.lstrip('+')}}"
-    )
-    return f"{estimate.mean:{form}}{error}".replace("-", "−")
+    mean = f"{estimate.mean:{sign}z.{digits}f}".replace("-", "−")
+    return mean if np.isnan(estimate.standard_error) else f"{mean}\N{NBSP}±\N{NBSP}{estimate.standard_error:.{digits}f}"
 
 
 def stated(claim: Claim, case: str) -> str:
@@ -47,7 +45,9 @@ def verdict(standings: Standings, case: str) -> str:
 
 
 def _names(baselines: Sequence[Sharing]) -> str:
-    return ", ".join(name if name == Sharing.EUCLIDEAN else name.lower() for name in baselines)
+    if len(baselines) == len(BASELINES):
+        return "all three"
+    return " and ".join(name if name == Sharing.EUCLIDEAN else name.lower() for name in baselines)
 
 
 def _summary(experiment: Experiment, standings: Standings) -> str:
@@ -58,7 +58,7 @@ def _summary(experiment: Experiment, standings: Standings) -> str:
             case,
             *(shown(standings.score(kind, case)) for kind in kinds),
             *(f"{figures[case]:.1f}" if case in figures else "" for figures in experiment.published.values()),
-            *(shown(standings.gain(Sharing.MULTI_TASK, rival, case), "+.1f") for rival in rivals),
+            *(shown(standings.gain(Sharing.MULTI_TASK, rival, case), sign="+") for rival in rivals),
             verdict(standings, case),
         ]
         for case in standings.cases
@@ -92,7 +92,10 @@ def _settings(standings: Standings) -> str:
         if listed:
             rows.append([learner, str(len(set(map(_typed, tried)))), listed, chosen.most_common(1)[0][0]])
     short = sum(run.uncertified > 0 for run in standings.runs)
-    note = f"Of {len(standings.runs)} fits, {short} had a convex solve that stopped short of a gap of {TOLERANCE:g}."
+    note = (
+        f"The {len(standings.runs)} fits took {sum(run.seconds for run in standings.runs):.0f} s of one core. "
+        f"In {short} of them a convex solve stopped short of a gap of {TOLERANCE:g}."
+    )
     return f"{table(['Method', 'Settings', 'Values', 'Chosen most often'], rows)}\n\n{note}"
 
 
@@ -100,7 +103,7 @@ def _checks(claims: Sequence[Claim], standings: Standings) -> str:
     rows = [
         [
             stated(claim, case),
-            shown(standings.gain(claim.method, claim.rival, case), "+.2f"),
+            shown(standings.gain(claim.method, claim.rival, case), 2, "+"),
             "yes" if standings.holds(claim, case) else "**no**",
         ]
         for claim in claims
