@@ -12,6 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -48,6 +49,7 @@ def compile_kernels() -> None:
 
 
 def timed(build: Callable[[], Any], threads: int = 1, keep_metrics: bool = False, **options: Any) -> Run:
+    numba.set_num_threads(threads)  # QICS has parallel kernels
     with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
         started = time.perf_counter()
         result = mc.solve(build(), progress=False, **options)
