@@ -110,6 +110,12 @@ def test_verdicts(figures, verdict):
     assert tables.verdict(standings_of(FIGURES | {Sharing.MULTI_TASK: figures}), "10") == verdict
 
 
+@pytest.mark.parametrize(("figure", "holds"), [(10, True), (10.1, False)])
+def test_with_one_seed_slack_allows_a_tie_and_no_more(figure, holds):
+    standings = standings_of({Sharing.SHARED: [10], Sharing.MULTI_TASK: [figure]})
+    assert standings.holds(Claim(Sharing.MULTI_TASK, Sharing.SHARED, ["10"], slack=1), "10") == holds
+
+
 def test_splits_keep_validation_rows_out_of_every_test_and_thin_into_nested_parts():
     groups = 3 * TASK + Y
     first, second = (split(groups, seed, validation=0.25, train=0.5) for seed in (0, 1))

@@ -11,6 +11,7 @@ from validation.reproductions.runs import Run
 
 #: A difference counts as clear beyond this many paired standard errors, as in `mtml_convex.compare`.
 CLEAR = 2.0
+_TIE = 1e-9  # equal counts of errors can differ by rounding
 
 
 class Estimate(NamedTuple):
@@ -39,7 +40,7 @@ class Standings:
             for case, figure in run.validation.items():
                 for name in (run.learner, run.sharing):
                     held = self._best[name, case].setdefault(run.seed, run)
-                    if self._sign * (figure - held.validation[case]) > 1e-9:
+                    if self._sign * (figure - held.validation[case]) > _TIE:
                         self._best[name, case][run.seed] = run
         self._best = dict(self._best)
 
@@ -62,7 +63,8 @@ class Standings:
 
     def holds(self, claim: Claim, case: str) -> bool:
         gain = self.gain(claim.method, claim.rival, case)
-        return gain.mean > 0 or (claim.slack > 0 and gain.mean >= -claim.slack * gain.standard_error)
+        allowed = claim.slack * float(np.nan_to_num(gain.standard_error))  # one seed has no standard error
+        return gain.mean >= -allowed - _TIE if claim.slack else gain.mean > _TIE
 
     def _figures(self, name: str, case: str) -> np.ndarray:
         return np.array([getattr(run, self.rows)[case] for run in self.chosen(name, case)])
