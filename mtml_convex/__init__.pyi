@@ -26,8 +26,8 @@ from ._solve import solve as solve
 from ._storage import load as load
 from ._storage import save as save
 from ._tables import read_table as read_table
-from ._verify import Report as Report
 from ._verify import Verdict as Verdict
+from ._verify import VerifyReport as VerifyReport
 from ._verify import verify as verify
 from .formulations.errors import ConvergenceWarning as ConvergenceWarning
 from .formulations.errors import DataWarning as DataWarning

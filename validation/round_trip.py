@@ -83,7 +83,7 @@ CASES: dict[str, Callable[[], mc.Problem]] = {
 }
 
 
-def round_trip(problem: mc.Problem, path: Path, reader: Reader) -> tuple[mc.Report, float]:
+def round_trip(problem: mc.Problem, path: Path, reader: Reader) -> tuple[mc.VerifyReport, float]:
     """The verdict, and the larger of its proven gap and the relative error of the file's own objective."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*APPROXIMATE")

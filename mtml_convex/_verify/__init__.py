@@ -1,6 +1,6 @@
 """Judges anybody's answer to a problem."""
 
 from mtml_convex._verify.answers import verify
-from mtml_convex._verify.report import Report, Verdict
+from mtml_convex._verify.report import Verdict, VerifyReport
 
-__all__ = ["Report", "Verdict", "verify"]
+__all__ = ["Verdict", "VerifyReport", "verify"]

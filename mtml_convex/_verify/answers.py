@@ -8,7 +8,7 @@ from mtml_convex._verify import whole_metrics
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import from_variables
 from mtml_convex._verify.judge import Judge
-from mtml_convex._verify.report import Report
+from mtml_convex._verify.report import VerifyReport
 from mtml_convex._verify.tree import verify_tree
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Floats
@@ -28,7 +28,7 @@ def verify(
     tol: float = 1e-4,
     atol: float = 1e-9,
     time_limit: float | None = None,
-) -> Report:
+) -> VerifyReport:
     """Say whether an answer is feasible and how far it is from optimal, whoever produced it.
 
     The verdict is "optimal" if objective − lower_bound ≤ max(tol · |objective|, atol), and "suboptimal" if a
@@ -59,7 +59,9 @@ def verify(
     return verify_one(check_problem(problem), form, forms[form], multipliers)
 
 
-def _verify_one(budget: Budget, problem: Problem, form: str, answer: Any, multipliers: Multipliers | None) -> Report:
+def _verify_one(
+    budget: Budget, problem: Problem, form: str, answer: Any, multipliers: Multipliers | None
+) -> VerifyReport:
     """`answer` came as the argument named `form`."""
     if getattr(answer, "whole_metrics", None) is not None:  # as `read_solution` gives for a file of metrics
         form, answer = "metrics", answer.whole_metrics

@@ -4,7 +4,7 @@ from html import escape
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from mtml_convex._verify.report import Report
+    from mtml_convex._verify.report import VerifyReport
 
 #: Rows of cells, the first row being the heading.
 Table: TypeAlias = list[tuple[str, ...]]
@@ -13,14 +13,14 @@ _MOST_PARTS = 8
 _NEGLIGIBLE = 1e-12
 
 
-def as_text(report: "Report") -> str:
+def as_text(report: "VerifyReport") -> str:
     blocks = [_headline(report), *map(_aligned, _tables(report))]
     if report.notes:
         blocks.append("\n".join(f"Note: {note}" for note in report.notes))
     return "\n\n".join(blocks)
 
 
-def as_html(report: "Report") -> str:
+def as_html(report: "VerifyReport") -> str:
     tables = "".join(
         f"<table><thead>{_row(heading, 'th')}</thead><tbody>{''.join(_row(row, 'td') for row in rows)}</tbody></table>"
         for heading, *rows in _tables(report)
@@ -29,7 +29,7 @@ def as_html(report: "Report") -> str:
     return f"<div><p><strong>{escape(_headline(report))}</strong></p>{tables}{notes}</div>"
 
 
-def _headline(report: "Report") -> str:
+def _headline(report: "VerifyReport") -> str:
     if not report.feasible:
         return "infeasible: the answer breaks a constraint."
     least = f"{report.improvement:.1e}" if report.improvement and not report.ok else None
@@ -39,12 +39,12 @@ def _headline(report: "Report") -> str:
     return f"{report.verdict.value}: the relative distance from the optimum is {excess} (tol={report.tol:g})."
 
 
-def _tables(report: "Report") -> list[Table]:
+def _tables(report: "VerifyReport") -> list[Table]:
     tables = [_node_table(report), _term_table(report), _feasibility_table(report)]
     return [table for table in tables if len(table) > 1]
 
 
-def _node_table(report: "Report") -> Table:
+def _node_table(report: "VerifyReport") -> Table:
     rows = [
         (str(name), node.verdict.value, _number(node.objective), _number(node.suboptimality, ".1e"))
         for name, node in (report.nodes or {}).items()
@@ -52,7 +52,7 @@ def _node_table(report: "Report") -> Table:
     return [("node", "verdict", "objective", "suboptimality"), *rows]
 
 
-def _term_table(report: "Report") -> Table:
+def _term_table(report: "VerifyReport") -> Table:
     table: Table = [("term", "answer" if report.feasible else "answer, projected", "best known", "difference")]
     if report.terms is not None:
         best = report.best_terms or {}
@@ -64,7 +64,7 @@ def _term_table(report: "Report") -> Table:
     return table
 
 
-def _feasibility_table(report: "Report") -> Table:
+def _feasibility_table(report: "VerifyReport") -> Table:
     worst = sorted(report.violations, key=lambda part: -max(report.violations[part], _NEGLIGIBLE))
     table: Table = [("part", "feasible", "outside by")]
     for part in worst[:_MOST_PARTS]:

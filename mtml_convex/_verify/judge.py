@@ -6,7 +6,7 @@ from mtml_convex._verify import slips
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import Candidate
 from mtml_convex._verify.feasibility import ROUNDING
-from mtml_convex._verify.report import Report, Verdict
+from mtml_convex._verify.report import Verdict, VerifyReport
 from mtml_convex._verify.search import Bracket
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.arrays import Values
@@ -58,7 +58,7 @@ class Judge:
             self._bound_by_relaxation()
             self.best.narrow(self.budget, until=self._settled, start=self.candidate.values)
 
-    def report(self, given: Values) -> Report:
+    def report(self, given: Values) -> VerifyReport:
         """`given` holds the variables that the user passed by name."""
         best, candidate, verdict = self.best, self.candidate, self.verdict
         notes = [*self.notes, *self._feasibility_notes()]
@@ -67,7 +67,7 @@ class Judge:
         if verdict is Verdict.UNDECIDED:
             notes += [self._why_undecided(), *dict.fromkeys(self.budget.obstacles)]
         bound = min(best.bound, best.objective) if np.isfinite(best.bound) else None
-        return Report(
+        return VerifyReport(
             self.problem,
             verdict,
             self.budget.options.tol,

@@ -26,7 +26,7 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
+class VerifyReport:
     """A verdict and its evidence. Fields that do not apply are None.
 
     Attributes:
@@ -55,7 +55,7 @@ class Report:
     from_relaxation: bool = False
     violations: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    nodes: Mapping[Hashable, "Report"] | None = None
+    nodes: Mapping[Hashable, "VerifyReport"] | None = None
 
     @property
     def ok(self) -> bool:
@@ -107,4 +107,4 @@ class Report:
             "suboptimality": (self.suboptimality, ".1e"),
         }
         shown = "".join(f", {name}={value:{form}}" for name, (value, form) in numbers.items() if value is not None)
-        return f"Report(verdict={self.verdict.value!r}{shown})"
+        return f"VerifyReport(verdict={self.verdict.value!r}{shown})"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from mtml_convex._verify.report import Report, Verdict
+from mtml_convex._verify.report import Verdict, VerifyReport
 from mtml_convex.formulations import checks
 from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.solvers.result import Result
@@ -13,8 +13,12 @@ _BEST_TO_WORST = (Verdict.OPTIMAL, Verdict.UNDECIDED, Verdict.SUBOPTIMAL, Verdic
 
 
 def verify_tree(
-    hierarchy: Hierarchy, form: str, given: Any, multipliers: Mapping[Any, Any], verify_node: Callable[..., Report]
-) -> Report:
+    hierarchy: Hierarchy,
+    form: str,
+    given: Any,
+    multipliers: Mapping[Any, Any],
+    verify_node: Callable[..., VerifyReport],
+) -> VerifyReport:
     """`given` came as the argument named `form`: an answer by node, or metrics or factors by child."""
     children = hierarchy.tree.children
     if form == "answer":
@@ -28,7 +32,7 @@ def verify_tree(
         raise ValueError(
             f"multipliers must be keyed by the nodes {checks.listing(hierarchy.nodes)}; got {checks.listing(unknown)}."
         )
-    reports: dict[Hashable, Report] = {}
+    reports: dict[Hashable, VerifyReport] = {}
     for node in hierarchy.nodes:
         judged = {name: report.variables or {} for name, report in reports.items()}
         problem = hierarchy.problem(node, hierarchy.parent_part(node, judged))
@@ -48,14 +52,14 @@ def _keyed(form: str, given: Any, names: Iterable[Hashable]) -> Mapping[Hashable
     return given
 
 
-def _summary(hierarchy: Hierarchy, reports: dict[Hashable, Report]) -> Report:
+def _summary(hierarchy: Hierarchy, reports: dict[Hashable, VerifyReport]) -> VerifyReport:
     nodes = list(reports.values())
     unchecked = [node for node in hierarchy.nodes if node not in reports]
     notes = [f"Node {name!r}: {note}" for name, report in reports.items() for note in report.notes]
     if unchecked:
         notes.append(f"Node {checks.listing(unchecked)} could not be checked.")
     bounds = [report.lower_bound for report in nodes if report.lower_bound is not None]
-    return Report(
+    return VerifyReport(
         hierarchy,
         max((report.verdict for report in nodes), key=_BEST_TO_WORST.index),
         nodes[0].tol,
