@@ -86,7 +86,7 @@ class _Run:
         lagrangian, monitor = self._lagrangian, self._monitor
         descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
         while True:
-            late_gain = descent.minimise(schedule.steps)
+            late_gain = descent.minimise(schedule.steps, schedule.shifts)
             error = abs(self._offer(lagrangian.x) - lagrangian.plain_value)
             self._offer_bound()
             if monitor.step():

@@ -1,4 +1,4 @@
-"""Minimises the pieces over factors, M = Y Yᵀ, for fixed multipliers.
+"""Minimises the pieces over factors, M = Y Yᵀ.
 
 Factors keep the cones without a penalty or an eigendecomposition, and optimal metrics have low rank, so the steps
 are cheap. The problem is not convex in them and the last digits come slowly, so Newton's method takes over.
@@ -18,6 +18,8 @@ _FLOOR = 0.3  # added to every curvature, as a share of the typical one
 _COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped
 _RHO, _CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
 _EXACT_STEPS = 4
+_SHIFT_STEPS = 5  # between shifts of the multipliers
+_SETTLING_STEPS = 6  # that end a round without one, since the bound needs a small gradient
 
 
 class _Factor:
@@ -65,11 +67,14 @@ class FactoredDescent:
         rank, d = sum(factor.start.shape[2] for factor in self._factors), tasks.n_features
         return rank > max(d / 2, 100) or max(len(task.rows) for task in tasks) > 4 * d**2
 
-    def minimise(self, steps: int) -> float:
-        """Take about this many steps, and give what the last third of them still gained."""
+    def minimise(self, steps: int, shifts: bool) -> float:
+        """Take about this many steps, and give what the last third of them still gained.
+
+        With `shifts`, the multipliers move every few steps. The curvature hardly does, so L-BFGS keeps its memory.
+        """
         lagrangian = self._lagrangian
         checked, self._position = self._position or self._begin(0.0), None
-        descent, gains = LBFGS(len(checked.at), self._scale), []
+        descent, gains, unshifted = LBFGS(len(checked.at), self._scale), [], 0
         while steps > 0 and not self._out_of_time():
             is_exact = self._exact_steps > 0
             self._exact_steps -= is_exact
@@ -80,7 +85,11 @@ class FactoredDescent:
                     steps = 0
                     break
                 gains.append(position.value - stepped.value)
-                position, steps = stepped, steps - 1
+                position, steps, unshifted = stepped, steps - 1, unshifted + 1
+                if shifts and unshifted >= _SHIFT_STEPS and steps >= _SETTLING_STEPS and not is_exact:
+                    lagrangian.shift_multipliers()
+                    position, unshifted = self._evaluate(False, position.at), 0
+                    checked = checked._replace(value=checked.value + position.value - stepped.value)
             checked = position if is_exact and stepped else self._check(checked, position)
         self._scale = descent.scale
         x = lagrangian.space.squares(self._factors_at(checked.at))

@@ -68,7 +68,8 @@ class HingeSum(TaskLoss):
             constant = self.hinge_weight * (working.folded_offsets - working.folded / (2 * working.sigma))
             linear = linear + self.hinge_weight * working.folded_slope
         hinges = (working.triples, working.offsets, working.old, working.sigma, self.hinge_weight)
-        return constant + kernels.factored_envelope(self.rows, embedded, *hinges, linear, factor)
+        value, self.alpha = kernels.factored_envelope(self.rows, embedded, *hinges, linear, factor)
+        return constant + value
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)

@@ -136,12 +136,15 @@ def factored_envelope(
     weight: float,
     linear: Floats,
     factor: Floats,
-) -> float:
-    """`weight` times the envelope, plus ⟨linear, Y Yᵀ⟩. The factor Y is overwritten with half the gradient in it."""
+) -> tuple[float, Floats]:
+    """`weight` times the envelope, plus ⟨linear, Y Yᵀ⟩, and the new multipliers.
+
+    The factor Y is overwritten with half the gradient in it.
+    """
     n, rank = embedded.shape
     forces, distance, pending = np.zeros((n, rank)), np.empty(n), np.zeros(n)
     run_of, partners = np.full(n, -1, np.int32), np.empty(n, np.int32)
-    value, m = 0.0, 0
+    value, m, new = 0.0, 0, np.empty(len(triples))
     while m < len(triples):
         i, run, count = triples[m, 0], m, 0
         run_of[i], distance[i] = run, 0.0
@@ -155,7 +158,7 @@ def factored_envelope(
                     run_of[j], distance[j], pending[j], partners[count] = run, total, 0.0, j
                     count += 1
             residual = offsets[m] + distance[triples[m, 1]] - distance[triples[m, 2]]
-            alpha = min(max(old[m] + sigma * residual, 0.0), 1.0)
+            new[m] = alpha = min(max(old[m] + sigma * residual, 0.0), 1.0)
             value += alpha * residual - (alpha - old[m]) ** 2 / (2 * sigma)
             pending[triples[m, 1]] += alpha
             pending[triples[m, 2]] -= alpha
@@ -174,4 +177,4 @@ def factored_envelope(
         value += dot_rows(sloped, row, factor, row)
         for column in range(rank):
             factor[row, column] = sloped[row, column] + weight * pushed[row, column]
-    return value
+    return value, new

@@ -198,6 +198,11 @@ class Lagrangian:
             piece.update_multipliers()
             piece.set_penalty(penalty, before.copy)
 
+    def shift_multipliers(self) -> None:
+        """Update the pieces' multipliers within a round, after `evaluate_factors`."""
+        for piece in self.pieces:
+            piece.shift_multipliers()
+
     def feasible_point(self) -> Floats:
         x = self.space.flatten({cone.variable.name: cone.feasible() for cone in self.cones})
         for piece in self.pieces:

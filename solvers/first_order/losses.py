@@ -161,6 +161,10 @@ class HingePiece(LossPiece):
         for part in self.parts:
             part.update_multipliers()
 
+    def shift_multipliers(self) -> None:
+        for part in self.parts:
+            part.working.shift(part.alpha)
+
     def multipliers(self) -> dict[str, Any]:
         # Where some hinges are folded, a zero has to be listed too, or the reference could overrule it.
         folded = any(part.working.folded for part in self.parts)

@@ -79,7 +79,7 @@ class Piece(ABC):
     def factor_jobs(self, factors: Values) -> list[FactorJob] | None:
         """Jobs that add up to the piece at Y Yᵀ, given stacks Y by variable, if that is cheaper than `evaluate`.
 
-        After they have run, the piece's other methods are not to be used before the next `evaluate`.
+        After they have run, only `shift_multipliers` and `expire` may be used before the next evaluation.
         """
         return None
 
@@ -117,6 +117,10 @@ class Piece(ABC):
 
     def update_multipliers(self) -> None:  # noqa: B027
         """Centre the envelope on its current multipliers."""
+
+    def shift_multipliers(self) -> None:
+        """As `update_multipliers`, but within a round: it may follow `factor_jobs`, and keeps any list of hinges."""
+        self.update_multipliers()
 
     def multipliers(self) -> dict[str, Any]:
         """The current multipliers, as the certificate takes them."""

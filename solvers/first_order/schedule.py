@@ -11,7 +11,8 @@ import numpy as np
 
 _LEVELS = (-3.0, 23.0)
 _FACTORED_ROUNDS = 12
-_USUAL_UNFINISHED = 0.12
+_PLAIN_ROUNDS = 2  # far from the optimum, quick multipliers only chase hinges that will not stay violated
+_LEAST_SHIFTING_STEPS = 32.0
 _EASY_STEPS, _HARD_STEPS = 9, 22  # of Newton's method
 _LOOSENESS = 0.1
 _PATIENCE = 15  # rounds without progress before giving up
@@ -37,12 +38,13 @@ class Schedule:
 
     Attributes:
         looseness: How large the gradient may stay in a Newton round, beside the multipliers' movement.
+        shifts: Whether the multipliers also move within a round over factors.
     """
 
     def __init__(self, is_cold: bool, on_factors: bool) -> None:
-        self.is_cold, self.looseness = is_cold, _LOOSENESS
+        self.is_cold, self.looseness, self.shifts = is_cold, _LOOSENESS, not is_cold
         if on_factors:
-            self._level, self._steps = (1.0, 12.0) if is_cold else (3.5, 24.0)
+            self._level, self._steps = (1.0, 12.0) if is_cold else (2.5, 40.0)
         else:
             self._level, self._steps = (0.0 if is_cold else 1.0), 0.0
         self._rounds: list[Round] = []
@@ -70,7 +72,8 @@ class Schedule:
     def stays_on_factors(self, outcome: Round, is_dear: bool) -> bool:
         """Set the next round, and say whether it is over factors too. `is_dear` is whether their steps are."""
         rounds = self._rounds = [*self._rounds, outcome]
-        hardness = float(np.log(np.clip(outcome.unfinished / _USUAL_UNFINISHED, 0.03, 100.0)))
+        usual, growth = (1.2, 1.0) if self.shifts else (0.12, 1.15)  # each shift gives the steps more to gain
+        hardness = float(np.log(np.clip(outcome.unfinished / usual, 0.03, 100.0)))
         if len(rounds) == 1:  # from a start, any number of steps leaves much undone
             hardness = min(hardness, 0.0)
         if self._crawls():
@@ -81,7 +84,9 @@ class Schedule:
             self._level = max(self._level - max(hardness, 0.0), min(self._level, 0.0))
             return False
         self._level += 0.65 - 0.22 * hardness
-        self._steps *= 1.15 * float(np.exp(0.15 * hardness))
+        self._steps *= growth * float(np.exp(0.15 * hardness))
+        if not self.shifts and len(rounds) >= _PLAIN_ROUNDS:
+            self.shifts, self._steps = True, max(self._steps, _LEAST_SHIFTING_STEPS)
         return True
 
     def follow_newton(self, steps: int, plain: float, error: float, movement: float, allowed: float) -> None:

@@ -60,6 +60,10 @@ class WorkingSet:
         """Take the listed hinges' new multipliers."""
         self.old = alpha
 
+    def shift(self, alpha: Floats) -> None:
+        """As `update`, but the list stays as it is."""
+        self.old = alpha
+
     def remember(self, triples: Ints, alpha: Floats) -> None:
         """Take the multipliers of these distinct hinges, and 0 for all others."""
         if len(triples):
@@ -99,6 +103,8 @@ class SearchedSet(WorkingSet):
 
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
         rows = self._rows
+        if self._has_shifted:  # a hinge with a multiplier has to stay listed
+            self.remember(self.triples[self.old > 0], self.old[self.old > 0])
         while True:  # each turn starts folding, or moves the reserve, σ or the room towards its limit
             found = np.empty((self._room, 3), dtype=np.int32)
             sums = (np.zeros(len(rows)), np.zeros(rows.shape)) if self._folds else _NO_SUMS
@@ -149,8 +155,11 @@ class SearchedSet(WorkingSet):
         if not (self._missed or self._folds or had_folded):  # the list still holds all it must
             self._list(waiting[np.argsort(waiting[:, 0], kind="stable")])
 
+    def shift(self, alpha: Floats) -> None:
+        self.old, self._has_shifted = alpha, True
+
     def remember(self, triples: Ints, alpha: Floats) -> None:
-        order = np.argsort(triples[:, 0], kind="stable")
+        order, self._has_shifted = np.argsort(triples[:, 0], kind="stable"), False
         self._known, self._known_old = triples[order].astype(np.int32, copy=False), alpha[order]
         self._list(_NO_TRIPLES)
         self.is_stale = True
