@@ -1,5 +1,6 @@
 """The augmented Lagrangian of a problem, assembled from its terms."""
 
+import operator
 from functools import partial, singledispatch
 from typing import Any
 
@@ -17,7 +18,7 @@ from mtml_convex.solvers.certificate.losses import LossMinorant
 from mtml_convex.solvers.first_order.cones import Cone, MatrixCone, VectorCone
 from mtml_convex.solvers.first_order.divergence import DivergencePiece
 from mtml_convex.solvers.first_order.losses import HingePiece, LossPiece, SoftmaxPiece
-from mtml_convex.solvers.first_order.piece import FactorJob, Piece, Stiffness
+from mtml_convex.solvers.first_order.piece import Piece, Stiffness
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.spans import row_spans
@@ -110,21 +111,22 @@ class Lagrangian:
 
     def evaluate_factors(self, factors: Values) -> tuple[float, Values]:
         """The pieces' value at Y Yᵀ, and half its gradient in each stack Y. Follow it with `evaluate_pieces`."""
-        offered = [(piece, piece.factor_jobs(factors)) for piece in self.pieces]
+        offered = [piece.factor_jobs(factors) for piece in self.pieces]
+        direct, space, halves = [work for work in offered if work is not None], self.space, {}
 
-        def others() -> tuple[float, list[tuple[str, int | slice, Floats]]]:
-            x, gradient = self.space.squares(factors), np.zeros(self.space.size)
-            value = sum(piece.evaluate(x, gradient) for piece, jobs in offered if jobs is None)
-            slopes = {name: self.space.items(gradient, variable) for name, variable in self.space.variables.items()}
-            return value, [(name, slice(None), slope @ factors[name]) for name, slope in slopes.items()]
+        def others() -> float:
+            x, gradient = space.squares(factors), np.zeros(space.size)
+            pairs = zip(self.pieces, offered, strict=True)
+            value = sum(piece.evaluate(x, gradient) for piece, work in pairs if work is None)
+            for name, variable in space.variables.items():
+                halves[name] = space.items(gradient, variable) @ factors[name]
+            return value
 
-        jobs: list[FactorJob] = [others, *(job for _, jobs in offered for job in jobs or ())]
-        (value, first), *rest = self.workers.map(lambda job: job(), jobs)
-        halves = {name: half for name, _, half in first}
-        for _, found in rest:
-            for name, item, half in found:
-                halves[name][item] += half
-        return self._settled + value + sum(value for value, _ in rest), halves
+        values = self.workers.map(operator.call, [others, *(job for work in direct for job in work.jobs)])
+        for work in direct:
+            for name, half in work.halves:
+                halves[name] += half if space.variables[name].per_task else half.sum(axis=0)
+        return self._settled + sum(values), halves
 
     def centre_cones(self, rho: float) -> None:
         """After `evaluate_pieces`, have the cones hold a projected gradient step of length 1/rho and its multiplier."""

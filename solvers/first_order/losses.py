@@ -17,7 +17,7 @@ from mtml_convex.solvers.certificate.losses import LossMinorant, weighted_hinges
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum
 from mtml_convex.solvers.first_order.kernels import packed_products
-from mtml_convex.solvers.first_order.piece import FactorJob, Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.piece import FactorJobs, Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
@@ -117,19 +117,17 @@ class HingePiece(LossPiece):
         ]
         super().__init__(space, term.name, parts, workers)
 
-    def factor_jobs(self, factors: Values) -> list[FactorJob] | None:
+    def factor_jobs(self, factors: Values) -> FactorJobs | None:
         summands = self._factored_summands
         ends = list(itertools.accumulate((factors[s.name].shape[2] for s in summands), initial=0))
         if not summands or ends[-1] > 0.8 * self.space.tasks.n_features + 20:
             return None
 
-        def job(t: int) -> tuple[float, list[tuple[str, int | slice, Floats]]]:
-            items = [(s.name, t if s.per_task else 0) for s in summands]
-            joined = np.concatenate([factors[name][item] for name, item in items], axis=1)
-            value = self.parts[t].evaluate_factor(joined)
-            return value, [(name, item, joined[:, ends[k] : ends[k + 1]]) for k, (name, item) in enumerate(items)]
-
-        return [partial(job, t) for t in range(len(self.parts))]
+        joined = np.empty((len(self.parts), self.space.tasks.n_features, ends[-1]))
+        halves = [(s.name, joined[:, :, ends[k] : ends[k + 1]]) for k, s in enumerate(summands)]
+        for name, half in halves:
+            half[:] = factors[name]
+        return FactorJobs([partial(part.evaluate_factor, joined[t]) for t, part in enumerate(self.parts)], halves)
 
     @cached_property
     def _factored_summands(self) -> list[PSD]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 
 #: Adds the Hessian times its first argument to its second.
 Product = Callable[[Floats, Floats], None]
-#: Gives a value, and half its gradient in the factors of some variables' items.
-FactorJob = Callable[[], tuple[float, list[tuple[str, int | slice, Floats]]]]
+
+
+class FactorJobs(NamedTuple):
+    """Jobs that each give part of a value, and leave half its gradient in `halves`, by variable and task."""
+
+    jobs: list[Callable[[], float]]
+    halves: list[tuple[str, Floats]]
 
 
 @dataclass
@@ -76,7 +81,7 @@ class Piece(ABC):
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         """The value, which may be +∞. The gradient is added to `gradient`."""
 
-    def factor_jobs(self, factors: Values) -> list[FactorJob] | None:
+    def factor_jobs(self, factors: Values) -> FactorJobs | None:
         """Jobs that add up to the piece at Y Yᵀ, given stacks Y by variable, if that is cheaper than `evaluate`.
 
         After they have run, only `shift_multipliers` and `expire` may be used before the next evaluation.
