@@ -71,7 +71,8 @@ class _Run:
         monitor.offer_bound(self._certificate.floor, {})
         if monitor.step() or monitor.values is None:
             return
-        schedule = Schedule(options.start_multipliers is None, lagrangian.allows_factors)
+        is_cold, features = options.start_multipliers is None, lagrangian.space.tasks.n_features
+        schedule = Schedule(is_cold, lagrangian.allows_factors, features)
         lagrangian.begin(lagrangian.space.flatten(monitor.values), options.start_multipliers, schedule.penalty)
         if lagrangian.allows_factors:
             self._factored_rounds(schedule)
@@ -92,7 +93,9 @@ class _Run:
             if monitor.step():
                 return
             unfinished = late_gain / (lagrangian.movement or np.inf)
-            outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished)
+            bound, allowed = monitor.lower_bound, monitor.options.allowance(monitor.objective)
+            excess = (monitor.objective - bound) / allowed if bound is not None and allowed else np.inf
+            outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
             if not schedule.stays_on_factors(outcome, descent.is_dear):
                 return
             lagrangian.advance_pieces(schedule.penalty)

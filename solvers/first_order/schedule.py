@@ -25,12 +25,14 @@ class Round(NamedTuple):
         plain: The Lagrangian without penalties, which exact rounds would only raise.
         error: Its distance from the objective: the part of the gap that better multipliers have to close.
         unfinished: What the last third of the steps gained, beside the multipliers' movement.
+        excess: The gap as a multiple of the one asked for.
     """
 
     plain: float
     error: float
     gap: float
     unfinished: float
+    excess: float
 
 
 class Schedule:
@@ -41,12 +43,13 @@ class Schedule:
         shifts: Whether the multipliers also move within a round over factors.
     """
 
-    def __init__(self, is_cold: bool, on_factors: bool) -> None:
+    def __init__(self, is_cold: bool, on_factors: bool, features: int) -> None:
         self.is_cold, self.looseness, self.shifts = is_cold, _LOOSENESS, not is_cold
         if on_factors:
             self._level, self._steps = (1.0, 12.0) if is_cold else (2.5, 40.0)
         else:
             self._level, self._steps = (0.0 if is_cold else 1.0), 0.0
+        self._entries = features * (features + 1) / 2
         self._rounds: list[Round] = []
         self._least, self._stalled, self._plain = np.inf, 0, -np.inf
 
@@ -62,8 +65,11 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        """How many to take in a round over factors."""
-        return int(self._steps)
+        """How many to take in a round over factors. A whole one cuts the gap about five times, so the last is short."""
+        if not (self.shifts and self._rounds):
+            return int(self._steps)
+        needed = np.log(max(1.5 * self._rounds[-1].excess, 1.0)) / np.log(5)
+        return int(self._steps * np.clip(needed, 0.4, 1.0))
 
     @property
     def has_stalled(self) -> bool:
@@ -80,7 +86,9 @@ class Schedule:
             self._level = -1.0
             return False
         lags = len(rounds) > 4 and not outcome.gap < rounds[-3].gap / 2
-        if lags or len(rounds) >= (2 if is_dear else _FACTORED_ROUNDS):
+        # Once a round needs more steps than a matrix has entries, factoring the Hessian is cheaper.
+        is_long = self.shifts and self._steps > self._entries
+        if lags or is_long or len(rounds) >= (2 if is_dear else _FACTORED_ROUNDS):
             self._level = max(self._level - max(hardness, 0.0), min(self._level, 0.0))
             return False
         self._level += 0.65 - 0.22 * hardness

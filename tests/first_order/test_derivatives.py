@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import mtml_convex as mc
+from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
@@ -79,3 +81,26 @@ def test_factors_give_the_value_and_gradient_of_their_product(case):
     for name, variable in space.variables.items():
         expected = space.items(lagrangian.gradient, variable) @ factors[name]
         np.testing.assert_allclose(halves[name], expected, atol=1e-11 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("rows", [8, 40], ids=["searched at every step", "with a kept list"])
+def test_shifted_multipliers_outlast_a_search(rows):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 4))
+    problem = F.lmnn(mc.Tasks.from_arrays(X, np.arange(rows) % 2))
+    lagrangian = Lagrangian(problem, Certificate(problem).form, Workers())
+    lagrangian.begin(np.eye(4).ravel(), None, 0.5)
+    term = problem.terms["loss"]
+    i, j, l = term.hinges(problem.tasks, 0).listed().triples.T
+    old = np.zeros(len(i))
+    for _ in range(4):  # points far apart, so that hinges with a multiplier end far short of their kink
+        factor = rng.standard_normal((4, 3))
+        distances = np.square((X[:, None] - X) @ factor).sum(axis=2)
+        residuals = 1 + distances[i, j] - distances[i, l]
+        new = np.clip(old + 0.5 * residuals, 0, 1)
+        pull = distances[*term.pulled(problem.tasks, 0).T].sum()
+        lagrangian.expire()
+        value = lagrangian.evaluate_factors({"M": factor[None]})[0]
+        assert value == pytest.approx(pull + new @ residuals - np.square(new - old).sum(), rel=1e-12)
+        lagrangian.shift_multipliers()
+        old = new
