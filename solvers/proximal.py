@@ -20,7 +20,8 @@ LinearMap = Callable[[Floats], Floats]
 class Proximal:
     """A term with its auxiliary variables at their best."""
 
-    #: Whether `prox` always lands in the variable's set, so that no separate cone is needed.
+    #: Whether `prox` always lands in the variable's set, so that no separate cone is needed. Such a prox also
+    #: takes a step for each column.
     keeps_feasible = False
 
     def __init__(self, term: Term, problem: Problem) -> None:

@@ -28,7 +28,7 @@ _BYTES_PER_ENTRY, _MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies
 
 
 def solve(problem: Problem, options: Options) -> Result:
-    """One iteration is one update of the multipliers. The one option, `threads`, defaults to BLAS's limit."""
+    """One iteration is one round. The one option, `threads`, defaults to BLAS's limit."""
     threads = options.settings(threads=None)["threads"]
     threads = None if threads is None else checks.integer("threads", threads)
     _check(problem)

@@ -116,7 +116,8 @@ class EnvelopePiece(Piece):
         self._shrinker, self._name = shrinker, shrinker.variable.name
         self._span, self._shape = space.spans[self._name], shrinker.variable.shape(space.tasks)
         self.couples_tasks = shrinker.variable.per_task and not isinstance(shrinker.term, ViewWeighting)
-        self._old, self._rho, self._level = np.zeros(self._shape), 1.0, 0.0
+        self._old, self._level = np.zeros(self._shape), 0.0
+        self._rho: Any = 1.0  # a number, or one for each group
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         at = x[self._span].reshape(self._shape)
@@ -124,7 +125,7 @@ class EnvelopePiece(Piece):
         self._image, self._derivative = self._shrinker.prox_and_derivative(shifted, 1 / self._rho)
         self._new, apart = self._rho * (shifted - self._image), at - self._image
         gradient[self._span] += self._new.ravel()
-        self.movement = self._rho * float(np.vdot(apart, apart)) / 2
+        self.movement = float(np.vdot(self._rho * apart, apart)) / 2
         return self._shrinker.value(self._image) + float(np.vdot(self._old, apart)) + self.movement
 
     def exact_value(self, x: Floats) -> float:
@@ -133,13 +134,18 @@ class EnvelopePiece(Piece):
     def product(self, dtype: type) -> Product:
         def apply(direction: Floats, out: Floats) -> None:
             own = direction[self._span].reshape(self._shape).astype(np.float64, copy=False)
-            out[self._span] += self._rho * (own - self._derivative(own)).ravel()
+            out[self._span] += (self._rho * (own - self._derivative(own))).ravel()
 
         return apply
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
-        # The stiffness already follows the hinges' penalty. A prox that also stands for the cone has to be stiffer.
-        self._rho = (stiffness().level(self._name) or 1.0) * (100 if self._shrinker.keeps_feasible else penalty**0.3)
+        self._rho = penalty**0.3  # the stiffness already follows the hinges' penalty
+        if self._shrinker.keeps_feasible:
+            # Standing for the cone too, it has to be stiffer. On raw features the groups' curvatures lie far apart.
+            groups = np.square(stiffness().roots[self._name]).mean(axis=0)
+            self._rho *= 20 * np.maximum(groups, 1e-12 * groups.max() or 1.0)
+        else:
+            self._rho *= stiffness().level(self._name) or 1.0
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self._shrinker.keeps_feasible:
@@ -149,7 +155,7 @@ class EnvelopePiece(Piece):
     def add_diagonal(self, diagonal: Floats) -> None:
         if self._shrinker.keeps_feasible:  # entries that the prox sets to zero feel the whole penalty
             kept = self._image / np.where(self._image > 0, self._image + self._new / self._rho, 1.0)
-            diagonal[self._span] += self._rho * (1 - kept).ravel()
+            diagonal[self._span] += (self._rho * (1 - kept)).ravel()
         else:
             diagonal[self._span] += self._level
 
