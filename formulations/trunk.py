@@ -16,7 +16,7 @@ from mtml_convex.formulations.variables import Free
 
 _CHANNELS = (16, 32, 32)
 _WIDTH = 128  # of the hidden layer, for rows that are not images
-_MOST_COLOURS = 4
+_IMAGE_AXES, _MOST_COLOURS = (2, 3), 4
 _ROWS_AT_ONCE = 256
 
 
@@ -87,8 +87,10 @@ class Trunk:
         return module.eval()
 
     def apply(self, values: Values, rows: Floats) -> Floats:
-        """The module's output for flat rows, computed in the module's own precision."""
+        """The module's output for flat rows, in its own precision; the built-in one for tables is run in float64."""
         torch, module = import_torch(), self.build(values)
+        if self.built_in and len(self.input_shape) not in _IMAGE_AXES:
+            module.double()  # float32 rounds a row differently in each batch; convolutions would be too slow in float64
         result = np.empty((len(rows), self.outputs))
         with torch.no_grad():
             for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -159,7 +161,7 @@ def _built_in(shape: tuple[int, ...], outputs: int, seed: int) -> Any:
     nn = torch.nn
     with torch.random.fork_rng(devices=[]):  # leaves the user's random stream alone
         torch.default_generator.manual_seed(seed)
-        if len(shape) not in (2, 3):
+        if len(shape) not in _IMAGE_AXES:
             return nn.Sequential(
                 nn.Flatten(), nn.Linear(int(np.prod(shape)), _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, outputs)
             )

@@ -178,3 +178,11 @@ def test_without_pytorch_layers_can_be_evaluated_but_not_trained(monkeypatch):
     for needs_it in lambda: mc.solve(problem), lambda: F.mtdcml(small_tasks()):
         with pytest.raises(ImportError, match=r"mtml-convex\[deep\]"):
             needs_it()
+
+
+def test_a_row_of_a_table_is_embedded_alike_in_any_batch():
+    problem = F.mtdcml(small_tasks())
+    values, tasks = random_values(problem), problem.tasks
+    together = problem.metric.embed(values, tasks, 0, tasks.X)
+    alone = np.concatenate([problem.metric.embed(values, tasks, 0, row[None]) for row in tasks.X])
+    np.testing.assert_allclose(alone, together, rtol=0, atol=1e-12 * np.abs(together).max())
