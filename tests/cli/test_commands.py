@@ -166,6 +166,7 @@ def in_new_process(arguments, afterwards="", **environment):
     code = (
         f"import sys\nfrom mtml_convex._cli import main\nmain({list(arguments)}, standalone_mode=False)\n{afterwards}"
     )
+    environment["PYTHONPATH"] = str(Path(mc.__file__).parents[1])  # the copy under test, whose kernels are cached
     done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -178,7 +179,7 @@ def test_help_loads_nothing_heavy():
 
 
 def test_a_second_fit_compiles_nothing():
-    in_new_process(FIT)  # a new process may import the installed copy, whose cache is its own
+    run(*FIT)
     output = in_new_process(FIT, NUMBA_DEBUG_CACHE="1")
     assert "data loaded from" in output
     assert "data saved to" not in output
