@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Metric
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Metric
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, Variable
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import PSD, Variable
 
 
 def check_terms(tasks: Tasks, metric: Metric, terms: Mapping[str, Term], variables: Mapping[str, Variable]) -> None:

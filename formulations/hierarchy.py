@@ -9,20 +9,20 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values, row_blocks
-from mtml_convex.formulations.class_tree import ClassTree
-from mtml_convex.formulations.columns import MISSING, Labels, read_labels
-from mtml_convex.formulations.expressions import Constant, identity
-from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.data.class_tree import ClassTree
+from mtml_convex.formulations.data.columns import MISSING, Labels, read_labels
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Constant, identity
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values, row_blocks
+from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
 from mtml_convex.formulations.terms.quadratic import Frobenius, Trace
 from mtml_convex.formulations.terms.triplets import LMNNLoss
 from mtml_convex.formulations.typeset import typeset
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 #: From a row's distances to a child's nearest rows, and to its siblings', to how much the child is favoured.

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints, Values
+from mtml_convex.formulations.data.neighbours import split_by_task
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.declaration import check_terms
-from mtml_convex.formulations.expressions import Metric, require_psd_constants
-from mtml_convex.formulations.neighbours import split_by_task
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.expressions import Metric, require_psd_constants
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.term import Objective, Term
 from mtml_convex.formulations.typeset import typeset
-from mtml_convex.formulations.variables import Variable
 
 #: A value this close to its set, relative to its size, is outside it only by rounding.
 FEASIBILITY = 1e-9

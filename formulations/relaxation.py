@@ -3,12 +3,12 @@
 import warnings
 
 from mtml_convex.formulations.errors import DataWarning, NotConvexError
-from mtml_convex.formulations.expressions import Constant, Metric
+from mtml_convex.formulations.metrics.expressions import Constant, Metric
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective, Term
 from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
 from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.variables import PSD
 
 
 def relax(problem: Problem) -> Problem:

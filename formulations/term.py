@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Expression
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import Variable
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Expression
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.weight import Weight
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Iterable
 
-from mtml_convex.formulations import latex
-from mtml_convex.formulations.expressions import Metric
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Metric
+from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.numerics import latex
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import Variable
 
 _LINE_LENGTH = 150  # characters of source; roughly what fits the width of a page
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtml_convex.formulations import checks, latex
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks, latex
+from mtml_convex.formulations.numerics.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

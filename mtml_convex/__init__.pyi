@@ -29,18 +29,18 @@ from ._tables import read_table as read_table
 from ._verify import Verdict as Verdict
 from ._verify import VerifyReport as VerifyReport
 from ._verify import verify as verify
+from .formulations.data.tasks import Tasks as Tasks
 from .formulations.errors import ConvergenceWarning as ConvergenceWarning
 from .formulations.errors import DataWarning as DataWarning
 from .formulations.errors import NotConvexError as NotConvexError
 from .formulations.errors import TooLargeError as TooLargeError
 from .formulations.errors import UnsupportedError as UnsupportedError
 from .formulations.problem import Problem as Problem
-from .formulations.tasks import Tasks as Tasks
+from .solvers.core.multipliers import HingeMultipliers as HingeMultipliers
+from .solvers.core.result import Iterate as Iterate
+from .solvers.core.result import Result as Result
+from .solvers.core.result import Status as Status
 from .solvers.exact import cvxpy_form as cvxpy_form
 from .solvers.exact import to_cvxpy as to_cvxpy
-from .solvers.multipliers import HingeMultipliers as HingeMultipliers
-from .solvers.result import Iterate as Iterate
-from .solvers.result import Result as Result
-from .solvers.result import Status as Status
 
 __version__: str

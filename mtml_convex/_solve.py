@@ -5,12 +5,12 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from mtml_convex.formulations import checks
 from mtml_convex.formulations.errors import ConvergenceWarning, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem, check_problem
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Iterate, Result, Status
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Iterate, Result, Status
 
 # Each module has solve(problem, options). They load on demand: most pull in Numba, CVXPY or PyTorch.
 _ROUTES = {
@@ -19,7 +19,7 @@ _ROUTES = {
     "scs": "exact",
     "mosek": "exact",
     "copt": "exact",
-    "qics": "entropy_cones",
+    "qics": "exact.entropy_cones",
     "projected-gradient": "classic.projected_gradient",
     "alternating": "classic.alternating",
     "online": "classic.online",
@@ -88,7 +88,7 @@ def solve(
         solver_options={} if solver_options is None else solver_options,
     )
     if isinstance(problem, Hierarchy):
-        result: Result = _route("hierarchy").solve(problem, options, warm_start, solve_quietly)
+        result: Result = _route("core.hierarchy").solve(problem, options, warm_start, solve_quietly)
     else:
         result = solve_quietly(check_problem(problem), options, warm_start)
     if result.status in _ADVICE:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Bools, Ints
-from mtml_convex.formulations.columns import MISSING, Labels, read_labels
-from mtml_convex.formulations.comparisons import listed_pairs
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.columns import MISSING, Labels, read_labels
+from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics.arrays import Bools, Ints
 
 _ROW_NUMBERS = ("rows", "anchors", "candidates", "pairs", "triplets")
 

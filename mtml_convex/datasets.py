@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 __all__ = ["digit_tasks", "stripe_tasks"]
 

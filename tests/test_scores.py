@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex import scores
-from mtml_convex.formulations import arrays
+from mtml_convex.formulations.numerics import arrays
 from tests.support import base_data
 
 TRAIN, TEST = (mc.Tasks.from_arrays(*base_data(seed)) for seed in (0, 1))

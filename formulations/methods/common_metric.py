@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.expressions import Constant, identity
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

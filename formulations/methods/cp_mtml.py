@@ -1,10 +1,10 @@
 """Coupled projection multi-task metric learning (Bhattarai, Sharma and Jurie, 2016)."""
 
-from mtml_convex.formulations.factored import Stacked, projection
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.factored import Stacked, projection
+from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.pairs import PairLoss
-from mtml_convex.formulations.variables import Free
 
 
 def cp_mtml(tasks: Tasks, rank: int | None = None, *, sample: int | None = None, random_state: int = 0) -> Problem:

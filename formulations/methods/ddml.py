@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.methods.dmml import dmml
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 
 
 def ddml(

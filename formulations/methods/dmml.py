@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mtml_convex.formulations.neural import Network
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.neural import Network
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.smooth_pairs import SoftplusLoss
 from mtml_convex.formulations.terms.squared_norm import SquaredNorm
 from mtml_convex.formulations.weight import Weight

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Constant, identity
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.quadratic import Trace
 from mtml_convex.formulations.terms.triplets import TripletLoss
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

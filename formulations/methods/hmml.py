@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mtml_convex.formulations.class_tree import ClassTree, read_tree
-from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.data.class_tree import ClassTree, read_tree
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.hierarchy import Hierarchy, pooled_labels
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 
 
 def hmml(

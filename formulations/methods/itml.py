@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from mtml_convex.formulations.expressions import Constant, identity
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Constant, identity
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.log_det import BoundLoss, LogDet
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

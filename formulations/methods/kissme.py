@@ -1,9 +1,9 @@
 """KISSME, a metric from the likelihood ratio of two Gaussians (Köstinger et al., 2012)."""
 
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
-from mtml_convex.formulations.variables import PSD
 
 
 def kissme(tasks: Tasks, ridge: float = 0.1) -> Problem:

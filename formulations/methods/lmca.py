@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mtml_convex.formulations.factored import Factored, projection
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.factored import Factored, projection
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.triplets import LMNNLoss
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from mtml_convex.formulations.geometry import mean_squared_distance
-from mtml_convex.formulations.kernels import KernelTasks
+from mtml_convex.formulations.data.geometry import mean_squared_distance
+from mtml_convex.formulations.data.kernels import KernelTasks
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.variables import PSD, NonNegative
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.terms.views import ViewWeighting
-from mtml_convex.formulations.variables import PSD, NonNegative
 from mtml_convex.formulations.weight import Weight
 
 

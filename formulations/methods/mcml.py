@@ -1,10 +1,10 @@
 """Maximally collapsing metric learning (Globerson and Roweis, 2005)."""
 
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

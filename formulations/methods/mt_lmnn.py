@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from mtml_convex.formulations.expressions import identity
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import identity
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

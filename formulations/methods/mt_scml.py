@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.basis import basis_or_default
+from mtml_convex.formulations.data.basis import basis_or_default
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import BasisMetric, NonNegative
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.sparsity import GroupSparsity
 from mtml_convex.formulations.terms.triplets import TripletLoss
-from mtml_convex.formulations.variables import BasisMetric, NonNegative
 from mtml_convex.formulations.weight import Weight
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.neural import Network
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.neural import Network
+from mtml_convex.formulations.metrics.trunk import Trunk
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.term import Objective
 from mtml_convex.formulations.terms.auxiliary import AuxiliaryLoss
 from mtml_convex.formulations.terms.smooth_pairs import ContrastiveLoss
-from mtml_convex.formulations.trunk import Trunk
-from mtml_convex.formulations.variables import Free
 from mtml_convex.formulations.weight import Weight
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from mtml_convex.formulations.factored import Chained, projection
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.factored import Chained, projection
+from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.triplets import LMNNLoss
-from mtml_convex.formulations.variables import Free
 
 
 def mtmlcs(

@@ -1,8 +1,8 @@
 """Neighbourhood components analysis (Goldberger, Roweis, Hinton and Salakhutdinov, 2004)."""
 
-from mtml_convex.formulations.factored import Factored, projection
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.factored import Factored, projection
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.nca import NCALoss
 
 

@@ -1,10 +1,10 @@
 """Online semi-supervised multi-task distance metric learning (Li and Tao, 2016)."""
 
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks, check_tasks
 from mtml_convex.formulations.terms.pairs import PairLoss, UnlabelledLoss
 from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.formulations.weight import Weight
 
 

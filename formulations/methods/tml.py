@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.columns import Labels
+from mtml_convex.formulations.data.columns import Labels
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
-from mtml_convex.formulations.variables import PSD, TaskCovariance
 from mtml_convex.formulations.weight import Weight
 
 

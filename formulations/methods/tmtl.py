@@ -1,10 +1,10 @@
 """Two-level multi-task metric learning (Liu, Zhang and Wu, 2015), in closed form."""
 
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
-from mtml_convex.formulations.variables import PSD
 
 
 def tmtl(tasks: Tasks, mu: float = 0.3, ridge: float = 0.1) -> Problem:

@@ -1,7 +1,7 @@
 """Distance metric learning with side information (Xing, Ng, Jordan and Russell, 2002)."""
 
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.terms.separation import BudgetedPSD, Separation
 
 

@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax
 
-from mtml_convex.formulations import checks, latex
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.columns import MISSING
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs
-from mtml_convex.formulations.embedding import Embedding, task_values
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.metrics.embedding import Embedding, task_values
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics import checks, latex
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.smooth_pairs import PairSum
-from mtml_convex.formulations.variables import Free
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
-from mtml_convex.formulations.distances import scatter
-from mtml_convex.formulations.linalg import EPSILON, compose, diagonal_scale, symmetrise
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, symmetrise
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import PSD
 
 
 @dataclass(frozen=True, eq=False)

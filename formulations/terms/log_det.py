@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.expressions import Affine, as_affine, identity
-from mtml_convex.formulations.linalg import compose, symmetrise
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.linalg import compose, symmetrise
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.pairwise import PairwiseLoss
-from mtml_convex.formulations.variables import PSD
 
 #: The percentiles of a task's distances under the prior that are its default bounds.
 PERCENTILES = (5, 95)

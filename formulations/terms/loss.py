@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.distances import scatter
-from mtml_convex.formulations.hinges import Hinges
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.data.hinges import Hinges
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.term import Term
 
 

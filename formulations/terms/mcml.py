@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints, row_blocks
-from mtml_convex.formulations.comparisons import PairGrid, warn_of_idle_tasks
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, warn_of_idle_tasks
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.terms.loss import Loss
 
 

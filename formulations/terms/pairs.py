@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.hinges import AllPairs, Hinges, ListedHinges
-from mtml_convex.formulations.neighbours import nearest
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.hinges import AllPairs, Hinges, ListedHinges
+from mtml_convex.formulations.data.neighbours import nearest
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.formulations.variables import Free
 
 
 @dataclass(frozen=True, eq=False)

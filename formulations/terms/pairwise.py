@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.terms.loss import Loss
 
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import compose, symmetrise
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import compose, symmetrise
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.quadratic import require_per_task
-from mtml_convex.formulations.variables import PSD, TaskCovariance, Variable
 
 #: Eigenvalues of Ω below this are zero but for rounding.
 SINGULAR = 1e-13

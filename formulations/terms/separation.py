@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.comparisons import listed_pairs
-from mtml_convex.formulations.distances import scatter
-from mtml_convex.formulations.linalg import EPSILON
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.linalg import EPSILON
 from mtml_convex.formulations.terms.pairwise import PairwiseLoss
-from mtml_convex.formulations.variables import PSD
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.terms.loss import Loss
 from mtml_convex.formulations.terms.pairs import PairLoss
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations import latex
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import NonNegative
+from mtml_convex.formulations.numerics import latex
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import NonNegative
 
 
 @dataclass(frozen=True, eq=False)

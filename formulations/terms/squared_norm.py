@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import Free
 
 _MOST_NAMED = 6
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Ints
-from mtml_convex.formulations.comparisons import PairGrid, join_on_anchor, listed_triplets, warn_of_idle_tasks
-from mtml_convex.formulations.hinges import AllTriplets, Hinges, ListedHinges
-from mtml_convex.formulations.neighbours import nearest_by_class, target_neighbours
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, join_on_anchor, listed_triplets, warn_of_idle_tasks
+from mtml_convex.formulations.data.hinges import AllTriplets, Hinges, ListedHinges
+from mtml_convex.formulations.data.neighbours import nearest_by_class, target_neighbours
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Ints
 from mtml_convex.formulations.terms.loss import HingeLoss
 
 _NEED = "two rows of one class and a row of another"

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, NonNegative, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import PSD, NonNegative, Variable
 from mtml_convex.formulations.weight import Weight
 
 

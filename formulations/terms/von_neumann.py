@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from scipy.special import xlogy
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Affine, as_affine
-from mtml_convex.formulations.linalg import symmetrise
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine, as_affine
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.term import Term
 
 _ROUNDING = 1e-9

@@ -30,7 +30,7 @@ def say(text: str) -> None:
 
 def check_output(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, a file that cannot be written or that is one of the inputs."""
-    from mtml_convex.solvers.atomic import check_writable
+    from mtml_convex.solvers.export.atomic import check_writable
 
     check_writable(out)
     if out.exists() and any(out.samefile(path) for path in inputs):

@@ -68,7 +68,7 @@ def _load_model(path: Path) -> Any:
 
 
 def _check_tasks(rows: Any, model: Any) -> None:
-    from mtml_convex.formulations.checks import listing
+    from mtml_convex.formulations.numerics.checks import listing
 
     if unseen := [name for name in dict.fromkeys(rows.tasks) if name not in model.task_names_]:
         origin = " (each file's name is taken for its task)" if rows.record.task is None else ""

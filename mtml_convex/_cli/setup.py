@@ -16,7 +16,7 @@ from mtml_convex._tables import cells
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.rows import Choices, read_training_rows
 from mtml_convex._tables.table import Table, as_paths
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 Settings = Mapping[str, Any]
 

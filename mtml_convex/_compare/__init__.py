@@ -15,8 +15,8 @@ from mtml_convex._compare.harm import Suspect, rank_suspects, try_suspects
 from mtml_convex._compare.paths import Path, default_path, own_preprocessor, read_methods
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._subsets import keep_rows
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
 
 __all__ = ["Comparison", "compare"]
 

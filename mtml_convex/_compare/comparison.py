@@ -9,7 +9,7 @@ import pandas as pd
 
 from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED
 from mtml_convex._estimators.base import MetricEstimator
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 
 ByTask: TypeAlias = Mapping[Hashable, Floats]
 

@@ -13,12 +13,12 @@ from mtml_convex import scores
 from mtml_convex._compare.paths import Path
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._subsets import keep_rows
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import ConvergenceWarning, DataWarning
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.model_selection._splitter import deal
-from mtml_convex.solvers.result import Status
+from mtml_convex.solvers.core.result import Status
 
 _ALWAYS_TRAINED_ON = -1
 _CONVERGED = (Status.OPTIMAL, Status.STATIONARY, Status.CLOSED_FORM)

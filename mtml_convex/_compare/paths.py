@@ -10,8 +10,8 @@ from sklearn.model_selection import ParameterGrid
 from mtml_convex._estimators import METHODS
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import weights_used
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs
 from mtml_convex._estimators.learner import Learner, make_tasks, solution
-from mtml_convex.formulations import checks, columns
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.columns import MISSING
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.scores import verification
 from mtml_convex.scores._inputs import codes_of
 from mtml_convex.scores._knn import label_array, nearest_rows, vote

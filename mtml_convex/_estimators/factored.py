@@ -8,14 +8,14 @@ import numpy as np
 
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.methods.dmml import dmml
 from mtml_convex.formulations.methods.mtdcml import mtdcml
 from mtml_convex.formulations.methods.mtmlcs import mtmlcs
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 _cs, _dmml, _dcml = defaults(mtmlcs), defaults(dmml), defaults(mtdcml)
 

@@ -9,13 +9,13 @@ from scipy.special import softmax
 from mtml_convex._estimators.base import Group, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex._estimators.triplets import GAMMA_PATH
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.linalg import square_root
 from mtml_convex.formulations.methods.hmml import hmml
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 _hmml = defaults(hmml)
 

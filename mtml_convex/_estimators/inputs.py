@@ -11,9 +11,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from mtml_convex._estimators import limits
-from mtml_convex.formulations import checks, columns
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 
 
 def as_table(X: Any) -> Any:

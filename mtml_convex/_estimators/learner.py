@@ -17,13 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs, limits
 from mtml_convex._solve import solve
-from mtml_convex.formulations import checks, columns
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.weight import Weight
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 _Class = TypeVar("_Class")
 

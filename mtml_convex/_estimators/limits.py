@@ -2,8 +2,8 @@
 
 import math
 
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import TooLargeError
-from mtml_convex.formulations.tasks import Tasks
 
 MAX_CELLS = 500_000_000
 MAX_TASKS = 10_000

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".csv", ".tsv")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 # Generous means, over the digits of a coefficient and of its indices.
 _BYTES_PER_NONZERO = {".cbf": 34, ".dat-s": 44, ".ptf": 34, ".task": 24}

@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 from mtml_convex._export.solution import Solution
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import Variable
 
 KINDS = ("auto", "variables", "metrics", "factors")
 #: A list is a MATLAB cell array, with an item for each task.

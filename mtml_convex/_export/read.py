@@ -16,10 +16,10 @@ from mtml_convex._export.array_files import ARRAY_SUFFIXES, read_arrays
 from mtml_convex._export.sidecar import SUFFIX, Sidecar, digest, sidecar_path
 from mtml_convex._export.solution import Solution
 from mtml_convex._storage import load
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.export.answers import Answer, parse_answer
-from mtml_convex.solvers.result import Result
 
 FileName: TypeAlias = str | os.PathLike[str]
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from mtml_convex._solve import solve
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.exact.losses import variable_threshold
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
-from mtml_convex.solvers.result import Result
 
 #: How near its kink a hinge must be to be kept; a triplet's margin is 1.
 _REACH = 0.25

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from mtml_convex import __version__
 from mtml_convex._storage import dumps
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.export.program import Readout
 from mtml_convex.solvers.export.seal import Seal

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 
 

@@ -13,15 +13,16 @@ from mtml_convex import __version__
 from mtml_convex._export.formats import Format, in_words, script_bytes
 from mtml_convex._export.reduction import choose_working_set
 from mtml_convex._export.sidecar import Sidecar, digest, sidecar_path
-from mtml_convex.formulations import checks
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, warn
+from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import BasisMetric
-from mtml_convex.solvers.atomic import atomic_path, check_writable
+from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.exact.points import feature_units
 from mtml_convex.solvers.exact.size import Size, estimate
 from mtml_convex.solvers.exact.translation import check_translatable, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
+from mtml_convex.solvers.export.atomic import atomic_path, check_writable
 from mtml_convex.solvers.export.cbf import cbf_text
 from mtml_convex.solvers.export.elimination import without_equalities
 from mtml_convex.solvers.export.from_cvxpy import translated_program
@@ -30,7 +31,6 @@ from mtml_convex.solvers.export.script import draft_script, script_text
 from mtml_convex.solvers.export.sdpa import check_sdpa_cones, sdpa_text
 from mtml_convex.solvers.export.seal import STAMP_LENGTH, Seal, stamped
 from mtml_convex.solvers.export.text import write_text
-from mtml_convex.solvers.result import Result
 
 #: Writes the file at a path, with these notes at its head.
 Writer: TypeAlias = Callable[[Path, Sequence[str]], None]

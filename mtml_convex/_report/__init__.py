@@ -11,11 +11,11 @@ from mtml_convex import __version__
 from mtml_convex._compare import Comparison
 from mtml_convex._report import figures, scoring
 from mtml_convex._report.mathml import to_mathml
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.solvers.atomic import atomic_path, check_writable
-from mtml_convex.solvers.result import Result
-from mtml_convex.solvers.result_html import result_html
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.result_html import result_html
+from mtml_convex.solvers.export.atomic import atomic_path, check_writable
 
 __all__ = ["report"]
 

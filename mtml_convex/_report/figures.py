@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from mtml_convex import plots
 from mtml_convex._compare import Comparison
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 _MOST_TASKS = 6
 #: Past this many entries in all the tasks' matrices, which low-rank methods never form, they are not drawn.

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from latex2mathml.converter import convert_to_element
 from latex2mathml.symbols_parser import convert_symbol
 
-from mtml_convex.formulations import latex
+from mtml_convex.formulations.numerics import latex
 
 # latex2mathml neither reads the escapes in \text{…} nor escapes its content, so it is shown only a number.
 _TEXT = re.compile(r"\\text\{((?:\\text[a-z]+\{\}|\\.|[^{}\\])*)\}")

@@ -9,11 +9,11 @@ from mtml_convex._compare import Comparison, compare
 from mtml_convex._compare.folds import quiet
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
-from mtml_convex.formulations.kernels import KernelTasks
+from mtml_convex.formulations.data.kernels import KernelTasks
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 
 @dataclass(frozen=True)

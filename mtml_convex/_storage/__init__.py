@@ -9,7 +9,7 @@ from mtml_convex._storage import archive
 from mtml_convex._storage.classes import UnknownName
 from mtml_convex._storage.decode import Decoder
 from mtml_convex._storage.encode import Encoder
-from mtml_convex.solvers.atomic import atomic_path
+from mtml_convex.solvers.export.atomic import atomic_path
 
 __all__ = ["dumps", "load", "loads", "save"]
 

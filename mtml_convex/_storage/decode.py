@@ -8,7 +8,7 @@ import numpy as np
 from mtml_convex._storage import classes
 from mtml_convex._storage.archive import ModelFileError
 from mtml_convex._storage.values import KINDS
-from mtml_convex.formulations.expressions import identity
+from mtml_convex.formulations.metrics.expressions import identity
 
 
 class Decoder:

@@ -10,7 +10,7 @@ import numpy as np
 from mtml_convex._storage import classes
 from mtml_convex._storage.values import KINDS
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Expression, identity
+from mtml_convex.formulations.metrics.expressions import Expression, identity
 from mtml_convex.formulations.term import Term
 
 

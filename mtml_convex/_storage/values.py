@@ -9,7 +9,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from mtml_convex.solvers.result import Status
+from mtml_convex.solvers.core.result import Status
 
 
 class Kind(NamedTuple):

@@ -11,8 +11,8 @@ import pandas as pd
 from mtml_convex._tables import cells
 from mtml_convex._tables.sheet import Numbers
 from mtml_convex._tables.stack import Stack
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 
 MOST_CATEGORIES = 50
 MOST_FORCED_CATEGORIES = 2000

@@ -17,8 +17,8 @@ from mtml_convex._tables.limits import MOST, check_size
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.sheet import Sheet
 from mtml_convex._tables.text_files import read_text
-from mtml_convex.formulations import checks
 from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.numerics import checks
 
 _ADVICE = "Save the table as CSV, .xlsx or Parquet."
 _UNREADABLE = {

@@ -11,7 +11,7 @@ import pandas as pd
 from mtml_convex._tables import cells
 from mtml_convex._tables.columns import case_notes, spellings
 from mtml_convex._tables.stack import Stack
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 _FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mtml_convex._tables import cells, numbers
 from mtml_convex._tables.sheet import Sheet
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 #: The header must lie within this many lines that are not blank.
 HEAD = 200

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mtml_convex._tables.columns import Column
 from mtml_convex._tables.reading import Reading
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 _LISTED_NUMBERS = 30
 

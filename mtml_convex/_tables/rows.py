@@ -15,8 +15,8 @@ from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.record import Record
 from mtml_convex._tables.sheet import Sheet
 from mtml_convex._tables.stack import Stack, require_columns
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from mtml_convex._tables import cells
 from mtml_convex._tables.numbers import Number, parse
 from mtml_convex._tables.reading import Reading
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
 _SAMPLE_CELLS = 50_000

@@ -8,7 +8,7 @@ import numpy as np
 from mtml_convex._tables import cells, numbers
 from mtml_convex._tables.limits import check_size
 from mtml_convex._tables.sheet import Numbers, Sheet
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 
 class Stack:

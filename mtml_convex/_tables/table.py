@@ -13,8 +13,8 @@ from mtml_convex._tables import cells
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.record import Record
 from mtml_convex._tables.rows import Choices, Rows, read_new_rows, read_training_rows
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
-from mtml_convex.formulations.tasks import Tasks
 
 File: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]

@@ -13,7 +13,7 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from mtml_convex._tables import layout
 from mtml_convex._tables.layout import Grid
 from mtml_convex._tables.limits import check_size
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 
 
 class WorkbookError(ValueError):

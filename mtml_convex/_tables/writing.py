@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mtml_convex.solvers.atomic import atomic_path
+from mtml_convex.solvers.export.atomic import atomic_path
 
 # Where a cell can begin, in a spreadsheet that splits at any usual separator, and what starts a formula there.
 _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@＝＋－＠])""")

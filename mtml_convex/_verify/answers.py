@@ -10,12 +10,12 @@ from mtml_convex._verify.candidate import from_variables
 from mtml_convex._verify.judge import Judge
 from mtml_convex._verify.report import VerifyReport
 from mtml_convex._verify.tree import verify_tree
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem, check_problem
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.result import Result
 
 
 def verify(

@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 
 from mtml_convex._solve import solve_quietly
-from mtml_convex.formulations.arrays import Values
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result, Status
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result, Status
 
 # Beyond this many features an interior-point solve takes longer than anyone would wait for a second opinion.
 _INTERIOR_POINT_FEATURES = 30

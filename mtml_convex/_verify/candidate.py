@@ -7,10 +7,10 @@ import numpy as np
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.search import Bracket
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD
 
 #: Filling an answer in may use up this share of the tolerance.
 COMPLETION_SHARE = 0.1

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.linalg import EPSILON
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, NonNegative, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import EPSILON
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import PSD, BasisMetric, NonNegative, Variable
 
 #: A violation up to this is put down to a solver's rounding.
 ROUNDING = 1e-4

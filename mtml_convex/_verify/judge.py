@@ -8,12 +8,12 @@ from mtml_convex._verify.candidate import Candidate
 from mtml_convex._verify.feasibility import ROUNDING
 from mtml_convex._verify.report import Verdict, VerifyReport
 from mtml_convex._verify.search import Bracket
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Values
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.multipliers import Multipliers
+from mtml_convex.solvers.core.multipliers import Multipliers
 
 # A move onto the constraints smaller than this is floating-point noise, and not worth a note.
 _NOISE = 1e-12

@@ -7,8 +7,8 @@ from typing import Any
 
 from mtml_convex._verify import display
 from mtml_convex._verify.feasibility import ROUNDING
-from mtml_convex.formulations.arrays import Values
-from mtml_convex.solvers.result import relative_gap
+from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.solvers.core.result import relative_gap
 
 
 class Verdict(StrEnum):

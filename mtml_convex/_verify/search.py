@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mtml_convex._verify.budget import Budget
-from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.result import Result, Status
+from mtml_convex.solvers.core.result import Result, Status
 
 #: The shares of the tolerance to solve to, one after another.
 _SHARES = (0.1, 0.01, 1e-4)

@@ -5,10 +5,10 @@ import numpy as np
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.candidate import Candidate
 from mtml_convex._verify.search import Bracket
-from mtml_convex.formulations.arrays import Values
-from mtml_convex.formulations.expressions import Sum
+from mtml_convex.formulations.metrics.expressions import Sum
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD
 
 # A slip is mentioned only if undoing it leaves less than this share of what is wrong.
 _UNEXPLAINED = 0.2

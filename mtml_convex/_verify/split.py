@@ -6,15 +6,15 @@ from scipy.optimize import nnls
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import COMPLETION_SHARE
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Affine, Constant
-from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.metrics.expressions import Affine, Constant
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
 from mtml_convex.formulations.term import Objective
 from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.variables import PSD, BasisMetric, Variable
 
 # The penalties of the augmented Lagrangian, round by round, relative to the regularisers' largest weight.
 _PENALTIES = (1e2, 1e3, 1e4, 1e4, 1e5, 1e5, 1e6, 1e7)

@@ -5,8 +5,8 @@ import warnings
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.exact.translation import translate
 from mtml_convex.solvers.exact.triangle import slope_matrix, upper

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from mtml_convex._verify.report import Verdict, VerifyReport
-from mtml_convex.formulations import checks
 from mtml_convex.formulations.hierarchy import Hierarchy
-from mtml_convex.solvers.result import Result
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.solvers.core.result import Result
 
 _BEST_TO_WORST = (Verdict.OPTIMAL, Verdict.UNDECIDED, Verdict.SUBOPTIMAL, Verdict.INFEASIBLE)
 

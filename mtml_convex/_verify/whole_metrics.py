@@ -9,16 +9,16 @@ from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import Candidate
 from mtml_convex._verify.split import Split, mismatch, nearest
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.factored import Chained, Factored
-from mtml_convex.formulations.linalg import square_root, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.factored import Chained, Factored
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import square_root, symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import PSD, BasisMetric
 
 
 def read_metrics(tasks: Tasks, metrics: Any) -> Floats:

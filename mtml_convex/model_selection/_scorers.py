@@ -10,9 +10,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from mtml_convex import scores
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._subsets import has_both_kinds_of_pair
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.numerics import checks
 
 _NAMES = ("accuracy", "mean_average_precision", "one_call", "roc_auc", "neg_equal_error_rate")
 

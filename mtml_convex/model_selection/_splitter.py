@@ -9,9 +9,10 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from mtml_convex._estimators import inputs
-from mtml_convex.formulations import checks, columns
-from mtml_convex.formulations.arrays import Ints
+from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Ints
 
 
 class StratifiedTaskKFold(BaseCrossValidator):

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED
 from mtml_convex._compare.comparison import Comparison
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.scores import Retrieval, Verification
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.data.kernels import KernelTasks
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
-from mtml_convex.formulations.kernels import KernelTasks
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.solvers.result import Result
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.solvers.core.result import Result
 
 #: More tasks than this make panels too small to read.
 MOST_PANELS = 12

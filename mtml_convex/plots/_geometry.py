@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.columns import MISSING
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.neighbours import nearest
+from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.neighbours import nearest
-from mtml_convex.formulations.task import Task
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
 from mtml_convex.plots._multipliers import pressed_hinges

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.methods.tml import tml_omega_step
-from mtml_convex.formulations.variables import PSD, TaskCovariance
+from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 _MOST_NUMBERED = 8
 

@@ -4,13 +4,13 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.multipliers import HingeMultipliers
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.result import Result
 
 _MOST_UNLISTED = 20_000
 #: Hinges with more room than this to spare say nothing more.

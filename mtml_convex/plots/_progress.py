@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
 

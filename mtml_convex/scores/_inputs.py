@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.columns import MISSING
-from mtml_convex.formulations.kernels import KernelTasks
-from mtml_convex.formulations.linalg import square_root
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.kernels import KernelTasks
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks, check_tasks
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.result import Result
 
 Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.neighbours import nearest
-from mtml_convex.formulations.task import Task
-from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.data.neighbours import nearest
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.scores._inputs import Embed, as_embedding, check_alike, codes_of
 
 

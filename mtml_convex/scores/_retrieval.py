@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats, Ints, row_blocks
-from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 from mtml_convex.scores._inputs import as_embedding, check_alike, codes_of
 
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.comparisons import listed_pairs
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.tasks import Tasks, check_tasks
+from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.scores._inputs import as_embedding
 
 

@@ -6,21 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.linalg import symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, Free, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD, Free, Variable
 from mtml_convex.solvers.certificate.closers import Closer, Unregularised, closer, cone_multiplier
 from mtml_convex.solvers.certificate.losses import LossMinorant, is_loss, loss_minorant, safe_minorant
 from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, through_prox
 from mtml_convex.solvers.certificate.quadratic import QuadraticCloser
-from mtml_convex.solvers.gradients import is_smooth
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.proximal import Proximal, proximal
-from mtml_convex.solvers.quadratic_form import QuadraticForm
-from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
+from mtml_convex.solvers.core.gradients import is_smooth
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.proximal import Proximal, proximal
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.structure import neutral_values, primary_variables, varying_terms
 
 
 def lower_bound(problem: Problem, multipliers: Multipliers | None, values: Values | None = None) -> float | None:

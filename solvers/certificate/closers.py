@@ -5,18 +5,18 @@ from functools import singledispatch
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import diagonal_scale, project_psd, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, NonNegative, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import diagonal_scale, project_psd, symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.sparsity import GroupSparsity
 from mtml_convex.formulations.terms.views import ViewWeighting, p_norm
-from mtml_convex.formulations.variables import PSD, NonNegative, Variable
-from mtml_convex.solvers.gradients import Slopes
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.structure import as_stack, primary_variables
+from mtml_convex.solvers.core.gradients import Slopes
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.structure import as_stack, primary_variables
 
 #: A matrix with a unit diagonal counts as PSD down to this eigenvalue, which is rounding.
 _ROUNDING = 1e-13

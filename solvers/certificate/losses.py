@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.distances import Distances, scatter
-from mtml_convex.formulations.hinges import Hinges, ListedHinges
-from mtml_convex.formulations.linalg import diagonal_scale, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.data.distances import Distances, scatter
+from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import diagonal_scale, symmetrise
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss, SoftNeighbours
 from mtml_convex.formulations.terms.pairs import PairLoss
-from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
 
 _FAR = 1e3  # a multiple of the whitening metric under which each softmax picks the nearest row
 

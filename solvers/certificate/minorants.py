@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.linalg import EPSILON, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import PSD
-from mtml_convex.solvers.gradients import Slopes, add_slopes, is_smooth, weighted_gradient
-from mtml_convex.solvers.proximal import Proximal, proximal
+from mtml_convex.solvers.core.gradients import Slopes, add_slopes, is_smooth, weighted_gradient
+from mtml_convex.solvers.core.proximal import Proximal, proximal
 
 #: The relative rounding error allowed for in a sum.
 ROUNDING = 32 * EPSILON

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.linalg import EPSILON, compose, diagonal_scale, square_root
-from mtml_convex.formulations.point import Point
-from mtml_convex.formulations.variables import PSD
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, square_root
 from mtml_convex.solvers.certificate.closers import Closer, cone_multiplier, psd_reach
-from mtml_convex.solvers.gradients import Slopes
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.gradients import Slopes
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.distances import scatter
-from mtml_convex.formulations.linalg import EPSILON, compose, diagonal_scale, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.log_det import BoundLoss, LogDet
 from mtml_convex.formulations.terms.pairwise import PairwiseLoss
@@ -23,9 +23,9 @@ from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
 from mtml_convex.solvers.certificate.closers import Closer, closer, psd_reach
 from mtml_convex.solvers.certificate.losses import LossMinorant, loss_minorant, safe_minorant
 from mtml_convex.solvers.certificate.minorants import Minorant, minorant
-from mtml_convex.solvers.gradients import Slopes
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.structure import as_stack, varying_terms
+from mtml_convex.solvers.core.gradients import Slopes
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.structure import as_stack, varying_terms
 
 #: A direction with this share of the pairs' spread has none but for rounding.
 _NO_SPREAD = 1e-13

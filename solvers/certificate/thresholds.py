@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import EPSILON, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.solvers.certificate.losses import weighted_hinges
 from mtml_convex.solvers.certificate.minorants import Minorant, minorant
-from mtml_convex.solvers.structure import varying_terms
+from mtml_convex.solvers.core.structure import varying_terms
 
 _CORRECTIONS = 12
 _NEARLY_NULL = 100  # eigenvalues within this multiple of the violation are steered, so that they stay positive

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.linalg import EPSILON, compose, log_differences, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, log_differences, symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.certificate.closers import Closer, closer
 from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, tangent_point
-from mtml_convex.solvers.gradients import Slopes, add_slopes, pull_back
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.structure import as_stack
+from mtml_convex.solvers.core.gradients import Slopes, add_slopes, pull_back
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.structure import as_stack
 
 _LARGEST_EXPONENT = 200.0
 

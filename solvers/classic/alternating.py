@@ -7,20 +7,20 @@ from importlib import import_module
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.expressions import Constant
+from mtml_convex.formulations.metrics.expressions import Constant
+from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD, TaskCovariance, Variable
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result, Status
-from mtml_convex.solvers.structure import primary_variables, require_convex, varying_terms
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result, Status
+from mtml_convex.solvers.core.structure import primary_variables, require_convex, varying_terms
 
 _MAX_ITER = 100
 _INNER = {"first-order": "first_order", "clarabel": "exact", "scs": "exact", "mosek": "exact", "copt": "exact"}

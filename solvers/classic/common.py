@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.data.geometry import mean_squared_distance
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.geometry import mean_squared_distance
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.structure import neutral_values, primary_variables
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.structure import neutral_values, primary_variables
 
 
 def refuse(solver: str, needs: str, obstacles: list[str]) -> None:

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Trace
-from mtml_convex.formulations.variables import BasisMetric
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
-from mtml_convex.solvers.gradients import weighted_gradient
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options, generator
-from mtml_convex.solvers.proximal import proximal
-from mtml_convex.solvers.result import Result
-from mtml_convex.solvers.structure import neutral_values, primary_variables, require_convex, varying_terms
+from mtml_convex.solvers.core.gradients import weighted_gradient
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options, generator
+from mtml_convex.solvers.core.proximal import proximal
+from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.structure import neutral_values, primary_variables, require_convex, varying_terms
 
 _MAX_ITER = 200
 _NEEDS = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.data.hinges import AllPairs, Hinges, ListedHinges
 from mtml_convex.formulations.errors import TooLargeError
-from mtml_convex.formulations.hinges import AllPairs, Hinges, ListedHinges
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.multipliers import HingeMultipliers
-from mtml_convex.solvers.structure import neutral_values, varying_terms
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.structure import neutral_values, varying_terms
 
 _MOST_HINGES = 20_000_000
 _BYTES_EACH = 130

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from mtml_convex.formulations import checks
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList
 from mtml_convex.solvers.classic.stream import Stream, ridges
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options, generator
-from mtml_convex.solvers.result import Result
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options, generator
+from mtml_convex.solvers.core.result import Result
 
 _DEFAULT_STEPS = 300_000
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.subgradients import Subgradients
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result
-from mtml_convex.solvers.structure import require_convex
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.structure import require_convex
 
 _MAX_ITER = 200
 

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from mtml_convex.formulations.arrays import Bools, Floats, Ints, Values
-from mtml_convex.formulations.expressions import Affine, Constant
-from mtml_convex.formulations.linalg import project_psd
+from mtml_convex.formulations.metrics.expressions import Affine, Constant
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
+from mtml_convex.formulations.numerics.linalg import project_psd
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
-from mtml_convex.solvers.quadratic_form import QuadraticForm
-from mtml_convex.solvers.structure import primary_variables, require_convex, varying_terms
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.structure import primary_variables, require_convex, varying_terms
 
 _WORK_A_CALL = 1 << 22  # entries of a matrix times steps, between chances to stop
 _REHEARSAL = 2000

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.distances import scatter
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.solvers.certificate.losses import is_loss, loss_minorant
 from mtml_convex.solvers.certificate.minorants import minorant
-from mtml_convex.solvers.gradients import Slopes, add_slopes, is_smooth
-from mtml_convex.solvers.multipliers import HingeMultipliers
-from mtml_convex.solvers.proximal import proximal
-from mtml_convex.solvers.quadratic_form import QuadraticForm
-from mtml_convex.solvers.structure import primary_variables, varying_terms
+from mtml_convex.solvers.core.gradients import Slopes, add_slopes, is_smooth
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.proximal import proximal
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.structure import primary_variables, varying_terms
 
 _MERGE_AT = 1 << 22
 _FORGOTTEN = 1e-7

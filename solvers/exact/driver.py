@@ -6,20 +6,20 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Values
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.pairwise import PairwiseLoss
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.single_task import unbounded_because
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.exact import generation, points
 from mtml_convex.solvers.exact.backends import BACKENDS, Backend
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
 from mtml_convex.solvers.exact.translation import Translation, check_translatable, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result, Status
 
 _MAX_ROUNDS = 100
 _REAL_GAIN = 1e-2

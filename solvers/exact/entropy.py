@@ -5,7 +5,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError
-from mtml_convex.formulations.linalg import compose
+from mtml_convex.formulations.numerics.linalg import compose
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.hinges import Hinges, ListedHinges
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.solvers.exact.losses import variable_threshold

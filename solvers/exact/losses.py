@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.hinges import ListedHinges
+from mtml_convex.formulations.data.hinges import ListedHinges
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.formulations.variables import Free
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
 from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
-from mtml_convex.solvers.multipliers import HingeMultipliers
 
 
 @dataclass(eq=False)

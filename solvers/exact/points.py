@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import PSD, Free, TaskCovariance, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.tasks import Tasks
-from mtml_convex.formulations.variables import PSD, Free, TaskCovariance, Variable
 
 
 def projected(problem: Problem, values: Values) -> dict[str, Floats]:

@@ -8,12 +8,12 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Expression
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Expression
+from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import BasisMetric
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.exact.triangle import outer_products, upper
 

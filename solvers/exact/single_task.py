@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
 from mtml_convex.formulations.terms.log_det import BoundLoss, LogDet
 from mtml_convex.formulations.terms.pairwise import PairwiseLoss
 from mtml_convex.formulations.terms.row_sparsity import RowSparsity

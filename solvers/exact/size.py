@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.formulations.variables import PSD, BasisMetric
 from mtml_convex.solvers.exact.working_set import as_working_set, hinge_sets
 
 #: In gigabytes.

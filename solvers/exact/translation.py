@@ -7,21 +7,21 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, Variable
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.variables import PSD, Variable
+from mtml_convex.solvers.core.structure import require_convex
 from mtml_convex.solvers.exact import entropy, losses, penalties, single_task  # noqa: F401 - they register forms
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.exact.scope import Scope, form_of
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
 from mtml_convex.solvers.exact.triangle import slope_matrix
 from mtml_convex.solvers.exact.working_set import as_working_set
-from mtml_convex.solvers.structure import require_convex
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 
 
 def upper(matrix: cp.Expression) -> cp.Expression:

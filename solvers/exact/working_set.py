@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.distances import Distances, scatter
-from mtml_convex.formulations.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.data.distances import Distances, scatter
+from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 _COPT_HEADING = "# Objective value"
 

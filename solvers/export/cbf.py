@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Ints
+from mtml_convex.formulations.numerics.arrays import Ints
 from mtml_convex.solvers.export.program import ConeProgram, Cones
 from mtml_convex.solvers.export.text import comments, entries, table
 

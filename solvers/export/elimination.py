@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.export.program import ConeProgram, Readout
 
 #: A pivot must be at least this share of the largest that its equality offers.

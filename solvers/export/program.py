@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.solvers.export.program import ConeProgram, Cones
 from mtml_convex.solvers.export.text import comments, entries, table
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.export.answers import Answer
 from mtml_convex.solvers.export.program import ConeProgram
 from mtml_convex.solvers.export.sdpa import block_entries

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 _BLOCK = 1 << 14
 _WIDTH = 100  # CBF limits the length of a line

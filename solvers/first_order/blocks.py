@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order.space import Space
 
 Slot = tuple[str, int]

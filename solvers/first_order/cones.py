@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import symmetrise
-from mtml_convex.formulations.variables import PSD, Variable
+from mtml_convex.formulations.metrics.variables import PSD, Variable
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.space import Space

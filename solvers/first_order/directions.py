@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.frame import Frame
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian

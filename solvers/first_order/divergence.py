@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from scipy.special import wrightomega
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.linalg import compose, log_differences, symmetrise
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import compose, log_differences, symmetrise
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD
+from mtml_convex.solvers.core.gradients import pull_back
+from mtml_convex.solvers.core.structure import as_stack
 from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.space import Space
-from mtml_convex.solvers.gradients import pull_back
-from mtml_convex.solvers.structure import as_stack
 
 _CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a divided difference
 

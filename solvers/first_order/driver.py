@@ -5,21 +5,21 @@ The first rounds minimise over low-rank factors where the problem allows it, and
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.structure import require_convex
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result
-from mtml_convex.solvers.structure import require_convex
 
 _ROUNDS = 200
 _POLISHING_STEPS = 30

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.cones import MatrixCone
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.lbfgs import LBFGS, Position

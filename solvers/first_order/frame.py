@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.cones import VectorCone
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 

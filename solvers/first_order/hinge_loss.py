@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.hinges import AllPairs, Hinges
+from mtml_convex.formulations.data.hinges import AllPairs, Hinges
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.working_set import working_set

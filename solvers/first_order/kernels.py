@@ -7,7 +7,7 @@ formed: distances come from one product X M, and Σ w z zᵀ from Xᵀ (Laplacia
 import numpy as np
 from numba import njit
 
-from mtml_convex.formulations.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 # Reordering sums lets them vectorise. Infinities must keep their meaning, so fastmath is not all on.
 compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")

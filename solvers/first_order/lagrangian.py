@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.expressions import Constant
+from mtml_convex.formulations.metrics.expressions import Constant
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD, BasisMetric, Free, NonNegative
 from mtml_convex.solvers.certificate.losses import LossMinorant
+from mtml_convex.solvers.core.gradients import is_smooth
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.proximal import proximal
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.structure import neutral_values, primary_variables, varying_terms
 from mtml_convex.solvers.first_order.cones import Cone, MatrixCone, VectorCone
 from mtml_convex.solvers.first_order.divergence import DivergencePiece
 from mtml_convex.solvers.first_order.losses import HingePiece, LossPiece, SoftmaxPiece
@@ -23,11 +28,6 @@ from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, Quadrati
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.spans import row_spans
 from mtml_convex.solvers.first_order.workers import Workers
-from mtml_convex.solvers.gradients import is_smooth
-from mtml_convex.solvers.multipliers import Multipliers
-from mtml_convex.solvers.proximal import proximal
-from mtml_convex.solvers.quadratic_form import QuadraticForm
-from mtml_convex.solvers.structure import neutral_values, primary_variables, varying_terms
 
 
 def obstacles(problem: Problem) -> list[str]:

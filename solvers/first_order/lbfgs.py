@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.kernels import compiled
 
 _MEMORY = 12

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.formulations.variables import PSD, BasisMetric
 from mtml_convex.solvers.certificate.losses import LossMinorant, weighted_hinges
+from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.solvers.core.structure import neutral_values
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum
 from mtml_convex.solvers.first_order.kernels import packed_products
@@ -22,8 +24,6 @@ from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.workers import Workers
-from mtml_convex.solvers.multipliers import HingeMultipliers
-from mtml_convex.solvers.structure import neutral_values
 
 
 class LossPiece(Piece):

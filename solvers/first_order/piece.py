@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.solvers.first_order.space import Space
 
 if TYPE_CHECKING:

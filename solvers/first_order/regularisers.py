@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.quadratic import Trace
 from mtml_convex.formulations.terms.views import ViewWeighting
+from mtml_convex.solvers.core.gradients import weighted_gradient
+from mtml_convex.solvers.core.proximal import Proximal
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.space import Space
-from mtml_convex.solvers.gradients import weighted_gradient
-from mtml_convex.solvers.proximal import Proximal
-from mtml_convex.solvers.quadratic_form import QuadraticForm
 
 
 class QuadraticPiece(Piece):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link
 
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache

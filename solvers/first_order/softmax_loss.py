@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.linalg import symmetrise
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 

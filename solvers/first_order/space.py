@@ -6,12 +6,12 @@ from math import prod
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD, Variable
-from mtml_convex.solvers.structure import primary_variables
+from mtml_convex.solvers.core.structure import primary_variables
 
 
 class Space:

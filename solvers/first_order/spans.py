@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats
-from mtml_convex.formulations.linalg import diagonal_scale
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import diagonal_scale
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.loss import Loss
-from mtml_convex.formulations.variables import PSD
-from mtml_convex.solvers.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _LEAST_FEATURES = 16  # with fewer, there is too little to save
 _MOST_SHARE = 0.8

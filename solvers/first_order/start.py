@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.linalg
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.linalg import compose, diagonal_scale
-from mtml_convex.formulations.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
 _RESCALINGS = 4

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from mtml_convex.formulations.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats
 
 
 class TaskLoss(ABC):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints
-from mtml_convex.formulations.hinges import AllPairs, AllTriplets, Hinges
+from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.search import Grid, search
 

@@ -7,13 +7,13 @@ all the data; `stochastic` does so a mini-batch at a time, through `stream` (Num
 from dataclasses import replace
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.neural import Network
+from mtml_convex.formulations.metrics.neural import Network
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.likelihood_ratio import LikelihoodRatio
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.local import descent, stochastic
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
-from mtml_convex.solvers.result import Result, Status
 
 
 def solve(problem: Problem, options: Options) -> Result:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.comparisons import PairGrid, listed_pairs
-from mtml_convex.formulations.distances import Distances
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.task import Task
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.terms.smooth_pairs import PairSum

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options, generator
+from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.local.starts import starts
 from mtml_convex.solvers.local.whole import Coordinates, Evaluation, WholeObjective
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options, generator
-from mtml_convex.solvers.result import Result, Status
 
 _ITERATIONS = 3000  # for each start
 _FIRST_SMOOTHING, _SHRINK, _LAST_SMOOTHING = 0.5, 0.2, 1e-12

@@ -7,17 +7,17 @@ from functools import singledispatch
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.tasks import Tasks
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.auxiliary import AuxiliaryLoss
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.nca import NCALoss
 from mtml_convex.formulations.terms.smooth_pairs import SmoothPairLoss
-from mtml_convex.formulations.variables import Free
-from mtml_convex.solvers.gradients import Slopes, add_slopes
+from mtml_convex.solvers.core.gradients import Slopes, add_slopes
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.comparisons import listed_pairs
-from mtml_convex.formulations.embedding import Embedding
-from mtml_convex.formulations.factored import LowRank
+from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.metrics.embedding import Embedding
+from mtml_convex.formulations.metrics.factored import LowRank
+from mtml_convex.formulations.metrics.variables import Free, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.pairs import PairLoss
-from mtml_convex.formulations.variables import Free, Variable
 
 _THRESHOLD_PAIRS = 20_000
 

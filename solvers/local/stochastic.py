@@ -6,20 +6,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.distances import Distances
-from mtml_convex.formulations.embedding import task_values
-from mtml_convex.formulations.neural import Network
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.metrics.embedding import task_values
+from mtml_convex.formulations.metrics.neural import Network
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options, generator
+from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.local.batches import Batches
 from mtml_convex.solvers.local.starts import starts
 from mtml_convex.solvers.local.stream import BATCH_SIZE, FactorLearner, Stream, low_rank_metric
 from mtml_convex.solvers.local.torch_learner import TorchLearner, checked_device, seeded
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options, generator
-from mtml_convex.solvers.result import Result, Status
 
 Learner: TypeAlias = FactorLearner | TorchLearner
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations import checks
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.embedding import task_values
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.factored import LowRank
+from mtml_convex.formulations.metrics.embedding import task_values
+from mtml_convex.formulations.metrics.factored import LowRank
+from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import Free
+from mtml_convex.solvers.core.options import generator
 from mtml_convex.solvers.local.batches import Batch, Batches
 from mtml_convex.solvers.local.starts import starts
-from mtml_convex.solvers.options import generator
 
 LEARNING_RATE, BATCH_SIZE = 0.03, 128
 _MEMORY = 20  # steps over which a gradient's size is averaged

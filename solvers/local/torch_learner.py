@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Ints, Values
-from mtml_convex.formulations.neural import Network
-from mtml_convex.formulations.trunk import as_array, import_torch, precision_of, tensors_of
+from mtml_convex.formulations.metrics.neural import Network
+from mtml_convex.formulations.metrics.trunk import as_array, import_torch, precision_of, tensors_of
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.solvers.local.batches import Batch, Batches
 
 

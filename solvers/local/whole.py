@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.arrays import Floats, Values
-from mtml_convex.formulations.embedding import task_values
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Affine
-from mtml_convex.formulations.factored import LowRank
-from mtml_convex.formulations.linalg import square_root, symmetrise
-from mtml_convex.formulations.point import Point
+from mtml_convex.formulations.metrics.embedding import task_values
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.factored import LowRank
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD, Free, NonNegative, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import square_root, symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.variables import PSD, Free, NonNegative, Variable
-from mtml_convex.solvers.gradients import Slopes, is_smooth, weighted_gradient
+from mtml_convex.solvers.core.gradients import Slopes, is_smooth, weighted_gradient
 from mtml_convex.solvers.local.slopes import View, has_slope, total_slope
 
 

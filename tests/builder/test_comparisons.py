@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.formulations import arrays
+from mtml_convex.formulations.numerics import arrays
 from tests.support import base_data
 from validation.transcriptions import losses
 

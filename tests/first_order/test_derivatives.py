@@ -6,10 +6,10 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.core.structure import neutral_values
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.workers import Workers
-from mtml_convex.solvers.structure import neutral_values
 from tests.support import known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")

@@ -4,11 +4,11 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.first_order.lbfgs import LBFGS
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.workers import workers
-from mtml_convex.solvers.monitor import Monitor
-from mtml_convex.solvers.options import Options
 from tests.support import ROUNDING, base_data, known_cases, known_problem, shared_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")

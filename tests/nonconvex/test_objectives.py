@@ -10,7 +10,7 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.formulations.comparisons import listed_pairs
+from mtml_convex.formulations.data.comparisons import listed_pairs
 from mtml_convex.solvers.local.batches import Batches
 from mtml_convex.solvers.local.stream import FactorLearner, Stream
 from mtml_convex.solvers.local.whole import Coordinates, WholeObjective

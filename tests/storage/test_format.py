@@ -14,7 +14,7 @@ import mtml_convex as mc
 from mtml_convex import formulations
 from mtml_convex._estimators import METHODS
 from mtml_convex._storage import archive, classes
-from mtml_convex.formulations.expressions import Expression
+from mtml_convex.formulations.metrics.expressions import Expression
 from tests.storage import specimens
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.mtml"))

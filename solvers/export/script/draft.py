@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.expressions import Constant, Expression, Sum
+from mtml_convex.formulations.metrics.expressions import Constant, Expression, Sum
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance, Variable
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.separation import BudgetedPSD
-from mtml_convex.formulations.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance, Variable
 from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.exact.working_set import WorkingSet
 

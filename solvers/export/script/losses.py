@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.hinges import ListedHinges
+from mtml_convex.formulations.data.hinges import ListedHinges
+from mtml_convex.formulations.metrics.variables import BasisMetric, Free
 from mtml_convex.formulations.terms.log_det import BoundLoss
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
@@ -12,7 +13,6 @@ from mtml_convex.formulations.terms.pairs import PairLoss, UnlabelledLoss
 from mtml_convex.formulations.terms.separation import Separation
 from mtml_convex.formulations.terms.triplets import LMNNLoss, TripletLoss
 from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
-from mtml_convex.formulations.variables import BasisMetric, Free
 from mtml_convex.solvers.export.script.draft import Draft, Form
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.expressions import Constant
-from mtml_convex.formulations.linalg import compose
+from mtml_convex.formulations.metrics.expressions import Constant
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.linalg import compose
 from mtml_convex.formulations.terms.log_det import LogDet
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
 from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
@@ -13,7 +14,6 @@ from mtml_convex.formulations.terms.row_sparsity import RowSparsity
 from mtml_convex.formulations.terms.sparsity import GroupSparsity
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.formulations.variables import PSD
 from mtml_convex.solvers.exact.entropy import LARGEST_QUADRATURE, QUADRATURE
 from mtml_convex.solvers.export.script.draft import Draft, Form
 

@@ -1,0 +1,1 @@
+"""Tasks, and what is drawn from their rows: neighbours, pairs, triplets and class trees."""

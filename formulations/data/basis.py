@@ -1,0 +1,126 @@
+"""Directions from local discriminant analysis, out of which SCML composes its metrics."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve
+
+from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
+from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+
+#: How many rows of each class, or pairs of each kind, a region takes.
+_REGION_SIZES = (20, 50)
+_DIRECTIONS_FROM_PAIRS = 5
+_SAME_DIRECTION = 1 - 1e-9
+
+
+def lda_basis(tasks: Tasks, size: int = 100, *, random_state: int = 0) -> Floats:
+    """Unit vectors, one a row, that separate the classes locally: up to `size` a task, pooled over the tasks.
+
+    They come from LDA on the 20 and the 50 rows of each class nearest each of a few k-means centres. A task
+    given by pairs or triplets sets its dissimilar pairs against its similar ones instead. Small tasks have few
+    distinct regions, so they are topped up with the directions that separate single dissimilar pairs.
+    """
+    checks.integer("size", size)
+    checks.integer("random_state", random_state, least=0)
+    found = [_task_basis(tasks.X, task, size, np.random.default_rng(random_state)) for task in check_tasks(tasks)]
+    basis = _distinct(np.concatenate(found))
+    if not len(basis):
+        raise ValueError(
+            "A basis needs two rows that differ in class and in some feature; no task of "
+            f"{checks.listing(tasks.names)} has them. Check the label and task columns, or pass basis."
+        )
+    return basis[np.lexsort(basis.T.round(9))]  # so that the order of the tasks does not matter
+
+
+def basis_or_default(tasks: Tasks, basis: Any, random_state: int) -> Floats:
+    """A recipe's `basis` argument, checked."""
+    if basis is None:
+        return lda_basis(tasks, random_state=random_state)
+    basis = checks.finite_array("basis", basis, (None, check_tasks(tasks).n_features))
+    zeros = np.flatnonzero(~basis.any(axis=1)).tolist()
+    if zeros or not len(basis):
+        got = f"only zeros in row {checks.listing(zeros)}" if zeros else "no rows"
+        raise ValueError(f"basis must hold vectors that are not zero; got {got}. Leave it out for the default.")
+    return basis
+
+
+def _task_basis(X: Floats, task: Task, size: int, rng: np.random.Generator) -> Floats:
+    found = list((_from_labels if task.has_labels else _from_pairs)(X, task, size, rng))
+    return _distinct(np.concatenate([np.empty((0, X.shape[1])), *found]))[:size]
+
+
+def _from_labels(X: Floats, task: Task, size: int, rng: np.random.Generator) -> Iterator[Floats]:
+    known = np.union1d(task.anchors, task.candidates)
+    known = known[np.lexsort(X[known].T)]  # so that the order of the rows does not matter
+    rows, codes = X[known], task.labels.codes[task.local(known)]
+    classes = [rows[codes == code] for code in np.unique(codes)]
+    if len(classes) < 2:
+        return
+    each, spread = min(len(classes) - 1, X.shape[1]), rows.var(axis=0)
+    for centre, count in _regions(rows, size, each, rng):
+        parts = [members[nearest_to(centre, members, count)] for members in classes]
+        means, sizes = np.array([part.mean(axis=0) for part in parts]), np.array([len(part) for part in parts])
+        between = np.sqrt(sizes)[:, None] * (means - np.average(means, axis=0, weights=sizes))
+        yield _discriminants(_deviations(parts), between, spread, each)
+    first, second = _dissimilar_pairs(codes, 2 * size, rng)
+    yield _whiten(_deviations(classes), rows[first] - rows[second], spread)
+
+
+def _from_pairs(X: Floats, task: Task, size: int, rng: np.random.Generator) -> Iterator[Floats]:
+    pairs, similar = listed_pairs(task)
+    if similar.all():
+        return
+    rows = X[task.rows]
+    middles, differences = rows[pairs].mean(axis=1), rows[pairs[:, 0]] - rows[pairs[:, 1]]
+    each, spread = min(_DIRECTIONS_FROM_PAIRS, X.shape[1]), rows.var(axis=0)
+    for centre, count in _regions(middles, size, each, rng):
+        near, far = (differences[kind][nearest_to(centre, middles[kind], count)] for kind in (similar, ~similar))
+        yield _discriminants(near, far, spread, each)
+    yield _whiten(differences[similar], rng.permutation(differences[~similar])[: 2 * size], spread)
+
+
+def _regions(rows: Floats, size: int, each: int, rng: np.random.Generator) -> Iterator[tuple[Floats, int]]:
+    """Enough centres and sizes to give `size` directions at `each` a region."""
+    for centre in kmeans_centres(rows, -(-size // (each * len(_REGION_SIZES))), rng):
+        for count in _REGION_SIZES:
+            yield centre, count
+
+
+def _deviations(classes: list[Floats]) -> Floats:
+    return np.concatenate([members - members.mean(axis=0) for members in classes])
+
+
+def _dissimilar_pairs(codes: Ints, count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    first = rng.integers(len(codes), size=count)
+    return first, np.array([rng.choice(np.flatnonzero(codes != codes[row])) for row in first])
+
+
+def _whiten(within: Floats, directions: Floats, spread: Floats) -> Floats:
+    """S⁻¹ times each direction, for S the scatter of `within`, drawn to its diagonal when rows are few."""
+    count, d = within.shape
+    scale = np.sqrt(np.where(spread > 0, spread, 1.0))
+    scatter = (within / scale).T @ (within / scale) / max(count, 1)
+    scatter += np.diag(np.diag(scatter) * d / max(count, 1) + 1e-3)
+    return solve(scatter, (directions / scale).T, assume_a="pos").T / scale
+
+
+def _discriminants(within: Floats, between: Floats, spread: Floats, count: int) -> Floats:
+    """The directions along which `between` is largest against `within`, from the small side of the problem."""
+    whitened = _whiten(within, between, spread)
+    values, vectors = np.linalg.eigh(whitened @ between.T)
+    useful = values > 1e-9 * values[-1]
+    return (vectors[:, useful].T @ whitened)[::-1][:count]
+
+
+def _distinct(directions: Floats) -> Floats:
+    """Unit vectors with their largest entry positive, without zeros and repeats."""
+    directions = directions[np.linalg.norm(directions, axis=1) > 0]
+    units = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    units *= np.sign(np.take_along_axis(units, np.abs(units).argmax(axis=1, keepdims=True), axis=1))
+    return units[np.array([(np.abs(units[:b] @ unit) < _SAME_DIRECTION).all() for b, unit in enumerate(units)], bool)]

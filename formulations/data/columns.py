@@ -1,0 +1,152 @@
+"""Turns users' feature tables and label columns into checked arrays."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+
+MISSING = -1
+_LARGEST_FEATURE = 1e60  # fourth powers of features must stay finite
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column of labels as codes into `classes`, with -1 where the label is missing."""
+
+    codes: Ints
+    classes: tuple[Hashable, ...]
+
+    def take(self, rows: Ints) -> "Labels":
+        """The labels of some rows, without the classes that none of them has."""
+        codes = self.codes[rows]
+        present = np.unique(codes[codes != MISSING])
+        recoded = np.where(codes == MISSING, MISSING, np.searchsorted(present, codes))
+        return Labels(recoded, tuple(self.classes[code] for code in present))
+
+    def without(self, hidden: Bools) -> "Labels":
+        return Labels(np.where(hidden, MISSING, self.codes), self.classes)
+
+
+def read_features(X: Any) -> tuple[Floats, tuple[str, ...] | None, tuple[int, ...] | None]:
+    """The table as float64 rows, its column names if it has any, and the shape of a row if it is an image."""
+    if sparse.issparse(X):
+        raise TypeError(
+            "X must be dense; got a sparse matrix. Pass X.toarray(), or reduce it first with "
+            "sklearn.decomposition.TruncatedSVD if it has thousands of columns."
+        )
+    names = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+    array = _frame_as_floats(X) if isinstance(X, pd.DataFrame) else _as_floats(X)
+    if array.ndim < 2 or 0 in array.shape:
+        raise ValueError(
+            f"X must have one row per sample and at least one column; got shape {array.shape}. "
+            "For a single feature pass X.reshape(-1, 1)."
+        )
+    table = array.reshape(len(array), -1)
+    bad = ~(np.abs(table) <= _LARGEST_FEATURE)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        found = "NaN" if np.isnan(table[row, column]) else f"{table[row, column]:g}"
+        raise ValueError(
+            f"X must hold finite numbers below {_LARGEST_FEATURE:g}; got {found} in row {row}, column "
+            f"{repr(names[column]) if names else column} ({bad.sum()} such cells). Drop those rows or fill the cells."
+        )
+    table.flags.writeable = False
+    return table, names, array.shape[1:] if array.ndim > 2 else None
+
+
+def read_labels(name: str, column: Any, length: int, of: str = "row of X") -> Labels:
+    """Every distinct value is a class, in sorted order; None and NaN are missing."""
+    if isinstance(column, pd.DataFrame):
+        column = column.to_numpy()
+    if np.ma.isMaskedArray(column):
+        column = np.where(np.ma.getmaskarray(column), np.array(None), column.data.astype(object))
+    if isinstance(column, np.ndarray) and column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if isinstance(column, str) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+        got = f"shape {column.shape}" if hasattr(column, "shape") else repr(column)
+        raise ValueError(f"{name} must be one column with an entry per {of}; got {got}.")
+    if len(column) != length:
+        raise ValueError(f"{name} must have one entry per {of}, {length} in all; got {len(column)}.")
+    series = pd.Series(column if isinstance(column, pd.Series | pd.Categorical | list) else np.asarray(column))
+    try:
+        codes, classes = pd.factorize(series, sort=True)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold numbers, text or booleans that can be sorted; {error}.") from None
+    return Labels(codes.astype(np.int64), tuple(c.item() if isinstance(c, np.generic) else c for c in classes))
+
+
+def read_task_ids(task: Any, length: int, of: str = "row of X") -> Labels:
+    """The task column, with the marks of one that was mangled upstream pointed out."""
+    if task is None:
+        return Labels(np.zeros(length, dtype=np.int64), (0,))
+    ids = read_labels("task", task, length, of)
+    if (ids.codes == MISSING).any():
+        missing = np.flatnonzero(ids.codes == MISSING).tolist()
+        raise ValueError(
+            f"task must name a task for every {of}; it is missing at {checks.listing(missing)}. "
+            "Drop those entries or give them a task."
+        )
+    fractions = [name for name in ids.classes if isinstance(name, float) and not name.is_integer()]
+    if fractions:
+        warn(
+            f"The task column holds fractions ({checks.listing(fractions, 3)}), so it may have been scaled "
+            "with the features. Keep it out of scalers and PCA."
+        )
+    if length >= 8 and len(ids.classes) > length / 2:
+        warn(
+            f"The task column has {len(ids.classes)} distinct values in {length} entries, nearly one task "
+            "each. Check that it is the task and not an id or a feature."
+        )
+    return ids
+
+
+def read_mask(name: str, mask: Any, length: int) -> Bools:
+    array = np.asarray(mask)
+    if array.dtype != bool or array.shape != (length,):
+        raise ValueError(
+            f"{name} must be a boolean mask with one entry per row, {length} in all; got {array.dtype} of shape "
+            f"{array.shape}. For row numbers pass np.isin(np.arange({length}), rows)."
+        )
+    return array
+
+
+def read_views(views: Sequence[int] | None, columns: int) -> tuple[int, ...]:
+    if views is None:
+        return (columns,)
+    if np.ndim(views) != 1:
+        raise ValueError(f"views must list the number of columns in each view, such as [76, 216]; got {views!r}.")
+    counts = tuple(checks.integer("each of views", count) for count in views)
+    if sum(counts) != columns:
+        raise ValueError(f"views must add up to the {columns} columns of X; got {list(counts)}, or {sum(counts)}.")
+    return counts
+
+
+def _as_floats(X: Any) -> Floats:
+    try:
+        array = np.asarray(X)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"got {array.dtype}")
+        return np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"X must be a regular array of real numbers; {error}. Encode text columns first, or use read_table."
+        ) from None
+
+
+def _frame_as_floats(frame: pd.DataFrame) -> Floats:
+    frame = frame.infer_objects()
+    types = pd.api.types
+    unusable = [n for n, t in frame.dtypes.items() if not types.is_numeric_dtype(t) or types.is_complex_dtype(t)]
+    if unusable:
+        raise ValueError(
+            f"Features must be numbers or booleans; columns {checks.listing(unusable)} are not. "
+            "Drop them, encode them with pandas.get_dummies, or use read_table."
+        )
+    return np.array(frame.to_numpy(dtype=np.float64, na_value=np.nan), order="C")

@@ -1,0 +1,50 @@
+"""Squared distances between the rows of one task, without forming z zᵀ or an n × n matrix."""
+
+import numpy as np
+from scipy import sparse
+
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
+from mtml_convex.formulations.numerics.linalg import symmetrise
+
+
+class Distances:
+    """d(i, j) = (left_i − left_j) · (right_i − right_j), for positions i and j in a task's rows."""
+
+    def __init__(self, left: Floats, right: Floats) -> None:
+        self.left, self.right = left, right
+        self.norms = np.einsum("ij,ij->i", left, right)
+
+    @classmethod
+    def under(cls, rows: Floats, metric: Floats) -> "Distances":
+        return cls(rows @ symmetrise(metric), rows)
+
+    @classmethod
+    def euclidean(cls, embedded: Floats) -> "Distances":
+        return cls(embedded, embedded)
+
+    def pairs(self, first: Ints, second: Ints) -> Floats:
+        """d(first[m], second[m]) for every m."""
+        result = np.empty(len(first))
+        for part in row_blocks(len(first), 8 * self.left.shape[1]):
+            i, j = first[part], second[part]
+            result[part] = np.einsum("ij,ij->i", self.left[i] - self.left[j], self.right[i] - self.right[j])
+        return result
+
+    def block(self, first: Ints, second: Ints) -> Floats:
+        """The matrix of d(first[a], second[b])."""
+        result = (-2 * self.left[first]) @ self.right[second].T
+        result += self.norms[first, None]
+        result += self.norms[second]
+        return result
+
+
+def scatter(rows: Floats, first: Ints, second: Ints, weights: Floats | float = 1.0) -> Floats:
+    """Σ weights · z zᵀ over z = rows[first] − rows[second]: the adjoint of `Distances.pairs`."""
+    n = len(rows)
+    weights = np.where(first == second, 0.0, weights)
+    if len(first) <= 8 * n:
+        differences = rows[first] - rows[second]
+        return symmetrise((differences.T * weights) @ differences)
+    degrees = np.bincount(first, weights, n) + np.bincount(second, weights, n)
+    links = sparse.coo_array((weights, (first, second)), shape=(n, n))
+    return symmetrise(rows.T @ (degrees[:, None] * rows - 2 * (links @ rows)))

@@ -1,0 +1,212 @@
+"""Sets of hinges [offset + d(i, j) − d(i, l)]₊ over positions in one task's rows.
+
+This one form holds triplets and pairs alike: a similar pair is (i, j, i) and a dissimilar one is
+(i, i, l), because d(i, i) = 0. Solvers and certificates see a hinge loss only through these sets.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mtml_convex.formulations.data.comparisons import PairGrid
+from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Hinges(ABC):
+    """`weight` times the sum of some hinges, over a task of `size` rows."""
+
+    size: int
+    weight: float
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How many hinges there are."""
+
+    @abstractmethod
+    def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple["ListedHinges", Floats]]:
+        """The hinges whose residual exceeds `above`, with those residuals, a few megabytes at a time."""
+
+    @abstractmethod
+    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+        """For each triple, its offset and how often the set holds it (0 if it is no hinge of the set)."""
+
+    def chunks(self) -> Iterator["ListedHinges"]:
+        """Every hinge, a few megabytes at a time."""
+        for chunk, _ in self.scan(Distances.euclidean(np.zeros((self.size, 1))), -np.inf):
+            yield chunk
+
+    def listed(self) -> "ListedHinges":
+        """Every hinge at once. Look at `count` first."""
+        return self.join(self.chunks())
+
+    def join(self, chunks: Iterable["ListedHinges"]) -> "ListedHinges":
+        """Some chunks of this set as one list."""
+        parts = [self.subset(np.empty((0, 3), dtype=np.int64), np.empty(0)), *chunks]
+        return self.subset(np.concatenate([p.triples for p in parts]), np.concatenate([p.offsets for p in parts]))
+
+    def subset(self, triples: Ints, offsets: Floats) -> "ListedHinges":
+        return ListedHinges(self.size, self.weight, triples, offsets)
+
+    def total(self, distances: Distances) -> float:
+        return self.weight * sum(float(residuals.sum()) for _, residuals in self.scan(distances))
+
+    def shifted(self, threshold: float) -> Self:
+        """The set with the threshold of its pairs raised. Triplets have none."""
+        return self
+
+    def keys(self, triples: Ints) -> Ints:
+        """One integer per triple, ordered as the triples are."""
+        return (triples[:, 0].astype(np.int64) * self.size + triples[:, 1]) * self.size + triples[:, 2]
+
+
+@dataclass(frozen=True, eq=False)
+class ListedHinges(Hinges):
+    """Hinges given one by one."""
+
+    triples: Ints
+    offsets: Floats
+
+    @classmethod
+    def of_pairs(cls, size: int, weight: float, pairs: Ints, similar: Bools, margin: Floats | float) -> Self:
+        """[margin + d]₊ for the similar pairs and [margin − d]₊ for the others."""
+        i, j = pairs.T
+        triples = np.column_stack([i, np.where(similar, j, i), np.where(similar, i, j)])
+        return cls(size, weight, triples, np.zeros(len(pairs)) + margin)
+
+    @property
+    def count(self) -> int:
+        return len(self.triples)
+
+    @property
+    def signs(self) -> Floats:
+        """+1 for a similar pair, −1 for a dissimilar one, 0 for a triplet."""
+        i, j, l = self.triples.T
+        return (i == l).astype(np.float64) - (i == j)
+
+    def residuals(self, distances: Distances) -> Floats:
+        i, j, l = self.triples.T
+        return self.offsets + distances.pairs(i, j) - distances.pairs(i, l)
+
+    def take(self, chosen: Bools | Ints) -> "ListedHinges":
+        return self.subset(self.triples[chosen], self.offsets[chosen])
+
+    def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple["ListedHinges", Floats]]:
+        residuals = self.residuals(distances)
+        yield self.take(residuals > above), residuals[residuals > above]
+
+    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+        keys, offsets = self._sorted
+        start, stop = (np.searchsorted(keys, self.keys(triples), side=side) for side in ("left", "right"))
+        # Repeats of a triple may differ in offset. Their mean keeps a bound true, by convexity.
+        padded = np.append(offsets, 0.0)
+        total = np.add.reduceat(padded, np.column_stack([start, stop]).ravel())[::2] if len(triples) else padded[:0]
+        return np.where(stop > start, total, 0.0) / np.maximum(stop - start, 1), stop - start
+
+    def shifted(self, threshold: float) -> Self:
+        return replace(self, offsets=self.offsets - threshold * self.signs)
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Floats]:
+        keys = self.keys(self.triples)
+        order = np.argsort(keys)
+        return keys[order], self.offsets[order]
+
+
+@dataclass(frozen=True, eq=False)
+class AllTriplets(Hinges):
+    """[1 + d(i, j) − d(i, l)]₊ for each target pair (i, j) and every candidate l of another class."""
+
+    grid: PairGrid
+    targets: Ints
+
+    @cached_property
+    def slots(self) -> Ints:
+        """The targets of each of the task's rows, padded with -1."""
+        anchors = self.targets[:, 0]
+        place = np.arange(len(anchors)) - np.searchsorted(anchors, anchors)
+        slots = np.full((self.size, place.max(initial=0) + 1), -1)
+        slots[anchors, place] = self.targets[:, 1]
+        return slots
+
+    @property
+    def count(self) -> int:
+        codes, candidates = self.grid.codes, self.grid.candidates
+        sizes = np.bincount(codes[candidates], minlength=codes.max(initial=0) + 1)
+        return int((len(candidates) - sizes[codes[self.targets[:, 0]]]).sum())
+
+    def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple[ListedHinges, Floats]]:
+        codes, candidates = self.grid.codes, self.grid.candidates
+        reach = np.full(self.slots.shape, -np.inf)
+        reach[self.slots >= 0] = 1 + distances.pairs(*self.targets.T)
+        anchors = np.unique(self.targets[:, 0])
+        for part in row_blocks(len(anchors), len(candidates) * self.slots.shape[1]):
+            own = anchors[part]
+            block = distances.block(own, candidates)
+            row, column = np.nonzero(block < reach[own].max(axis=1, keepdims=True) - above)
+            intruding = codes[own[row]] != codes[candidates[column]]
+            row, column = row[intruding], column[intruding]
+            residuals = reach[own[row]] - block[row, column, None]
+            pair, slot = np.nonzero(residuals > above)
+            i = own[row[pair]]
+            triples = np.column_stack([i, self.slots[i, slot], candidates[column[pair]]])
+            yield self.subset(triples, np.ones(len(triples))), residuals[pair, slot]
+
+    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+        i, j, l = triples.T
+        is_target = (self.slots[i] == j[:, None]).any(axis=1)
+        held = is_target & self.grid.is_candidate[l] & (self.grid.codes[i] != self.grid.codes[l])
+        return np.ones(len(triples)), held.astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class AllPairs(Hinges):
+    """[margin − s(threshold + baseline(i, j) − d(i, j))]₊ over every pair of a grid.
+
+    The baseline is the squared Euclidean distance between `baseline_rows`, or 0 without them.
+    """
+
+    grid: PairGrid
+    margin: float
+    threshold: float
+    baseline_rows: Floats | None = None
+
+    @property
+    def count(self) -> int:
+        return self.grid.count
+
+    def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple[ListedHinges, Floats]]:
+        candidates = self.grid.candidates
+        for anchors, counted, similar in self.grid.blocks():
+            level: Floats | float = self.threshold
+            if self.baseline_rows is not None:
+                level = level + Distances.euclidean(self.baseline_rows).block(anchors, candidates)
+            signs = np.where(similar, 1.0, -1.0)
+            offsets = self.margin - signs * level
+            residuals = offsets + signs * distances.block(anchors, candidates)
+            found = row, column = np.nonzero(counted & (residuals > above))
+            pairs = np.column_stack([anchors[row], candidates[column]])
+            yield (
+                ListedHinges.of_pairs(self.size, self.weight, pairs, similar[found], offsets[found]),
+                residuals[found],
+            )
+
+    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+        i, j, l = triples.T
+        similar = i == l
+        other = np.where(similar, j, l)
+        held = (similar != (i == j)) & self.grid.holds(i, other)
+        held &= (self.grid.codes[i] == self.grid.codes[other]) == similar
+        level: Floats | float = self.threshold
+        if self.baseline_rows is not None:
+            level = level + Distances.euclidean(self.baseline_rows).pairs(i, other)
+        return self.margin - np.where(similar, 1.0, -1.0) * level, held.astype(np.int64)
+
+    def shifted(self, threshold: float) -> Self:
+        return replace(self, threshold=self.threshold + threshold)

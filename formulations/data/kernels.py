@@ -1,0 +1,106 @@
+"""Kernel-PCA coordinates of each view, on which a linear method becomes its kernel version."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from mtml_convex.formulations.data.tasks import Tasks, check_tasks
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, row_blocks
+
+KERNELS = ("rbf", "laplacian", "poly", "linear")
+#: The kernel matrix is formed on at most this many rows.
+_MOST_LANDMARKS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class KernelMap:
+    """x ↦ (k(x, landmarks) − means) · projection: the kernel-PCA coordinates of one view."""
+
+    kernel: str
+    width: float
+    landmarks: Floats
+    means: Floats
+    projection: Floats
+
+    @classmethod
+    def fit(cls, landmarks: Floats, kernel: str, components: int | None, bandwidth: float) -> Self:
+        width = bandwidth * _typical_size(kernel, landmarks)
+        gram = _gram(kernel, width, landmarks, landmarks)
+        means = gram.mean(axis=0)
+        values, vectors = np.linalg.eigh(gram - means - means[:, None] + means.mean())
+        kept = np.flatnonzero(values > 1e-12 * np.trace(gram))[::-1][:components]
+        if not len(kept):  # a constant view keeps one constant coordinate, so that views and weights still match
+            return cls(kernel, width, landmarks, means, np.zeros((len(landmarks), 1)))
+        projection = vectors[:, kept] / np.sqrt(values[kept])
+        projection *= np.sign(projection[np.abs(projection).argmax(axis=0), np.arange(len(kept))])
+        # Columns that sum to zero do the rest of the centring.
+        return cls(kernel, width, landmarks, means, projection - projection.mean(axis=0))
+
+    def transform(self, rows: Floats) -> Floats:
+        mapped = np.empty((len(rows), self.projection.shape[1]))
+        for part in row_blocks(len(rows), len(self.landmarks)):
+            mapped[part] = (_gram(self.kernel, self.width, rows[part], self.landmarks) - self.means) @ self.projection
+        return mapped
+
+
+@dataclass(frozen=True, eq=False)
+class KernelTasks(Tasks):
+    """Tasks whose `X` holds kernel-PCA coordinates. `transform` gives those of new rows."""
+
+    maps: tuple[KernelMap, ...] = field(default=())
+
+    @classmethod
+    def of(cls, tasks: Tasks, kernel: Any, components: int | None, bandwidth: float, random_state: int) -> Self:
+        """`tasks` with every view mapped by `kernel`: one name, or one for each view."""
+        kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * len(check_tasks(tasks).views)
+        if len(kernels) != len(check_tasks(tasks).views):
+            raise ValueError(f"kernel must be one name, or one for each of {len(tasks.views)} views; got {kernel!r}.")
+        kernels = [checks.choice("kernel", name, KERNELS) for name in kernels]
+        components = None if components is None else checks.integer("components", components)
+        bandwidth = checks.number("bandwidth", bandwidth, above=0)
+        landmarks = _landmarks(tasks, checks.integer("random_state", random_state, least=0))
+        maps = tuple(
+            KernelMap.fit(landmarks[:, view], name, components, bandwidth)
+            for view, name in zip(tasks.view_slices, kernels, strict=True)
+        )
+        table = _coordinates(maps, tasks.X)
+        table.flags.writeable = False
+        return cls(table, tasks.members, tuple(m.projection.shape[1] for m in maps), aux=tasks.aux, maps=maps)
+
+    def transform(self, X: Any) -> Floats:
+        """Rows in the original features, mapped to the coordinates on which the metrics act."""
+        columns = sum(view.landmarks.shape[1] for view in self.maps)
+        return _coordinates(self.maps, checks.finite_array("X", X, (None, columns)))
+
+
+def _coordinates(maps: tuple[KernelMap, ...], X: Floats) -> Floats:
+    views = np.split(X, np.cumsum([view.landmarks.shape[1] for view in maps])[:-1], axis=1)
+    return np.hstack([view.transform(rows) for view, rows in zip(maps, views, strict=True)])
+
+
+def _landmarks(tasks: Tasks, seed: int) -> Floats:
+    """The tasks' own rows, not the rest of the table, in an order that does not depend on theirs."""
+    rows = tasks.X[np.unique(np.concatenate([task.rows for task in tasks]))]
+    rows = rows[np.lexsort(rows.T)]
+    return rows[np.sort(np.random.default_rng(seed).permutation(len(rows))[:_MOST_LANDMARKS])]
+
+
+def _typical_size(kernel: str, rows: Floats) -> float:
+    """The mean of what the kernel divides by its width."""
+    if kernel == "laplacian":
+        size = cdist(rows, rows, "cityblock").mean()
+    else:
+        size = 2 * rows.var(axis=0).sum() if kernel == "rbf" else np.square(rows).sum(axis=1).mean()
+    return float(size) or 1.0
+
+
+def _gram(kernel: str, width: float, rows: Floats, landmarks: Floats) -> Floats:
+    if kernel == "linear":
+        centre = landmarks.mean(axis=0)  # changes no coordinate, and avoids cancellation
+        return (rows - centre) @ (landmarks - centre).T
+    if kernel == "poly":
+        return (1 + rows @ landmarks.T / width) ** 3
+    return np.exp(-cdist(rows, landmarks, "sqeuclidean" if kernel == "rbf" else "cityblock") / width)

@@ -1,0 +1,123 @@
+"""Nearest rows, chosen once before solving. Ties go to the lower row."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
+from mtml_convex.formulations.numerics.linalg import square_root
+
+# Distances this close count as tied, so that shifting or rescaling integer data changes no choice.
+_TIE = 1e-12
+
+
+def nearest(X: Floats, queries: Ints, pool: Ints, k: int) -> Ints:
+    """Pairs (query, neighbour) of rows of X: each query's k nearest in the ascending `pool`, itself aside."""
+    found = [np.empty((0, 2), dtype=np.int64)]
+    k = min(k, len(pool))
+    candidates = X[pool]
+    for part in row_blocks(len(queries) if k else 0, len(pool)):
+        own = queries[part]
+        distance = cdist(X[own], candidates, "sqeuclidean")
+        distance[own[:, None] == pool] = np.inf
+        last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
+        query, place = np.nonzero((distance <= last * (1 + _TIE)) & np.isfinite(distance))
+        ranked = distance[query, place]
+        ranked = np.where(ranked >= last[query, 0] * (1 - _TIE), np.inf, ranked)
+        order = np.lexsort((ranked, query))
+        order = order[np.arange(len(order)) - np.searchsorted(query, query) < k]
+        found.append(np.column_stack([own[query[order]], pool[place[order]]]))
+    return np.concatenate(found)
+
+
+def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool) -> Ints:
+    """Pairs (anchor, neighbour) of table rows, among the candidates inside or outside the anchor's class."""
+    anchor_codes = task.labels.codes[task.local(task.anchors)]
+    candidate_codes = task.labels.codes[task.local(task.candidates)]
+    found: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
+    for code in np.unique(anchor_codes):
+        pool = task.candidates[(candidate_codes == code) == same_class]
+        found.append(nearest(X, task.anchors[anchor_codes == code], pool, k))
+    pairs = np.concatenate(found)
+    return pairs[np.argsort(pairs[:, 0], kind="stable")]
+
+
+def target_neighbours(tasks: Tasks, k: int, given: Any = None, metric: Any = None) -> Ints:
+    """Rows (task position, anchor, target), sorted by the first two: the user's, or the k nearest class-mates.
+
+    `given` maps task names to (anchor, target) pairs of table rows, and may leave tasks out. `metric` is one
+    matrix, or one per task by name, under which to choose.
+    """
+    given = _by_task(tasks, given)
+    found, short = [], []
+    for index, task in enumerate(tasks):
+        if task.name in given:
+            pairs = _checked_targets(task, given[task.name], len(tasks.X))
+        elif task.has_labels:
+            pairs = nearest_by_class(_embedded(tasks, task.name, metric), task, k, same_class=True)
+            counts = np.bincount(task.local(pairs[:, 0]), minlength=len(task.rows))
+            anchors = task.local(task.anchors)
+            lacking = np.unique(task.labels.codes[anchors[counts[anchors] < k]])
+            short += [f"class {task.labels.classes[code]!r} of task {task.name!r}" for code in lacking]
+        else:
+            pairs = np.empty((0, 2), dtype=np.int64)
+        found.append(np.column_stack([np.full(len(pairs), index), pairs]))
+    if short:
+        warn(
+            f"Too few rows to give each k={k} neighbours in {checks.listing(short, quote=False)}. These use "
+            "the class-mates they have, and a row with none is only an impostor."
+        )
+    return np.concatenate(found)
+
+
+def split_by_task(tasks: Tasks, targets: Ints) -> dict[Hashable, Ints]:
+    """The (anchor, target) pairs of each task, from the rows that `target_neighbours` gives."""
+    ends = np.searchsorted(targets[:, 0], np.arange(1, len(tasks)))
+    return dict(zip(tasks.names, np.split(targets[:, 1:], ends), strict=True))
+
+
+def _by_task(tasks: Tasks, given: Any) -> Mapping[Hashable, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            "neighbours must map task names to (anchor, target) pairs of row numbers, as "
+            f"problem.neighbours does; got {type(given).__name__}."
+        )
+    unknown = [name for name in given if name not in tasks.names]
+    if unknown:
+        raise ValueError(f"neighbours must name tasks among {checks.listing(tasks.names)}; got {unknown[0]!r}.")
+    return given
+
+
+def _embedded(tasks: Tasks, name: Hashable, metric: Any) -> Floats:
+    if metric is None:
+        return tasks.X
+    if isinstance(metric, Mapping):
+        if name not in metric:
+            raise ValueError(f"neighbour_metric must hold a matrix for every task; it has none for {name!r}.")
+        metric = metric[name]
+    return tasks.X @ square_root(checks.symmetric_matrix("neighbour_metric", metric, tasks.n_features))
+
+
+def _checked_targets(task: Task, given: Any, rows: int) -> Ints:
+    name = f"neighbours[{task.name!r}]"
+    pairs = checks.row_numbers(name, given, rows, 2)
+    valid = np.isin(pairs[:, 0], task.anchors) & np.isin(pairs[:, 1], task.candidates) & task.has_labels
+    codes = task.labels.codes[task.local(pairs[valid])]
+    valid[valid] = codes[:, 0] == codes[:, 1]
+    valid &= pairs[:, 0] != pairs[:, 1]
+    if not valid.all():
+        raise ValueError(
+            f"{name} must pair an anchor with another labelled row of its class in that task; "
+            f"got {pairs[~valid][0].tolist()}. Row numbers count over the whole table."
+        )
+    if len(np.unique(pairs, axis=0)) < len(pairs):
+        raise ValueError(f"{name} must list each (anchor, target) pair once; got repeats. Remove them.")
+    return pairs[np.argsort(pairs[:, 0], kind="stable")]

@@ -1,0 +1,68 @@
+"""One task: which rows of the shared table it compares with which."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mtml_convex.formulations.data.columns import MISSING, Labels
+from mtml_convex.formulations.numerics.arrays import Bools, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Anchor rows, and the candidate rows they are compared with.
+
+    `rows`, `anchors`, `candidates`, `pairs` and `triplets` hold row numbers of the shared table, the
+    first three in ascending order. `labels.codes` runs parallel to `rows`, and holds positions in
+    `labels.classes`, or −1 for no label. A task has labels, or the user's own `pairs` with `similar`, or the
+    user's own `triplets` (anchor, nearer row, farther row).
+    """
+
+    name: Hashable
+    rows: Ints
+    labels: Labels
+    anchors: Ints
+    candidates: Ints
+    pairs: Ints | None = None
+    similar: Bools | None = None
+    triplets: Ints | None = None
+
+    @classmethod
+    def labelled(cls, name: Hashable, rows: Ints, labels: Labels) -> "Task":
+        """The usual task, whose labelled rows are all compared with each other. `labels` covers the table."""
+        known = rows[labels.codes[rows] != MISSING]
+        return cls(name, rows, labels.take(rows), known, known)
+
+    @classmethod
+    def between(cls, name: Hashable, anchors: Ints, candidates: Ints, labels: Labels) -> "Task":
+        """A task whose anchors and candidates differ. `labels` covers the table."""
+        rows = np.union1d(anchors, candidates)
+        known = rows[labels.codes[rows] != MISSING]
+        return cls(name, rows, labels.take(rows), np.intersect1d(anchors, known), np.intersect1d(candidates, known))
+
+    @classmethod
+    def compared(cls, name: Hashable, comparisons: Ints, similar: Bools | None = None) -> "Task":
+        """A task given by pairs with `similar`, or by triplets."""
+        rows = np.unique(comparisons)
+        unknown = Labels(np.full(len(rows), MISSING), ())
+        if similar is None:
+            return cls(name, rows, unknown, rows, rows, triplets=comparisons)
+        return cls(name, rows, unknown, rows, rows, pairs=comparisons, similar=similar)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the comparisons come from labels, and not from a list of pairs or triplets."""
+        return self.pairs is None and self.triplets is None
+
+    @property
+    def unlabelled(self) -> Ints:
+        """The table rows that are neither anchors nor candidates."""
+        return np.setdiff1d(self.rows, np.union1d(self.anchors, self.candidates), assume_unique=True)
+
+    def local(self, rows: Ints) -> Ints:
+        """Positions within `self.rows` of some of its table rows."""
+        return np.searchsorted(self.rows, rows)
+
+    def __repr__(self) -> str:
+        return f"Task({self.name!r}, {len(self.rows)} rows, {len(self.labels.classes)} classes)"

@@ -1,0 +1,231 @@
+"""Several tasks over one table of features."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.columns import MISSING, Labels
+from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks:
+    """Named tasks over a shared table. Make one with a `from_` method.
+
+    Tasks and classes are in sorted order; per-task variables and weights follow `names`. `X` is a
+    read-only float64 copy of the features, with images flattened (`image_shape` is their shape).
+    `views` counts the columns of each view, and `aux` holds auxiliary labels by name.
+    """
+
+    X: Floats
+    members: tuple[Task, ...]
+    views: tuple[int, ...]
+    feature_names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+    aux: Mapping[str, Labels] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.members:
+            raise ValueError("There must be at least one task; got none.")
+        repeated = [name for name, count in Counter(self.names).items() if count > 1]
+        if repeated:
+            raise ValueError(f"Tasks must have distinct names; got {checks.listing(repeated)} more than once.")
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        task: Any = None,
+        *,
+        views: Sequence[int] | None = None,
+        unlabelled: Any = None,
+        aux: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Rows `X` with a label and a task each. Without `task` there is one task, named 0.
+
+        A row is unlabelled if its label is None or NaN, or the boolean mask `unlabelled` says so.
+        """
+        table, names, image_shape = columns.read_features(X)
+        labels = columns.read_labels("y", y, len(table))
+        if unlabelled is not None:
+            labels = labels.without(columns.read_mask("unlabelled", unlabelled, len(table)))
+        members = [Task.labelled(n, rows, labels) for n, rows in _groups(columns.read_task_ids(task, len(table)))]
+        extra = {n: columns.read_labels(f"aux[{n!r}]", column, len(table)) for n, column in (aux or {}).items()}
+        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape, extra)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        label: Hashable,
+        task: Hashable | None = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        views: Sequence[int] | None = None,
+        unlabelled: Any = None,
+        aux: Sequence[Hashable] = (),
+    ) -> Self:
+        """A DataFrame with a label column and a task column. The features default to all other columns."""
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError(f"frame must be a pandas DataFrame; got {type(frame).__name__}. Use from_arrays.")
+        roles = [label, *aux] + ([] if task is None else [task])
+        chosen = [c for c in frame.columns if c not in roles] if features is None else list(features)
+        absent = [name for name in roles + chosen if name not in frame.columns]
+        if absent:
+            raise ValueError(
+                f"The table has no column {checks.listing(absent)}; it has {checks.listing(frame.columns, 30)}."
+            )
+        ids = None if task is None else frame[task]
+        extra = {str(name): frame[name] for name in aux}
+        return cls.from_arrays(frame[chosen], frame[label], ids, views=views, unlabelled=unlabelled, aux=extra)
+
+    @classmethod
+    def from_pairs(
+        cls, X: Any, pairs: Any, similar: Any, task: Any = None, *, views: Sequence[int] | None = None
+    ) -> Self:
+        """Pairs of row numbers, each with a task and `similar` true or +1, or else false, 0 or -1."""
+        table, names, image_shape = columns.read_features(X)
+        rows = _comparisons("pairs", pairs, len(table), 2)
+        signs = checks.finite_array("similar", similar, (len(rows),))
+        seen = set(np.unique(signs).tolist())
+        if not (seen <= {0, 1} or seen <= {-1, 1}):
+            raise ValueError(f"similar must hold booleans, or +1 and -1; got {checks.listing(sorted(seen))}.")
+        ids = columns.read_task_ids(task, len(rows), "pair")
+        members = [Task.compared(name, rows[own], signs[own] > 0) for name, own in _groups(ids)]
+        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
+
+    @classmethod
+    def from_triplets(cls, X: Any, triplets: Any, task: Any = None, *, views: Sequence[int] | None = None) -> Self:
+        """Row numbers (anchor, row that should be nearer, row that should be farther), each with a task."""
+        table, names, image_shape = columns.read_features(X)
+        rows = _comparisons("triplets", triplets, len(table), 3)
+        ids = columns.read_task_ids(task, len(rows), "triplet")
+        members = [Task.compared(name, rows[own]) for name, own in _groups(ids)]
+        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
+
+    @classmethod
+    def from_label_columns(cls, X: Any, labels: Any, *, views: Sequence[int] | None = None) -> Self:
+        """One task per column of `labels` (a DataFrame, a dict or a 2-D array), all on the same rows."""
+        table, names, image_shape = columns.read_features(X)
+        if not hasattr(labels, "items") or isinstance(labels, pd.Series):
+            if np.ndim(labels) != 2:
+                raise ValueError(f"labels must have one column per task; got shape {np.shape(labels)}.")
+            labels = pd.DataFrame(labels)
+        members = [
+            Task.labelled(name, np.arange(len(table)), columns.read_labels(f"labels[{name!r}]", column, len(table)))
+            for name, column in labels.items()
+        ]
+        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
+
+    @classmethod
+    def from_camera_pairs(
+        cls,
+        X: Any,
+        y: Any,
+        camera: Any,
+        pairs: Iterable[tuple[Hashable, Hashable]] | None = None,
+        *,
+        views: Sequence[int] | None = None,
+    ) -> Self:
+        """One task, named (a, b), per pair of cameras: anchors seen by a, candidates seen by b.
+
+        The default is every a < b that have seen someone in common.
+        """
+        table, names, image_shape = columns.read_features(X)
+        labels = columns.read_labels("y", y, len(table))
+        seen = dict(_groups(columns.read_task_ids(camera, len(table))))
+        if pairs is None:
+            people = {name: set(labels.codes[rows].tolist()) - {MISSING} for name, rows in seen.items()}
+            pairs = [(a, b) for a, b in combinations(seen, 2) if people[a] & people[b]]
+            if not pairs:
+                raise ValueError(f"Some class must appear in two cameras; none of {checks.listing(seen)} share one.")
+        members = []
+        for pair in pairs:
+            if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(name in seen for name in pair):
+                raise ValueError(f"pairs must hold pairs of the cameras {checks.listing(seen)}; got {pair!r}.")
+            members.append(Task.between(tuple(pair), seen[pair[0]], seen[pair[1]], labels))
+        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
+
+    @cached_property
+    def names(self) -> tuple[Hashable, ...]:
+        return tuple(task.name for task in self.members)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def view_slices(self) -> tuple[slice, ...]:
+        """The columns of each view."""
+        ends = np.cumsum(self.views).tolist()
+        return tuple(slice(end - count, end) for end, count in zip(ends, self.views, strict=True))
+
+    def index(self, name: Hashable) -> int:
+        """The position of a task in `names`."""
+        if name not in self.names:
+            raise KeyError(f"There is no task {name!r}; the tasks are {checks.listing(self.names)}.")
+        return self.names.index(name)
+
+    def select(self, names: Iterable[Hashable]) -> Self:
+        """Some of the tasks, in the order given, over the same table."""
+        return replace(self, members=tuple(self[name] for name in names))
+
+    def centred(self, index: int) -> Floats:
+        """The rows of the task at `index`, less their mean: the same distances, with less rounding."""
+        if index not in self._centred:
+            rows = self.X[self.members[index].rows]
+            if len(rows):
+                rows -= rows[0].copy()  # makes constant columns exactly zero
+                rows -= rows.mean(axis=0)
+            self._centred[index] = rows
+        return self._centred[index]
+
+    @cached_property
+    def _centred(self) -> dict[int, Floats]:
+        return {}
+
+    def __getitem__(self, name: Hashable) -> Task:
+        return self.members[self.index(name)]
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __repr__(self) -> str:
+        return f"Tasks({checks.listing(self.names)}; {len(self.X)} rows, {self.n_features} features)"
+
+
+def check_tasks(tasks: Any) -> Tasks:
+    if not isinstance(tasks, Tasks):
+        raise TypeError(f"tasks must be a Tasks; got {type(tasks).__name__}. Use Tasks.from_arrays(X, y, task).")
+    return tasks
+
+
+def _groups(ids: Labels) -> Iterator[tuple[Hashable, Ints]]:
+    order = np.argsort(ids.codes, kind="stable")
+    return zip(ids.classes, np.split(order, np.cumsum(np.bincount(ids.codes))[:-1]), strict=True)
+
+
+def _comparisons(name: str, given: Any, rows: int, width: int) -> Ints:
+    numbers = checks.row_numbers(name, given, rows, width)
+    if not len(numbers):
+        raise ValueError(f"{name} must hold at least one entry; got none.")
+    repeats = np.flatnonzero((np.diff(np.sort(numbers, axis=1), axis=1) == 0).any(axis=1))
+    if len(repeats):
+        raise ValueError(
+            f"Each of {name} must name {width} different rows; got {numbers[repeats[0]].tolist()} "
+            f"in {name}[{repeats[0]}]. Remove it."
+        )
+    return numbers

@@ -1,0 +1,1 @@
+"""Variables and the expressions made of them: matrices, factors, bases and networks."""

@@ -1,0 +1,1 @@
+"""Linear algebra, checks of arguments, and the typesetting of names and numbers."""

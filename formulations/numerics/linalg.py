@@ -1,0 +1,44 @@
+"""Functions of symmetric matrices. Each takes one matrix or a stack of them."""
+
+import numpy as np
+
+from mtml_convex.formulations.numerics.arrays import Floats
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def symmetrise(matrices: Floats) -> Floats:
+    return (matrices + matrices.mT) / 2
+
+
+def compose(values: Floats, vectors: Floats) -> Floats:
+    """The matrices with these eigenvalues and eigenvectors."""
+    return symmetrise((vectors * values[..., None, :]) @ vectors.mT)
+
+
+def project_psd(matrices: Floats) -> Floats:
+    """The nearest positive semidefinite matrices in the Frobenius norm."""
+    values, vectors = np.linalg.eigh(symmetrise(matrices))
+    return compose(np.maximum(values, 0.0), vectors)
+
+
+def diagonal_scale(matrices: Floats) -> Floats:
+    """s sᵀ for s the roots of the diagonal. Dividing by it removes the features' units."""
+    diagonal = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
+    floor = EPSILON**2 * diagonal.max(axis=-1, keepdims=True, initial=0.0)
+    root = np.sqrt(np.where(diagonal > floor, diagonal, np.where(floor > 0, floor, 1.0)))
+    return root[..., :, None] * root[..., None, :]
+
+
+def square_root(matrices: Floats) -> Floats:
+    """The symmetric root L with LᵀL = M. Unlike other factors it has no arbitrary signs."""
+    values, vectors = np.linalg.eigh(symmetrise(matrices))
+    return compose(np.sqrt(np.maximum(values, 0.0)), vectors)
+
+
+def log_differences(values: Floats) -> Floats:
+    """(log a − log b)/(a − b) over pairs of eigenvalues: the derivative of log in its eigenbasis."""
+    a, b = values[..., :, None], values[..., None, :]
+    low = np.minimum(a, b)
+    ratio = np.maximum(np.abs(a - b) / low, EPSILON)
+    return np.log1p(ratio) / ratio / low

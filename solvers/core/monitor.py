@@ -1,0 +1,159 @@
+"""The bookkeeping that all solvers share: best point, best bound, limits, progress and the result."""
+
+import sys
+import time
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Iterate, Result, Status
+
+_QUIET_SECONDS = 0.5  # a solve shorter than this shows no bar unless one was asked for
+_ROUNDING = 1e-9  # a bound further above the objective than this share of it is false
+
+
+class Monitor:
+    """Follows one solve. As a context manager it turns Ctrl-C into the status INTERRUPTED.
+
+    A solver offers feasible points and bounds, calls `step` after each iteration until that returns True,
+    and ends with `result`.
+    """
+
+    def __init__(self, problem: Problem, options: Options, default_max_iter: int) -> None:
+        self.problem, self.options = problem, options
+        self.max_iter = default_max_iter if options.max_iter is None else options.max_iter
+        self.started = time.perf_counter()
+        self.iteration = 0
+        self.history: list[Iterate] = []
+        #: Why the solve stopped, once it has.
+        self.status: Status | None = None
+        self._point: tuple[float, Values | None] = (np.inf, None)
+        self._bound: tuple[float, Multipliers | None] = (-np.inf, None)
+        self._bar: Any = None
+
+    @property
+    def objective(self) -> float:
+        return self._point[0]
+
+    @property
+    def values(self) -> Values | None:
+        return self._point[1]
+
+    @property
+    def lower_bound(self) -> float | None:
+        return self._bound[0] if np.isfinite(self._bound[0]) else None
+
+    @property
+    def multipliers(self) -> Multipliers | None:
+        return self._bound[1]
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def seconds_left(self) -> float:
+        return np.inf if self.options.time_limit is None else self.options.time_limit - self.seconds
+
+    @property
+    def proven(self) -> bool:
+        return self._proves(self.objective, self.lower_bound)
+
+    def offer_point(self, values: Values, objective: float | None = None) -> None:
+        """Keep these exactly feasible values, which the solver must not change later, if they are the best."""
+        objective = self.problem.objective(values) if objective is None else objective
+        if objective < self.objective or self.values is None:
+            self._point = (np.inf if np.isnan(objective) else objective, values)
+
+    def offer_bound(self, bound: float | None, multipliers: Multipliers) -> None:
+        """Keep a bound that the certificate gave for these multipliers, if it is the best."""
+        if bound is not None and bound > self._bound[0]:
+            self._bound = (float(bound), multipliers)
+
+    def step(self) -> bool:
+        """Record the state after `iteration` iterations, starting with none, and say whether to stop."""
+        iterate = Iterate(len(self.history), self.seconds, self.objective, self.lower_bound)
+        self.iteration = iterate.iteration
+        self.history.append(iterate)
+        self._show(iterate)
+        stop_asked = self.options.callback is not None and self.options.callback(iterate)
+        if self.proven:
+            self.status = Status.OPTIMAL
+        elif isinstance(stop_asked, bool | np.bool_) and stop_asked:
+            self.status = Status.INTERRUPTED
+        elif self.seconds_left <= 0:
+            self.status = Status.TIME_LIMIT
+        elif self.iteration >= self.max_iter:
+            self.status = Status.ITERATION_LIMIT
+        return self.status is not None
+
+    def result(self, otherwise: Status = Status.INACCURATE, **fields: Any) -> Result:
+        """The best point, its objective recomputed from the declaration, and the status that this earns.
+
+        `otherwise` is the status if nothing is proven and no limit was met.
+        """
+        status = otherwise if self.status in (None, Status.OPTIMAL) else self.status
+        if self.values is not None:
+            variables = dict(self.problem.point(self.values).values)
+            terms = self.problem.term_values(variables)
+            objective, bound = sum(terms.values()), self.lower_bound
+            if bound is not None and bound > objective + _ROUNDING * (sum(map(abs, terms.values())) + 1):
+                bound = None
+                fields["notes"] = (*fields.get("notes", ()), _CONTRADICTION)
+            status = Status.OPTIMAL if self._proves(objective, bound) else status
+            bound = None if bound is None else min(bound, objective)
+            fields |= {"objective": objective, "lower_bound": bound, "variables": variables, "terms": terms}
+        return Result(
+            self.problem,
+            status,
+            self.options.solver,
+            multipliers=self.multipliers,
+            history=tuple(self.history),
+            iterations=self.iteration,
+            seconds=self.seconds,
+            **fields,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if self._bar is not None:
+            self._bar.close()
+        if isinstance(error, KeyboardInterrupt) and self.values is not None:
+            self.status = Status.INTERRUPTED
+            return True
+        return False
+
+    def _proves(self, objective: float, bound: float | None) -> bool:
+        return bound is not None and np.isfinite(objective) and objective - bound <= self.options.allowance(objective)
+
+    def _show(self, iterate: Iterate) -> None:
+        wanted = self.options.progress
+        if wanted is None:
+            wanted = iterate.seconds > _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty()
+        if not wanted:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=self.problem.name, total=1.0, leave=False, bar_format=_BAR)
+        gap, target = iterate.gap, max(self.options.tol, 1e-16)
+        if gap is None or target >= 1:
+            done, state = iterate.iteration / max(self.max_iter, 1), f"objective {iterate.objective:.6g}"
+        else:  # the share of the digits asked for that are proven
+            done, state = np.log(np.clip(gap, target, 1.0)) / np.log(target), f"gap {gap:.1e} of {target:.0e}"
+        self._bar.n = float(done)
+        self._bar.set_postfix_str(f"iteration {iterate.iteration}, {state}")
+
+
+_BAR = "{desc} |{bar}| {elapsed}{postfix}"
+_CONTRADICTION = (
+    "The lower bound exceeded the objective and was discarded. If the problem has a term of your own, "
+    "check that it is convex and that its gradient, prox and conjugate match its value."
+)

@@ -1,0 +1,64 @@
+"""The settings of one solve."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.result import Iterate
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The arguments of `solve`, checked. `start` holds some or all variables of a warm start."""
+
+    solver: str
+    tol: float = 1e-4
+    atol: float = 1e-9
+    max_iter: int | None = None
+    time_limit: float | None = None
+    start: Values | None = None
+    start_multipliers: Multipliers | None = None
+    random_state: Any = None
+    callback: Callable[[Iterate], Any] | None = None
+    progress: bool | None = None
+    device: str | None = None
+    solver_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        checks.number("tol", self.tol, least=0)
+        checks.number("atol", self.atol, least=0)
+        if self.max_iter is not None:
+            checks.integer("max_iter", self.max_iter, least=0)
+        if self.time_limit is not None:
+            checks.number("time_limit", self.time_limit, least=0)
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be a function of one Iterate; got {self.callback!r}.")
+        if not isinstance(self.solver_options, Mapping):
+            raise TypeError(f"solver_options must be a dict; got {self.solver_options!r}.")
+
+    def allowance(self, objective: float) -> float:
+        """How far the bound may lie below this objective for it to count as optimal."""
+        return max(self.tol * abs(objective), self.atol)
+
+    def settings(self, **defaults: Any) -> dict[str, Any]:
+        """`solver_options` over these defaults, refusing any other name."""
+        unknown = [name for name in self.solver_options if name not in defaults]
+        if unknown:
+            known = f"the options {checks.listing(defaults, len(defaults))}" if defaults else "no options"
+            raise ValueError(f"The solver {self.solver!r} takes {known}; got {checks.listing(unknown)}.")
+        return {**defaults, **self.solver_options}
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+        raise ValueError(f"random_state must be None, a whole number from 0 or a generator; got {random_state!r}.")
+    return np.random.default_rng(random_state)
