@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.space import Space
 
 Slot = tuple[str, int]
@@ -42,7 +43,7 @@ class BlockLayout:
     def factor_cost(self) -> float:
         own, shared = self.own, self.shared
         factors = 2 * shared**3 / 3 + self.groups * (2 * own**3 / 3 + 2 * own * own * shared + own * shared**2)
-        return factors + 60 * self.entries
+        return factors + tuning.ENTRY_COST * self.entries
 
     def packing(self) -> tuple[Ints, Ints, Floats]:
         """For each packed coordinate, its two mirror entries in the flat vector and its scale."""
@@ -153,8 +154,8 @@ def _cholesky(matrix: Floats) -> None:
     if not matrix.size:
         return
     original, diagonal = matrix.copy(), np.abs(np.diag(matrix))
-    for lift in 10.0 ** np.arange(-14, 20, 2):
+    for lift in 10.0 ** np.arange(*tuning.LIFT_EXPONENTS):
         if lapack.dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)[1] == 0:
             return
-        matrix[:] = original + np.diag(lift * diagonal + lift * 1e-6 * diagonal.mean())
+        matrix[:] = original + np.diag(lift * diagonal + lift * tuning.LEAST_LIFT * diagonal.mean())
     matrix[:] = np.eye(len(matrix))

@@ -6,18 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.frame import Frame
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
 Operator = Callable[[Floats], Floats]
-
-_MOST_BLOCK_ENTRIES = 1 << 26
-_MOST_WHOLE = 1500  # unknowns of a Hessian whose blocks between tasks are kept
-_MOST_PROBED = 400  # the same, if those blocks have to be found column by column
-_MOST_ITERATIONS, _MOST_WITH_BLOCKS = 100, 30
-_SINGLE_FROM = 40  # features from which single precision pays; directions need no more
-_CALL = 4e6  # the interpreter's share of one iteration, in floating-point operations
 
 
 class Direction(NamedTuple):
@@ -36,12 +30,14 @@ class DirectionFinder:
         space = lagrangian.space
         self._layout = BlockLayout(space, whole=False)
         coupling = [piece for piece in lagrangian.pieces if piece.couples_tasks]
-        if coupling and self._layout.size <= (_MOST_WHOLE if all(p.has_blocks for p in coupling) else _MOST_PROBED):
+        most = tuning.MOST_WHOLE if all(p.has_blocks for p in coupling) else tuning.MOST_PROBED
+        if coupling and self._layout.size <= most:
             self._layout = BlockLayout(space, whole=True)
         self._matrix: BlockMatrix | None = None
         self._uses_blocks = False
         self._frame: tuple[int, Frame] | None = None
-        self._is_single = space.tasks.n_features >= _SINGLE_FROM and all(p.allows_single for p in lagrangian.pieces)
+        self._is_single = space.tasks.n_features >= tuning.SINGLE_FROM
+        self._is_single &= all(p.allows_single for p in lagrangian.pieces)
 
     def gradient_size(self) -> float:
         """The gradient's squared length in the diagonal preconditioner's measure: about twice what a step gains."""
@@ -52,10 +48,10 @@ class DirectionFinder:
     def find(self, damping: Floats, accuracy: float) -> Direction:
         """Solve (Hessian + damping) · direction = −gradient until the residual has shrunk by `accuracy`."""
         damping = self._lagrangian.space.repeat_by_item(damping)
-        if not self._uses_blocks and (budget := self._budget()) > 3:
+        if not self._uses_blocks and (budget := self._budget()) > tuning.LEAST_ITERATIONS:
             frame = self._current_frame()
             inverse = 1 / (frame.diagonals[1] + damping.astype(frame.dtype))
-            most = min(budget, _MOST_ITERATIONS)
+            most = min(budget, tuning.MOST_ITERATIONS)
             direction, converged = self._solve(frame, damping, inverse.__mul__, accuracy, most)
             if converged or most < budget:
                 return direction
@@ -66,7 +62,7 @@ class DirectionFinder:
         def precondition(residual: Floats) -> Floats:
             return undo.enter(blocks.solve(undo.leave(residual)))
 
-        return self._solve(self._current_frame(), damping, precondition, accuracy, _MOST_WITH_BLOCKS)[0]
+        return self._solve(self._current_frame(), damping, precondition, accuracy, tuning.MOST_WITH_BLOCKS)[0]
 
     def use_double_precision(self) -> bool:
         """Leave single precision for good, and say whether it was in use."""
@@ -106,19 +102,21 @@ class DirectionFinder:
     def _budget(self) -> int:
         """How many iterations cost as much as building and factoring the blocks."""
         lagrangian, layout, space = self._lagrangian, self._layout, self._lagrangian.space
-        if layout.entries > _MOST_BLOCK_ENTRIES:
+        if layout.entries > tuning.MOST_BLOCK_ENTRIES:
             return np.iinfo(np.int64).max
-        iteration, building = _CALL + 8.0 * space.matrix_count * space.tasks.n_features**3, layout.factor_cost
+        iteration = tuning.ITERATION_COST + 8.0 * space.matrix_count * space.tasks.n_features**3
+        building = layout.factor_cost
         for name, (first, _) in space.entries.items():
-            building += space.count(space.variables[name]) * (len(first) ** 2 * (len(first) + 60.0) + 1e6)
+            each = len(first) ** 2 * (len(first) + tuning.ENTRY_COST) + tuning.CALL_COST
+            building += space.count(space.variables[name]) * each
         for piece in lagrangian.pieces:
             product, blocks = piece.cost()
             iteration += product
             if piece.has_blocks:
                 building += blocks
             elif layout.whole or not piece.couples_tasks:
-                building += (layout.shared + layout.own) * (product + 1e6)
-        return int(1.5 * building / iteration)
+                building += (layout.shared + layout.own) * (product + tuning.CALL_COST)
+        return int(tuning.BLOCKS_BIAS * building / iteration)
 
     def _factor(self, damping: Floats) -> BlockMatrix:
         lagrangian = self._lagrangian

@@ -14,17 +14,13 @@ from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.structure import require_convex
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
-
-_ROUNDS = 200
-_POLISHING_STEPS = 30
-_THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
-_BYTES_PER_ENTRY, _MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -35,8 +31,8 @@ def solve(problem: Problem, options: Options) -> Result:
     tasks = problem.tasks
     work = max(len(task.rows) for task in tasks) * tasks.n_features**2
     with (
-        Monitor(problem, options, _ROUNDS) as monitor,
-        workers(threads, len(tasks), work > _THREADED_WORK) as pool,
+        Monitor(problem, options, tuning.ROUNDS) as monitor,
+        workers(threads, len(tasks), work > tuning.THREADED_WORK) as pool,
         np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
     ):
         _Run(problem, monitor, pool).finish()
@@ -51,12 +47,12 @@ def _check(problem: Problem) -> None:
         )
     tasks = problem.tasks
     matrices = len(tasks) + sum(not variable.per_task for variable in problem.free.values())
-    needed = _BYTES_PER_ENTRY * matrices * tasks.n_features**2
-    if needed > _MOST_BYTES:
+    needed = tuning.BYTES_PER_ENTRY * matrices * tasks.n_features**2
+    if needed > tuning.MOST_BYTES:
         raise TooLargeError(
-            f"The first-order solver takes problems of up to {_MOST_BYTES / 1e9:.0f} GB; {matrices} matrices of order "
-            f"{tasks.n_features} need about {needed / 1e9:.0f} GB. Reduce the features with PCA, or use a low-rank "
-            "method (mtmlcs, cp_mtml)."
+            f"The first-order solver takes problems of up to {tuning.MOST_BYTES / 1e9:.0f} GB; {matrices} matrices "
+            f"of order {tasks.n_features} need about {needed / 1e9:.0f} GB. Reduce the features with PCA, or use a "
+            "low-rank method (mtmlcs, cp_mtml)."
         )
 
 
@@ -96,7 +92,7 @@ class _Run:
             bound, allowed = monitor.lower_bound, monitor.options.allowance(monitor.objective)
             excess = (monitor.objective - bound) / allowed if bound is not None and allowed else np.inf
             outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
-            if not schedule.stays_on_factors(outcome, descent.is_dear):
+            if not schedule.stays_on_factors(outcome, descent.is_costly):
                 return
             lagrangian.advance_pieces(schedule.penalty)
 
@@ -132,9 +128,9 @@ class _Run:
     def _certify(self, newton: Newton, allowed: float) -> None:
         """Offer the bound. If only the gradient's not being zero keeps it from sufficing, step on until it does."""
         lagrangian, monitor = self._lagrangian, self._monitor
-        for _ in range(_POLISHING_STEPS):
+        for _ in range(tuning.POLISHING_STEPS):
             bound = self._offer_bound()
-            within_reach = abs(monitor.objective - lagrangian.plain_value) <= 0.95 * allowed
-            lags = bound is None or lagrangian.plain_value - bound > 0.05 * allowed
+            within_reach = abs(monitor.objective - lagrangian.plain_value) <= (1 - tuning.POLISHING_GAP) * allowed
+            lags = bound is None or lagrangian.plain_value - bound > tuning.POLISHING_GAP * allowed
             if monitor.proven or not (within_reach and lags and newton.step()):
                 return

@@ -10,16 +10,10 @@ from functools import partial
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.cones import MatrixCone
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.lbfgs import LBFGS, Position
-
-_FLOOR = 0.3  # added to every curvature, as a share of the typical one
-_COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped
-_RHO, _CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
-_EXACT_STEPS = 4
-_SHIFT_STEPS = 5  # between shifts of the multipliers
-_SETTLING_STEPS = 6  # that end a round without one, since the bound needs a small gradient
 
 
 class _Factor:
@@ -35,7 +29,7 @@ class _Factor:
         self.basis, sizes, slopes = cone.spectrum()
         self.twice_turned = 2 * np.ascontiguousarray(self.basis.mT)
         used = (sizes > cut * sizes.max(axis=1, keepdims=True)).any(axis=0)
-        floor = _FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
+        floor = tuning.CURVATURE_FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
         self.inverse_scales = 1 / scales
@@ -48,24 +42,24 @@ class FactoredDescent:
 
     def __init__(self, lagrangian: Lagrangian, out_of_time: Callable[[], bool], is_cold: bool) -> None:
         self._lagrangian, self._out_of_time = lagrangian, out_of_time
-        self._scale = 0.5
+        self._scale = tuning.LBFGS_SCALE
         # Steps between searches of all pairs, and how many must first search at every evaluation.
-        self._interval, self._exact_steps = (2 if is_cold else 4), 0
+        self._interval, self._exact_steps = tuning.FIRST_INTERVAL["cold" if is_cold else "warm"], 0
         x, value = lagrangian.x, lagrangian.value
-        lagrangian.centre_cones(_RHO)
-        self._position: Position | None = self._begin(_COLD_CUT if is_cold else 0.0)
+        lagrangian.centre_cones(tuning.OPENING_RHO)
+        self._position: Position | None = self._begin(tuning.COLD_CUT if is_cold else 0.0)
         if not self._position.value <= value + abs(value) / 2:  # far from the kinks, the curvature is understated
             lagrangian.expire(insist=True)
             lagrangian.evaluate_pieces(x)
-            lagrangian.centre_cones(_CAUTIOUS_RHO)
+            lagrangian.centre_cones(tuning.CAUTIOUS_RHO)
             self._position = self._begin(0.0)
 
     @property
-    def is_dear(self) -> bool:
-        """Whether Newton's steps are the better buy: if the rank is high, or the rows far outnumber the unknowns."""
+    def is_costly(self) -> bool:
+        """Whether Newton's steps gain more for their cost: if the rank is high, or rows far outnumber unknowns."""
         tasks = self._lagrangian.space.tasks
         rank, d = sum(factor.start.shape[2] for factor in self._factors), tasks.n_features
-        return rank > max(d / 2, 100) or max(len(task.rows) for task in tasks) > 4 * d**2
+        return rank > max(d / 2, tuning.COSTLY_RANK) or max(len(t.rows) for t in tasks) > tuning.COSTLY_ROWS * d**2
 
     def minimise(self, steps: int, shifts: bool) -> float:
         """Take about this many steps, and give what the last third of them still gained.
@@ -86,7 +80,7 @@ class FactoredDescent:
                     break
                 gains.append(position.value - stepped.value)
                 position, steps, unshifted = stepped, steps - 1, unshifted + 1
-                if shifts and unshifted >= _SHIFT_STEPS and steps >= _SETTLING_STEPS and not is_exact:
+                if shifts and unshifted >= tuning.SHIFT_STEPS and steps >= tuning.SETTLING_STEPS and not is_exact:
                     lagrangian.shift_multipliers()
                     position, unshifted = self._evaluate(False, position.at), 0
                     checked = checked._replace(value=checked.value + position.value - stepped.value)
@@ -96,20 +90,20 @@ class FactoredDescent:
         if not np.isfinite(lagrangian.evaluate_pieces(x)):
             lagrangian.expire(insist=True)
             lagrangian.evaluate_pieces(x)
-        lagrangian.centre_cones(_RHO)
+        lagrangian.centre_cones(tuning.OPENING_RHO)
         return sum(gains[2 * len(gains) // 3 :])
 
     def _check(self, before: Position, position: Position) -> Position:
         """Search all pairs, and go back if the steps only gained by violating hinges that were not listed."""
         true = self._evaluate(True, position.at)
         missed, gained = true.value - position.value, abs(before.value - position.value)
-        if missed <= 0.01 * gained:
-            self._interval = min(2 * self._interval, 64)
-        elif not missed <= 0.1 * gained:
+        if missed <= tuning.LITTLE_MISSED * gained:
+            self._interval = min(2 * self._interval, tuning.FACTORED_INTERVAL)
+        elif not missed <= tuning.MUCH_MISSED * gained:
             self._interval = max(self._interval // 2, 2)
         if true.value <= before.value or missed <= 0:
             return true
-        self._exact_steps = _EXACT_STEPS
+        self._exact_steps = tuning.EXACT_STEPS
         return self._evaluate(True, before.at)
 
     def _begin(self, cut: float) -> Position:

@@ -6,13 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.directions import DirectionFinder
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
-
-_MOST_STEPS = 30
-_ACCURACY = 0.25  # of Newton's equations: the kinks make anything finer pointless
-_TRIALS = 25
-_ROUNDING = 1e-13
 
 
 class _Trial(NamedTuple):
@@ -36,10 +32,10 @@ class Newton:
 
     def minimise(self, looseness: float) -> int:
         """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
-        for steps in range(1, _MOST_STEPS):
+        for steps in range(1, tuning.NEWTON_STEPS):
             if not self.step() or self._finder.gradient_size() <= looseness * self._lagrangian.movement:
                 return steps
-        return _MOST_STEPS
+        return tuning.NEWTON_STEPS
 
     def step(self) -> bool:
         """Take one step, and say whether another is worth trying."""
@@ -47,16 +43,17 @@ class Newton:
         if self._out_of_time():
             return False
         value, gradient = lagrangian.value, lagrangian.gradient
-        direction = self._finder.find(self._damping, _ACCURACY)
+        direction = self._finder.find(self._damping, tuning.NEWTON_ACCURACY)
         length, change = self._search(direction.step)
         if not length:
             return self._finder.use_double_precision()
         # The curvature that the step met, beyond what the Hessian knew of, is what the damping should have been.
         met = by_item(direction.step * change)
         missing = (met - direction.curvatures) / np.maximum(direction.squares, 1e-300)
-        wanted = np.clip(missing * np.sqrt(length) / 2, self._damping * 0.1**length, self._damping * 10)
-        self._damping = np.clip(np.maximum(wanted, wanted**0.7 * self._damping**0.3), 1e-12, 1e6)
-        return -float(direction.step @ gradient) > 1e-24 * abs(value)
+        (fall, rise), (new, old) = tuning.DAMPING_CHANGE, tuning.DAMPING_BLEND
+        wanted = np.clip(missing * np.sqrt(length) / 2, self._damping * fall**length, self._damping * rise)
+        self._damping = np.clip(np.maximum(wanted, wanted**new * self._damping**old), *tuning.DAMPING)
+        return -float(direction.step @ gradient) > tuning.LEAST_GAIN * abs(value)
 
     def _search(self, direction: Floats) -> tuple[float, Floats]:
         """Move along `direction` to near the minimum.
@@ -66,7 +63,7 @@ class Newton:
         lagrangian = self._lagrangian
         start, gradient = lagrangian.x, lagrangian.gradient
         first = low = _Trial(0.0, lagrangian.value, float(direction @ gradient))
-        rounding = _ROUNDING * (abs(first.value) + abs(lagrangian.plain_value))
+        rounding = tuning.ROUNDING * (abs(first.value) + abs(lagrangian.plain_value))
         length, high, change = 1.0, None, None
         self._unchecked += 1
 
@@ -76,15 +73,17 @@ class Newton:
         def descends(trial: _Trial) -> bool:
             # By convexity a slope that is still downhill proves descent, whatever rounding does to the values.
             rise = trial.value - first.value
-            levelled = trial.slope <= -0.5 * first.slope and rise <= rounding
-            return rise < np.inf and (trial.slope <= 0 or rise <= 0.05 * length * first.slope or levelled)
+            levelled = trial.slope <= -tuning.OVERSHOOT * first.slope and rise <= rounding
+            sufficient = rise <= tuning.NEWTON_ARMIJO * length * first.slope
+            return rise < np.inf and (trial.slope <= 0 or sufficient or levelled)
 
-        for attempt in range(_TRIALS if first.slope < 0 else 0):
+        for attempt in range(tuning.NEWTON_TRIALS if first.slope < 0 else 0):
             if not np.isfinite(lagrangian.evaluate(start + length * direction)):
-                length = low.length + 0.4 * (length - low.length)
+                length = low.length + tuning.RETREAT * (length - low.length)
                 continue
             trial = current()
-            too_short = high is not None and trial.slope < 0.4 * first.slope and attempt < 5
+            is_steep = trial.slope < tuning.STEEP_SLOPE * first.slope
+            too_short = high is not None and is_steep and attempt < tuning.LENGTHENINGS
             if descends(trial) and not too_short:
                 if not self._misled(first.value) or descends(trial := current()):
                     return length, (lagrangian.gradient - gradient) / length if change is None else change
@@ -101,10 +100,10 @@ class Newton:
         if self._unchecked < self._interval and not any(piece.has_drifted for piece in self._lagrangian.pieces):
             return False
         gained, missed = before - self._lagrangian.value, self._lagrangian.refresh()
-        if missed is not None and missed > 0.1 * gained:
+        if missed is not None and missed > tuning.MUCH_MISSED * gained:
             self._interval = 1
             return True
-        self._unchecked, self._interval = 0, min(2 * self._interval, 16)
+        self._unchecked, self._interval = 0, min(2 * self._interval, tuning.NEWTON_INTERVAL)
         return False
 
 
@@ -112,6 +111,6 @@ def _between(low: _Trial, high: _Trial) -> float:
     """The minimum of slope · s + c · s^power, fitted to the values and slopes at both ends."""
     width = high.length - low.length
     excess, bend = high.value - low.value - low.slope * width, (high.slope - low.slope) * width
-    power = np.clip(bend / excess, 1.5, 6.0) if excess > 0 else 2.0
+    power = np.clip(bend / excess, *tuning.POWERS) if excess > 0 else 2.0
     share = (-low.slope * width / bend) ** (1 / (power - 1)) if bend > 0 else 0.5
-    return low.length + width * float(np.clip(share, 0.15 if low.length else 0.01, 0.8))
+    return low.length + width * float(np.clip(share, *(tuning.LATER_SHARES if low.length else tuning.FIRST_SHARES)))

@@ -1,21 +1,14 @@
 """How the penalties and the effort change from round to round.
 
 A stiffer penalty moves the multipliers faster and makes each round harder, so it rises after easy rounds and
-falls after hard ones. None of this affects what is proven. The numbers were tuned on `validation.benchmark`,
-`validation.random_problems` and parts of the USPS and sentiment data.
+falls after hard ones. None of this affects what is proven.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-_LEVELS = (-3.0, 23.0)
-_FACTORED_ROUNDS = 12
-_PLAIN_ROUNDS = 2  # far from the optimum, quick multipliers only chase hinges that will not stay violated
-_LEAST_SHIFTING_STEPS = 32.0
-_EASY_STEPS, _HARD_STEPS = 9, 22  # of Newton's method
-_LOOSENESS = 0.1
-_PATIENCE = 15  # rounds without progress before giving up
+from mtml_convex.solvers.first_order import tuning
 
 
 class Round(NamedTuple):
@@ -44,11 +37,9 @@ class Schedule:
     """
 
     def __init__(self, is_cold: bool, on_factors: bool, features: int) -> None:
-        self.is_cold, self.looseness, self.shifts = is_cold, _LOOSENESS, not is_cold
-        if on_factors:
-            self._level, self._steps = (1.0, 12.0) if is_cold else (2.5, 40.0)
-        else:
-            self._level, self._steps = (0.0 if is_cold else 1.0), 0.0
+        self.is_cold, self.looseness, self.shifts = is_cold, max(tuning.LOOSENESS), not is_cold
+        starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
+        self._level, self._steps = starts["cold" if is_cold else "warm"]
         self._entries = features * (features + 1) / 2
         self._rounds: list[Round] = []
         self._least, self._stalled, self._plain = np.inf, 0, -np.inf
@@ -60,26 +51,26 @@ class Schedule:
 
     @property
     def rho(self) -> float:
-        """The penalty of the cones, whose scaling already follows that of the hinges."""
-        return min(10 * 1.4**self._level, 1e3)
+        """The penalty of the cones."""
+        return min(tuning.RHO * tuning.RHO_GROWTH**self._level, tuning.MOST_RHO)
 
     @property
     def steps(self) -> int:
-        """How many to take in a round over factors. A whole one cuts the gap about five times, so the last is short."""
+        """How many to take in a round over factors."""
         if not (self.shifts and self._rounds):
             return int(self._steps)
-        needed = np.log(max(1.5 * self._rounds[-1].excess, 1.0)) / np.log(5)
-        return int(self._steps * np.clip(needed, 0.4, 1.0))
+        needed = np.log(max(tuning.LAST_MARGIN * self._rounds[-1].excess, 1.0)) / np.log(tuning.GAP_CUT)
+        return int(self._steps * np.clip(needed, tuning.SHORTEST_ROUND, 1.0))
 
     @property
     def has_stalled(self) -> bool:
-        return self._stalled > _PATIENCE
+        return self._stalled > tuning.PATIENCE
 
-    def stays_on_factors(self, outcome: Round, is_dear: bool) -> bool:
-        """Set the next round, and say whether it is over factors too. `is_dear` is whether their steps are."""
+    def stays_on_factors(self, outcome: Round, is_costly: bool) -> bool:
+        """Set the next round, and say whether it is over factors too. `is_costly` is whether their steps are."""
         rounds = self._rounds = [*self._rounds, outcome]
-        usual, growth = (1.2, 1.0) if self.shifts else (0.12, 1.15)  # each shift gives the steps more to gain
-        hardness = float(np.log(np.clip(outcome.unfinished / usual, 0.03, 100.0)))
+        usual = tuning.SHIFTING_UNFINISHED if self.shifts else tuning.USUAL_UNFINISHED
+        hardness = float(np.log(np.clip(outcome.unfinished / usual, *tuning.HARDNESS)))
         if len(rounds) == 1:  # from a start, any number of steps leaves much undone
             hardness = min(hardness, 0.0)
         if self._crawls():
@@ -88,24 +79,25 @@ class Schedule:
         lags = len(rounds) > 4 and not outcome.gap < rounds[-3].gap / 2
         # Once a round needs more steps than a matrix has entries, factoring the Hessian is cheaper.
         is_long = self.shifts and self._steps > self._entries
-        if lags or is_long or len(rounds) >= (2 if is_dear else _FACTORED_ROUNDS):
+        if lags or is_long or len(rounds) >= (tuning.COSTLY_ROUNDS if is_costly else tuning.FACTORED_ROUNDS):
             self._level = max(self._level - max(hardness, 0.0), min(self._level, 0.0))
             return False
-        self._level += 0.65 - 0.22 * hardness
-        self._steps *= growth * float(np.exp(0.15 * hardness))
-        if not self.shifts and len(rounds) >= _PLAIN_ROUNDS:
-            self.shifts, self._steps = True, max(self._steps, _LEAST_SHIFTING_STEPS)
+        self._level += tuning.LEVEL_RISE - tuning.LEVEL_RESPONSE * hardness
+        self._steps *= (1.0 if self.shifts else tuning.STEP_GROWTH) * float(np.exp(tuning.STEP_RESPONSE * hardness))
+        if not self.shifts and len(rounds) >= tuning.PLAIN_ROUNDS:
+            self.shifts, self._steps = True, max(self._steps, tuning.LEAST_SHIFTING_STEPS)
         return True
 
     def follow_newton(self, steps: int, plain: float, error: float, movement: float, allowed: float) -> None:
         """Set the next round after one of Newton's method. The arguments are as in `Round`."""
-        progressed = 0.01 * allowed < error + movement < 0.9 * self._least
+        progressed = tuning.NEGLIGIBLE * allowed < error + movement < tuning.PROGRESS * self._least
         self._least, self._stalled = (error + movement, 0) if progressed else (self._least, self._stalled + 1)
         # If the Lagrangian falls, the penalties hide how far off the minimum is.
         fell, self._plain = plain < self._plain - 2 * error, plain
-        self.looseness = max(self.looseness / 10, 1e-6) if fell else min(2 * self.looseness, _LOOSENESS)
-        change = -1 if steps > _HARD_STEPS else 0 if fell else int(steps <= _EASY_STEPS and error > 0.3 * allowed)
-        self._level = float(np.clip(self._level + change, *_LEVELS))
+        self.looseness = float(np.clip(self.looseness / 10 if fell else 2 * self.looseness, *tuning.LOOSENESS))
+        stiffens = not fell and steps <= tuning.EASY_STEPS and error > tuning.LARGE_ERROR * allowed
+        change = -1 if steps > tuning.HARD_STEPS else int(stiffens)
+        self._level = float(np.clip(self._level + change, *tuning.LEVELS))
 
     def _crawls(self) -> bool:
         """Whether the Lagrangian keeps falling at the same pace while nothing is proven."""
@@ -113,4 +105,5 @@ class Schedule:
             return False
         first, second, last = self._rounds[-3:]
         fall, earlier = second.plain - last.plain, abs(first.plain - second.plain) + second.error
-        return last.gap > 0.1 and fall > last.error and fall + last.error > 0.6 * earlier
+        keeps_pace = fall > last.error and fall + last.error > tuning.CRAWLING_PACE * earlier
+        return last.gap > tuning.CRAWLING_GAP and keeps_pace

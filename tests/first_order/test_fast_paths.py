@@ -8,7 +8,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate, lower_bound
-from mtml_convex.solvers.first_order import directions, driver, piece, schedule, softmax_loss, spans, working_set
+from mtml_convex.solvers.first_order import directions, piece, softmax_loss, spans, tuning, working_set
 from tests.support import ROUNDING, base_data, known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -18,8 +18,8 @@ SHORTCUTS = {
     "folding": [(working_set, "_LISTED_PER_ROW", 0)],
     "searching at every step": [(working_set, "_CHEAP_ROWS", 1000)],
     "no factors": [(piece.Piece, "allows_factors", False)],
-    "single precision, no blocks": [(directions, "_SINGLE_FROM", 0), (directions, "_MOST_BLOCK_ENTRIES", 0)],
-    "threads": [(driver, "_THREADED_WORK", 0)],
+    "single precision, no blocks": [(tuning, "SINGLE_FROM", 0), (tuning, "MOST_BLOCK_ENTRIES", 0)],
+    "threads": [(tuning, "THREADED_WORK", 0)],
 }
 
 
@@ -69,7 +69,7 @@ def test_tasks_are_solved_in_their_span_to_the_same_optimum(rows, budget, monkey
     bases = spans.row_spans(problem.variables["M"], Certificate(problem).form, dict(problem.terms))
     assert bases.shape == (2, 20, min(rows - 1, 14))
     monkeypatch.setattr(directions.DirectionFinder, "_budget", lambda self: budget)
-    monkeypatch.setattr(schedule, "_FACTORED_ROUNDS", 2)
+    monkeypatch.setattr(tuning, "FACTORED_ROUNDS", 2)
     spanned = mc.solve(problem, tol=1e-6)
     monkeypatch.setattr(spans, "_LEAST_FEATURES", 100)
     assert spanned.status == "optimal"

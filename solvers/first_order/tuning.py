@@ -1,0 +1,69 @@
+"""The solver's tuning constants. They decide how soon a solve ends, and never what is proven.
+
+They were tuned on `validation.benchmark`, `validation.random_problems` and parts of the USPS and sentiment data.
+"""
+
+# The outer loop
+ROUNDS = 200  # the default `max_iter`
+PATIENCE = 15  # Newton rounds without progress before giving up
+PROGRESS, NEGLIGIBLE = 0.9, 0.01  # progress is an error below 0.9 of the least yet, and above 0.01 of the tolerance
+POLISHING_STEPS, POLISHING_GAP = 30, 0.05  # extra Newton steps, while the gradient costs this share of the tolerance
+THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
+BYTES_PER_ENTRY, MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
+
+# The penalties. That of the hinges is 2^level
+LEVELS = (-3.0, 23.0)  # below, the multipliers hardly move; above, Newton's equations are too ill-conditioned
+FACTORED_START = {"cold": (1.0, 12.0), "warm": (2.5, 40.0)}  # level and steps: known multipliers bear a stiffer start
+NEWTON_START = {"cold": (0.0, 0.0), "warm": (1.0, 0.0)}  # the same, where the problem allows no factors
+RHO, RHO_GROWTH, MOST_RHO = 10.0, 1.4, 1e3  # of the cones: it grows slowly, as their scaling follows the hinges
+EASY_STEPS, HARD_STEPS = 9, 22  # Newton steps in a round, past which the level rises or falls
+LARGE_ERROR = 0.3  # share of the tolerance that the multipliers must lack, for a stiffer penalty to be worth it
+LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' movement, which soon undoes anything finer
+
+# The schedule of the rounds over factors
+FACTORED_ROUNDS, COSTLY_ROUNDS = 12, 2  # at most, since the last digits come slowly; and where the steps are costly
+COSTLY_RANK, COSTLY_ROWS = 100, 4  # the rank, or the rows per feature², from which Newton's steps gain more for less
+PLAIN_ROUNDS = 2  # far from the optimum, quick multipliers only chase hinges that will not stay violated
+USUAL_UNFINISHED, SHIFTING_UNFINISHED = 0.12, 1.2  # in a round of usual hardness; each shift gives more to gain
+HARDNESS = (0.03, 100.0)  # limits on a round's ratio to the usual, so that one odd round does not decide
+LEVEL_RISE, LEVEL_RESPONSE = 0.65, 0.22  # after a usual round, and how much less for each unit of log hardness
+STEP_GROWTH, STEP_RESPONSE = 1.15, 0.15  # the same for the number of steps, which stiffer penalties call for
+GAP_CUT, LAST_MARGIN, SHORTEST_ROUND = 5, 1.5, 0.4  # a whole round cuts the gap five times, so the last is shortened
+CRAWLING_GAP, CRAWLING_PACE = 0.1, 0.6  # this gap, with so much of the last round's fall again, calls for Newton
+
+# The steps over factors
+CURVATURE_FLOOR = 0.3  # added to every curvature, as a share of the typical one, so that no step is boundless
+COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped, since optima have low rank
+OPENING_RHO, CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
+SHIFT_STEPS, LEAST_SHIFTING_STEPS = 5, 32.0  # between shifts of the multipliers, and in a round that has several
+SETTLING_STEPS = 6  # that end a round without a shift, since the bound needs a small gradient
+LBFGS_MEMORY, LBFGS_SCALE = 12, 0.5  # pairs kept, and a first step for a Hessian that only resembles the identity
+LBFGS_TRIALS, LBFGS_ARMIJO = 8, 1e-4  # any descent will do, since each trial costs as much as a step
+LEAST_KEPT, MOST_KEPT = 0.1, 0.5  # limits on shortening a step by a parabola, which fits kinks badly
+
+# Searches of all pairs, which cost many steps, for violated hinges outside the working set
+FIRST_INTERVAL = {"cold": 2, "warm": 4}  # steps between searches: a cold working set goes stale sooner
+FACTORED_INTERVAL, NEWTON_INTERVAL = 64, 16  # at most: Newton's steps are the longer ones
+LITTLE_MISSED, MUCH_MISSED = 0.01, 0.1  # shares of the gain that were false, at which searches get rarer or commoner
+EXACT_STEPS = 4  # that search at every evaluation, after the working set has led uphill
+
+# Newton's method
+NEWTON_STEPS = 30  # in a round, at most: after these, new multipliers gain more
+NEWTON_ACCURACY = 0.25  # of Newton's equations: the kinks make anything finer pointless
+DAMPING, DAMPING_CHANGE = (1e-12, 1e6), (0.1, 10)  # its limits, and those of its change, as one step is weak evidence
+DAMPING_BLEND = (0.7, 0.3)  # of the wanted and the old, when it falls: too little damping wastes a whole direction
+LEAST_GAIN, ROUNDING = 1e-24, 1e-13  # shares of the value: a predicted gain that is nothing, and a rise that is noise
+NEWTON_TRIALS, NEWTON_ARMIJO = 25, 0.05  # a direction is costly, so its line is searched with care
+STEEP_SLOPE, LENGTHENINGS, OVERSHOOT = 0.4, 5, 0.5  # Wolfe's curvature conditions, as shares of the first slope
+RETREAT = 0.4  # the share of a step that is kept when it leaves the domain, where there is nothing to fit
+POWERS = (1.5, 6.0)  # of the fitted curve, which steepens as hinges turn active
+FIRST_SHARES, LATER_SHARES = (0.01, 0.8), (0.15, 0.8)  # of the bracket, so that each trial shrinks it
+
+# Conjugate gradients. Costs are in floating-point operations
+MOST_ITERATIONS, MOST_WITH_BLOCKS = 100, 30  # an unfinished direction still descends
+LEAST_ITERATIONS, BLOCKS_BIAS = 3, 1.5  # the diagonal gets 1.5 times the blocks' cost, unless that buys next to nothing
+MOST_BLOCK_ENTRIES = 1 << 26  # half a gigabyte
+MOST_WHOLE, MOST_PROBED = 1500, 400  # unknowns up to which blocks between tasks are kept, if known and if probed
+SINGLE_FROM = 40  # features from which single precision pays; directions need no more
+ITERATION_COST, CALL_COST, ENTRY_COST = 4e6, 1e6, 60.0  # the interpreter's share of each, and memory's of an entry
+LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from rounding's size, even where it is zero
