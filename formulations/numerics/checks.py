@@ -3,23 +3,23 @@
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 _ASYMMETRY = 1e-8
 
 
-def listing(items: Iterable[Any], most: int = 6, quote: bool = True) -> str:
+def listing(items: Iterable[object], most: int = 6, quote: bool = True) -> str:
     """The first few items for a message, and a count of the rest."""
     shown = [repr(item) if quote else str(item) for item in items]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
-def number(name: str, value: Any, *, least: float | None = None, above: float | None = None) -> float:
+def number(name: str, value: object, *, least: float | None = None, above: float | None = None) -> float:
     """A finite real number, optionally bounded below."""
     allowed = "a finite number"
     allowed += f" of at least {least:g}" if least is not None else ""
@@ -35,7 +35,7 @@ def number(name: str, value: Any, *, least: float | None = None, above: float | 
     return real
 
 
-def integer(name: str, value: Any, *, least: int = 1) -> int:
+def integer(name: str, value: object, *, least: int = 1) -> int:
     """A whole number of at least `least`."""
     message = f"{name} must be a whole number of at least {least}; got {value!r}."
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -45,21 +45,21 @@ def integer(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
-def sampling(sample: Any, random_state: Any) -> None:
+def sampling(sample: object, random_state: object) -> None:
     """The size of a sample of pairs, or None for all, and its seed."""
     integer("random_state", random_state, least=0)
     if sample is not None:
         integer("sample", sample)
 
 
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
+def choice(name: str, value: object, options: Sequence[str]) -> str:
     """One of a few named options."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {listing(options, most=len(options))}; got {value!r}.")
     return value
 
 
-def finite_array(name: str, value: Any, shape: tuple[int | None, ...] | None = None) -> Floats:
+def finite_array(name: str, value: ArrayLike, shape: tuple[int | None, ...] | None = None) -> Floats:
     """A float64 array with no NaN or infinity. None in `shape` stands for any length."""
     if np.iscomplexobj(value):
         raise TypeError(f"{name} must hold real numbers; got complex ones. Pass its real part if that is meant.")
@@ -76,7 +76,7 @@ def finite_array(name: str, value: Any, shape: tuple[int | None, ...] | None = N
     return array
 
 
-def symmetric_matrix(name: str, value: Any, order: int | None = None) -> Floats:
+def symmetric_matrix(name: str, value: ArrayLike, order: int | None = None) -> Floats:
     """A square matrix that is symmetric up to rounding, made exactly so."""
     matrix = finite_array(name, value, (order, order))
     if matrix.shape[0] != matrix.shape[1]:
@@ -91,7 +91,7 @@ def symmetric_matrix(name: str, value: Any, order: int | None = None) -> Floats:
     return (matrix + matrix.T) / 2
 
 
-def row_numbers(name: str, value: Any, rows: int, width: int) -> Ints:
+def row_numbers(name: str, value: ArrayLike, rows: int, width: int) -> Ints:
     """An (m, width) array of row numbers of a table with `rows` rows."""
     array = finite_array(name, np.empty((0, width)) if np.size(value) == 0 else value, (None, width))
     bad = (array != np.round(array)) | (array < 0) | (array >= rows)

@@ -1,0 +1,28 @@
+"""Names for what users may pass. Each is checked where it is read."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mtml_convex.formulations.numerics.arrays import Floats
+
+_Value = TypeVar("_Value")
+
+#: A name is any hashable, but a mapping is invariant in its key, so `Hashable` would refuse a `dict[str, ...]`.
+ByName: TypeAlias = Mapping[Any, _Value]
+#: A row per sample.
+Features: TypeAlias = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
+#: A label or a task's name for each row.
+Column: TypeAlias = ArrayLike | Sequence[Hashable] | pd.Series
+#: One column of labels, or one for each task.
+LabelColumns: TypeAlias = Column | ByName[Column] | pd.DataFrame
+#: One number, or one for each task: in their order, or by name.
+PerTask: TypeAlias = float | Sequence[float] | Floats | ByName[float] | pd.Series
+#: One array for all tasks, or one for each by name.
+ArraysByTask: TypeAlias = ArrayLike | ByName[ArrayLike]
+#: A seed as scikit-learn takes it.
+Seed: TypeAlias = int | np.random.RandomState | None
