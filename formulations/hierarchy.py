@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
@@ -18,6 +19,7 @@ from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values, row_blocks
 from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.types import ByName
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective
 from mtml_convex.formulations.terms.quadratic import Frobenius, Trace
@@ -49,8 +51,8 @@ class Hierarchy:
     tree: ClassTree
     k: int
     gamma0: float
-    gamma: Any
-    alpha: Any
+    gamma: float | ByName[float]
+    alpha: float | ByName[float]
     beta: float
     push: float
 
@@ -77,7 +79,7 @@ class Hierarchy:
         """The classes, in the order of the columns of `probabilities`."""
         return self._labels.classes
 
-    def problem(self, node: Hashable, parent_part: Any = None) -> Problem:
+    def problem(self, node: Hashable, parent_part: ArrayLike | None = None) -> Problem:
         """A node's problem, whose tasks are its children. Below the top it needs M_p, as `parent_part` gives it."""
         if (parent_part is None) != (self._above(node) is None):
             wanted = "must be given" if parent_part is None else "must be left out"
@@ -100,7 +102,7 @@ class Hierarchy:
         above = self._above(node)
         return None if above is None else variables[above[0]]["M"][above[1]]
 
-    def probabilities(self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3) -> Floats:
+    def probabilities(self, metrics: Mapping[Hashable, Floats], X: ArrayLike, n_neighbors: int = 3) -> Floats:
         """A score for each row of X and each of `classes`; a row's scores add up to 1.
 
         Under each child's metric (`result.metrics`), a row has a mean squared distance a to the child's
@@ -109,12 +111,12 @@ class Hierarchy:
         """
         return np.exp(self.log_scores(metrics, X, n_neighbors))
 
-    def predict(self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3) -> list[Hashable]:
+    def predict(self, metrics: Mapping[Hashable, Floats], X: ArrayLike, n_neighbors: int = 3) -> list[Hashable]:
         """The class of highest score for each row of X."""
         return [self.classes[code] for code in self.log_scores(metrics, X, n_neighbors).argmax(axis=1)]
 
     def log_scores(
-        self, metrics: Mapping[Hashable, Floats], X: Any, n_neighbors: int = 3, rule: Rule = distance_ratio
+        self, metrics: Mapping[Hashable, Floats], X: ArrayLike, n_neighbors: int = 3, rule: Rule = distance_ratio
     ) -> Floats:
         """The logarithms of `probabilities`, or those under another rule of (a, b)."""
         rows = checks.finite_array("X", X, (None, self.tasks.n_features))
@@ -166,7 +168,7 @@ class Hierarchy:
     def _has_targets(self, node: Hashable) -> bool:
         return bool((self._child_labels(node).codes != MISSING).sum() > len(self.tree.children[node]))
 
-    def _child_weight(self, name: str, value: Any, node: Hashable) -> Weight:
+    def _child_weight(self, name: str, value: float | ByName[float], node: Hashable) -> Weight:
         if not isinstance(value, Mapping):
             return Weight(checks.number(name, value, least=0), name)
         absent = [child for child in self.tree.children[node] if child not in value]

@@ -58,7 +58,7 @@ class Weight:
             raise ValueError(f"{self.name or 'This weight'} must be one number; got one per task: {self.value}.")
         return float(self.factor * self.value)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: float) -> "Weight":
         if not isinstance(other, int | float | np.number):
             return NotImplemented
         return replace(self, factor=self.factor * float(other))

@@ -19,12 +19,15 @@ from ._estimators import TML as TML
 from ._estimators import TMTL as TMTL
 from ._estimators import CommonMetric as CommonMetric
 from ._estimators import OnlineSMDM as OnlineSMDM
+from ._export import Export as Export
+from ._export import Solution as Solution
 from ._export import export as export
 from ._export import read_solution as read_solution
 from ._report import report as report
 from ._solve import solve as solve
 from ._storage import load as load
 from ._storage import save as save
+from ._tables import Table as Table
 from ._tables import read_table as read_table
 from ._verify import Verdict as Verdict
 from ._verify import VerifyReport as VerifyReport

@@ -14,6 +14,12 @@ from mtml_convex._cli import main
 PINNED = Path(__file__).with_name("public_interface.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "api"
 MODULES = ["", ".formulations", ".datasets", ".scores", ".plots", ".model_selection"]
+#: The paths under which the first release documented these names.
+FORMER_PATHS = {
+    "mtml_convex.Table": "mtml_convex._tables.table.Table",
+    "mtml_convex.Export": "mtml_convex._export.write.Export",
+    "mtml_convex.Solution": "mtml_convex._export.solution.Solution",
+}
 
 
 def documented():
@@ -26,7 +32,7 @@ def documented():
                 found |= {f"{name}.{member}": None for member in module.__all__}
             else:
                 found[name] = listed and re.findall(r"\w+", listed[1] or "")
-    return found
+    return found | {former: found[name] for name, former in FORMER_PATHS.items()}
 
 
 def signature(function):
@@ -77,6 +83,10 @@ def test_the_interface_is_the_pinned_one():
     pinned, now = set(PINNED.read_text(encoding="utf-8").splitlines()), set(interface())
     assert not pinned - now, "This breaks users' code, unless all that is new is an optional argument or a choice."
     assert not now - pinned, "Record what is new: python -m tests.test_public_interface"
+
+
+def test_a_former_path_leads_to_the_same_class():
+    assert all(resolve_name(name) is resolve_name(former) for name, former in FORMER_PATHS.items())
 
 
 def test_every_exported_name_is_documented():

@@ -1,9 +1,9 @@
 """Directions from local discriminant analysis, out of which SCML composes its metrics."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import solve
 
 from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
@@ -38,7 +38,7 @@ def lda_basis(tasks: Tasks, size: int = 100, *, random_state: int = 0) -> Floats
     return basis[np.lexsort(basis.T.round(9))]  # so that the order of the tasks does not matter
 
 
-def basis_or_default(tasks: Tasks, basis: Any, random_state: int) -> Floats:
+def basis_or_default(tasks: Tasks, basis: ArrayLike | None, random_state: int) -> Floats:
     """A recipe's `basis` argument, checked."""
     if basis is None:
         return lda_basis(tasks, random_state=random_state)

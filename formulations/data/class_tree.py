@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.types import ByName, Column, Features, LabelColumns
 
 _GROUP = Mapping | list | tuple | set | frozenset | range | np.ndarray
 _SMALLEST_SPLIT = 4
@@ -40,12 +41,12 @@ class ClassTree:
         return cls._from_edges(parents.items())
 
     @classmethod
-    def from_nested(cls, nested: Any) -> Self:
+    def from_nested(cls, nested: object) -> Self:
         """From dicts and lists, as in {"mammal": ["cat", "dog"], "bird": {"fowl": ["hen"]}} or [[0, 1], [2, 3]]."""
         return cls._from_edges(_nested_edges(nested, None, (f"group {number}" for number in count(1))))
 
     @classmethod
-    def from_label_columns(cls, levels: Any) -> Self:
+    def from_label_columns(cls, levels: LabelColumns) -> Self:
         """From columns of labels (a DataFrame, a dict or a 2-D array), coarsest first; the last holds the classes.
 
         A missing cell skips that level. Where labels alone would be ambiguous, inner nodes are named by
@@ -71,7 +72,7 @@ class ClassTree:
         )
 
     @classmethod
-    def from_data(cls, X: Any, y: Any, *, representatives: int = 5, random_state: int = 0) -> Self:
+    def from_data(cls, X: Features, y: Column, *, representatives: int = 5, random_state: int = 0) -> Self:
         """By affinity propagation from the top down, until a group has under four classes or will not split.
 
         Each class is represented by the rows nearest its k-means centres, and two classes are as far
@@ -168,7 +169,11 @@ class ClassTree:
         return "\n".join(lines(self.root, 0))
 
 
-def read_tree(tree: Any) -> ClassTree:
+#: A tree in any form that `read_tree` takes.
+TreeLike: TypeAlias = ClassTree | ByName[object] | Sequence[object] | np.ndarray | pd.DataFrame
+
+
+def read_tree(tree: object) -> ClassTree:
     """A tree in any of the forms that the `from_` methods take. Label columns must be a DataFrame or an array."""
     if isinstance(tree, ClassTree):
         return tree
@@ -184,7 +189,7 @@ def read_tree(tree: Any) -> ClassTree:
     )
 
 
-def _nested_edges(nested: Any, parent: Hashable, names: Iterator[str]) -> Iterator[tuple[Hashable, Hashable]]:
+def _nested_edges(nested: object, parent: Hashable, names: Iterator[str]) -> Iterator[tuple[Hashable, Hashable]]:
     if isinstance(nested, Mapping):
         for name, below in nested.items():
             yield name, parent

@@ -1,16 +1,17 @@
 """Turns users' feature tables and label columns into checked arrays."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.types import Column, Features
 
 MISSING = -1
 _LARGEST_FEATURE = 1e60  # fourth powers of features must stay finite
@@ -34,7 +35,7 @@ class Labels:
         return Labels(np.where(hidden, MISSING, self.codes), self.classes)
 
 
-def read_features(X: Any) -> tuple[Floats, tuple[str, ...] | None, tuple[int, ...] | None]:
+def read_features(X: Features) -> tuple[Floats, tuple[str, ...] | None, tuple[int, ...] | None]:
     """The table as float64 rows, its column names if it has any, and the shape of a row if it is an image."""
     if sparse.issparse(X):
         raise TypeError(
@@ -61,7 +62,7 @@ def read_features(X: Any) -> tuple[Floats, tuple[str, ...] | None, tuple[int, ..
     return table, names, array.shape[1:] if array.ndim > 2 else None
 
 
-def read_labels(name: str, column: Any, length: int, of: str = "row of X") -> Labels:
+def read_labels(name: str, column: Column, length: int, of: str = "row of X") -> Labels:
     """Every distinct value is a class, in sorted order; None and NaN are missing."""
     if isinstance(column, pd.DataFrame):
         column = column.to_numpy()
@@ -69,7 +70,7 @@ def read_labels(name: str, column: Any, length: int, of: str = "row of X") -> La
         column = np.where(np.ma.getmaskarray(column), np.array(None), column.data.astype(object))
     if isinstance(column, np.ndarray) and column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
-    if isinstance(column, str) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+    if isinstance(column, str) or not isinstance(column, Sized) or getattr(column, "ndim", 1) != 1:
         got = f"shape {column.shape}" if hasattr(column, "shape") else repr(column)
         raise ValueError(f"{name} must be one column with an entry per {of}; got {got}.")
     if len(column) != length:
@@ -82,7 +83,7 @@ def read_labels(name: str, column: Any, length: int, of: str = "row of X") -> La
     return Labels(codes.astype(np.int64), tuple(c.item() if isinstance(c, np.generic) else c for c in classes))
 
 
-def read_task_ids(task: Any, length: int, of: str = "row of X") -> Labels:
+def read_task_ids(task: Column | None, length: int, of: str = "row of X") -> Labels:
     """The task column, with the marks of one that was mangled upstream pointed out."""
     if task is None:
         return Labels(np.zeros(length, dtype=np.int64), (0,))
@@ -107,7 +108,7 @@ def read_task_ids(task: Any, length: int, of: str = "row of X") -> Labels:
     return ids
 
 
-def read_mask(name: str, mask: Any, length: int) -> Bools:
+def read_mask(name: str, mask: ArrayLike, length: int) -> Bools:
     array = np.asarray(mask)
     if array.dtype != bool or array.shape != (length,):
         raise ValueError(
@@ -128,7 +129,7 @@ def read_views(views: Sequence[int] | None, columns: int) -> tuple[int, ...]:
     return counts
 
 
-def _as_floats(X: Any) -> Floats:
+def _as_floats(X: Features) -> Floats:
     try:
         array = np.asarray(X)
         if array.dtype.kind in "cmM":

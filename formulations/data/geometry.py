@@ -1,8 +1,7 @@
 """Statistics of distances: their typical size, and how far two metrics agree on their order."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
@@ -20,7 +19,7 @@ def mean_squared_distance(tasks: Tasks) -> float:
 
 
 def geometry_preserving_probability(
-    A: Any, B: Any, X: Any = None, *, sample: int = 100_000, random_state: int = 0
+    A: ArrayLike, B: ArrayLike, X: ArrayLike | None = None, *, sample: int = 100_000, random_state: int = 0
 ) -> float:
     """The probability that metrics A and B order the distances of two random pairs alike, ties included.
 

@@ -1,9 +1,11 @@
 """Kernel-PCA coordinates of each view, on which a linear method becomes its kernel version."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
@@ -53,12 +55,14 @@ class KernelTasks(Tasks):
     maps: tuple[KernelMap, ...] = field(default=())
 
     @classmethod
-    def of(cls, tasks: Tasks, kernel: Any, components: int | None, bandwidth: float, random_state: int) -> Self:
+    def of(
+        cls, tasks: Tasks, kernel: str | Sequence[str], components: int | None, bandwidth: float, random_state: int
+    ) -> Self:
         """`tasks` with every view mapped by `kernel`: one name, or one for each view."""
-        kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * len(check_tasks(tasks).views)
-        if len(kernels) != len(check_tasks(tasks).views):
+        given = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * len(check_tasks(tasks).views)
+        if len(given) != len(check_tasks(tasks).views):
             raise ValueError(f"kernel must be one name, or one for each of {len(tasks.views)} views; got {kernel!r}.")
-        kernels = [checks.choice("kernel", name, KERNELS) for name in kernels]
+        kernels = [checks.choice("kernel", name, KERNELS) for name in given]
         components = None if components is None else checks.integer("components", components)
         bandwidth = checks.number("bandwidth", bandwidth, above=0)
         landmarks = _landmarks(tasks, checks.integer("random_state", random_state, least=0))
@@ -70,7 +74,7 @@ class KernelTasks(Tasks):
         table.flags.writeable = False
         return cls(table, tasks.members, tuple(m.projection.shape[1] for m in maps), aux=tasks.aux, maps=maps)
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: ArrayLike) -> Floats:
         """Rows in the original features, mapped to the coordinates on which the metrics act."""
         columns = sum(view.landmarks.shape[1] for view in self.maps)
         return _coordinates(self.maps, checks.finite_array("X", X, (None, columns)))

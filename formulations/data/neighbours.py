@@ -1,9 +1,9 @@
 """Nearest rows, chosen once before solving. Ties go to the lower row."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from mtml_convex.formulations.data.task import Task
@@ -12,6 +12,7 @@ from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.types import ArraysByTask, ByName, Neighbours
 
 # Distances this close count as tied, so that shifting or rescaling integer data changes no choice.
 _TIE = 1e-12
@@ -48,7 +49,7 @@ def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool) -> Ints
     return pairs[np.argsort(pairs[:, 0], kind="stable")]
 
 
-def target_neighbours(tasks: Tasks, k: int, given: Any = None, metric: Any = None) -> Ints:
+def target_neighbours(tasks: Tasks, k: int, given: Neighbours = None, metric: ArraysByTask | None = None) -> Ints:
     """Rows (task position, anchor, target), sorted by the first two: the user's, or the k nearest class-mates.
 
     `given` maps task names to (anchor, target) pairs of table rows, and may leave tasks out. `metric` is one
@@ -82,7 +83,7 @@ def split_by_task(tasks: Tasks, targets: Ints) -> dict[Hashable, Ints]:
     return dict(zip(tasks.names, np.split(targets[:, 1:], ends), strict=True))
 
 
-def _by_task(tasks: Tasks, given: Any) -> Mapping[Hashable, Any]:
+def _by_task(tasks: Tasks, given: Neighbours) -> ByName[ArrayLike]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -96,7 +97,7 @@ def _by_task(tasks: Tasks, given: Any) -> Mapping[Hashable, Any]:
     return given
 
 
-def _embedded(tasks: Tasks, name: Hashable, metric: Any) -> Floats:
+def _embedded(tasks: Tasks, name: Hashable, metric: ArraysByTask | None) -> Floats:
     if metric is None:
         return tasks.X
     if isinstance(metric, Mapping):
@@ -106,7 +107,7 @@ def _embedded(tasks: Tasks, name: Hashable, metric: Any) -> Floats:
     return tasks.X @ square_root(checks.symmetric_matrix("neighbour_metric", metric, tasks.n_features))
 
 
-def _checked_targets(task: Task, given: Any, rows: int) -> Ints:
+def _checked_targets(task: Task, given: ArrayLike, rows: int) -> Ints:
     name = f"neighbours[{task.name!r}]"
     pairs = checks.row_numbers(name, given, rows, 2)
     valid = np.isin(pairs[:, 0], task.anchors) & np.isin(pairs[:, 1], task.candidates) & task.has_labels

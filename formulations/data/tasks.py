@@ -5,16 +5,18 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING, Labels
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.types import Auxiliary, Column, Features, LabelColumns, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +45,13 @@ class Tasks:
     @classmethod
     def from_arrays(
         cls,
-        X: Any,
-        y: Any,
-        task: Any = None,
+        X: Features,
+        y: Column,
+        task: Column | None = None,
         *,
         views: Sequence[int] | None = None,
-        unlabelled: Any = None,
-        aux: Mapping[str, Any] | None = None,
+        unlabelled: Mask = None,
+        aux: Auxiliary = None,
     ) -> Self:
         """Rows `X` with a label and a task each. Without `task` there is one task, named 0.
 
@@ -72,7 +74,7 @@ class Tasks:
         *,
         features: Sequence[Hashable] | None = None,
         views: Sequence[int] | None = None,
-        unlabelled: Any = None,
+        unlabelled: Mask = None,
         aux: Sequence[Hashable] = (),
     ) -> Self:
         """A DataFrame with a label column and a task column. The features default to all other columns."""
@@ -91,7 +93,13 @@ class Tasks:
 
     @classmethod
     def from_pairs(
-        cls, X: Any, pairs: Any, similar: Any, task: Any = None, *, views: Sequence[int] | None = None
+        cls,
+        X: Features,
+        pairs: ArrayLike,
+        similar: ArrayLike,
+        task: Column | None = None,
+        *,
+        views: Sequence[int] | None = None,
     ) -> Self:
         """Pairs of row numbers, each with a task and `similar` true or +1, or else false, 0 or -1."""
         table, names, image_shape = columns.read_features(X)
@@ -105,7 +113,9 @@ class Tasks:
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
 
     @classmethod
-    def from_triplets(cls, X: Any, triplets: Any, task: Any = None, *, views: Sequence[int] | None = None) -> Self:
+    def from_triplets(
+        cls, X: Features, triplets: ArrayLike, task: Column | None = None, *, views: Sequence[int] | None = None
+    ) -> Self:
         """Row numbers (anchor, row that should be nearer, row that should be farther), each with a task."""
         table, names, image_shape = columns.read_features(X)
         rows = _comparisons("triplets", triplets, len(table), 3)
@@ -114,12 +124,12 @@ class Tasks:
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
 
     @classmethod
-    def from_label_columns(cls, X: Any, labels: Any, *, views: Sequence[int] | None = None) -> Self:
+    def from_label_columns(cls, X: Features, labels: LabelColumns, *, views: Sequence[int] | None = None) -> Self:
         """One task per column of `labels` (a DataFrame, a dict or a 2-D array), all on the same rows."""
         table, names, image_shape = columns.read_features(X)
         if not hasattr(labels, "items") or isinstance(labels, pd.Series):
-            if np.ndim(labels) != 2:
-                raise ValueError(f"labels must have one column per task; got shape {np.shape(labels)}.")
+            if len(shape := np.shape(cast(ArrayLike, labels))) != 2:
+                raise ValueError(f"labels must have one column per task; got shape {shape}.")
             labels = pd.DataFrame(labels)
         members = [
             Task.labelled(name, np.arange(len(table)), columns.read_labels(f"labels[{name!r}]", column, len(table)))
@@ -130,9 +140,9 @@ class Tasks:
     @classmethod
     def from_camera_pairs(
         cls,
-        X: Any,
-        y: Any,
-        camera: Any,
+        X: Features,
+        y: Column,
+        camera: Column,
         pairs: Iterable[tuple[Hashable, Hashable]] | None = None,
         *,
         views: Sequence[int] | None = None,
@@ -207,7 +217,7 @@ class Tasks:
         return f"Tasks({checks.listing(self.names)}; {len(self.X)} rows, {self.n_features} features)"
 
 
-def check_tasks(tasks: Any) -> Tasks:
+def check_tasks(tasks: object) -> Tasks:
     if not isinstance(tasks, Tasks):
         raise TypeError(f"tasks must be a Tasks; got {type(tasks).__name__}. Use Tasks.from_arrays(X, y, task).")
     return tasks
@@ -218,7 +228,7 @@ def _groups(ids: Labels) -> Iterator[tuple[Hashable, Ints]]:
     return zip(ids.classes, np.split(order, np.cumsum(np.bincount(ids.codes))[:-1]), strict=True)
 
 
-def _comparisons(name: str, given: Any, rows: int, width: int) -> Ints:
+def _comparisons(name: str, given: ArrayLike, rows: int, width: int) -> Ints:
     numbers = checks.row_numbers(name, given, rows, width)
     if not len(numbers):
         raise ValueError(f"{name} must hold at least one entry; got none.")

@@ -1,11 +1,12 @@
 """Tasks held near a common metric, and its geometry-preserving case (Yang, Huang and Liu, 2013)."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.expressions import Constant, identity
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
@@ -17,13 +18,13 @@ def common_metric(
     tasks: Tasks,
     k: int = 3,
     gamma0: float = 1.0,
-    gamma: Any = 300.0,
+    gamma: PerTask = 300.0,
     push: float = 1.0,
-    prior: Any = None,
+    prior: ArrayLike | None = None,
     divergence: str = "frobenius",
     *,
-    neighbours: Any = None,
-    neighbour_metric: Any = None,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
 ) -> Problem:
     """Σ_t ( LMNN_t(M_t) + γ D(M_t, M_c) ) + γ₀ D(prior, M_c), over PSD `Mc` and `M`.
 
@@ -58,12 +59,12 @@ def gpmtml(
     tasks: Tasks,
     k: int = 3,
     gamma0: float = 1.0,
-    gamma: Any = 100.0,
+    gamma: PerTask = 100.0,
     push: float = 1.0,
-    prior: Any = None,
+    prior: ArrayLike | None = None,
     *,
-    neighbours: Any = None,
-    neighbour_metric: Any = None,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
 ) -> Problem:
     """`common_metric` with the von Neumann divergence, which tends to keep the order of distances.
 

@@ -1,7 +1,7 @@
 """Deep multi-task metric learning (Soleimani, Araabi and Fouladi, 2016)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.neural import Network
@@ -9,6 +9,9 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.smooth_pairs import SoftplusLoss
 from mtml_convex.formulations.terms.squared_norm import SquaredNorm
 from mtml_convex.formulations.weight import Weight
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 
 def dmml(
@@ -19,7 +22,7 @@ def dmml(
     ridge: float = 0.01,
     *,
     shared: int | None = None,
-    network: Any = None,
+    network: "Module | None" = None,
     sample: int | None = None,
     random_state: int = 0,
 ) -> Problem:

@@ -1,13 +1,13 @@
 """Generalised sparse metric learning (Huang, Ying and Campbell, 2009)."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Constant, identity
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Trace
 from mtml_convex.formulations.terms.triplets import TripletLoss
@@ -15,7 +15,13 @@ from mtml_convex.formulations.weight import Weight
 
 
 def gsml(
-    tasks: Tasks, k: int = 3, impostors: int = 10, gamma: Any = 0.01, L: Any = None, *, neighbours: Any = None
+    tasks: Tasks,
+    k: int = 3,
+    impostors: int = 10,
+    gamma: PerTask = 0.01,
+    L: ArrayLike | None = None,
+    *,
+    neighbours: Neighbours = None,
 ) -> Problem:
     """Σ_t ( mean over triplets of [1 + d(i, j) − d(i, l)]₊ + γ tr(L M_t) ), over PSD `M`. Our reading.
 

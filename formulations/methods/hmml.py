@@ -1,20 +1,19 @@
 """Hierarchical multi-task metric learning (Zheng, Fan, Zhang and Gao, 2017)."""
 
-from typing import Any
-
-from mtml_convex.formulations.data.class_tree import ClassTree, read_tree
+from mtml_convex.formulations.data.class_tree import ClassTree, TreeLike, read_tree
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.hierarchy import Hierarchy, pooled_labels
+from mtml_convex.formulations.numerics.types import ByName
 
 
 def hmml(
     tasks: Tasks,
-    tree: Any = None,
+    tree: TreeLike | None = None,
     k: int = 3,
     gamma0: float = 100.0,
-    gamma: Any = 100.0,
-    alpha: Any = 1.0,
+    gamma: float | ByName[float] = 100.0,
+    alpha: float | ByName[float] = 1.0,
     beta: float = 10.0,
     push: float = 1.0,
     *,

@@ -1,10 +1,11 @@
 """Information-theoretic metric learning (Davis, Kulis, Jain, Sra and Dhillon, 2007)."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Constant, identity
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.log_det import BoundLoss, LogDet
 from mtml_convex.formulations.weight import Weight
@@ -12,9 +13,9 @@ from mtml_convex.formulations.weight import Weight
 
 def itml(
     tasks: Tasks,
-    gamma: Any = 1.0,
-    bounds: Any = None,
-    prior: Any = None,
+    gamma: PerTask = 1.0,
+    bounds: tuple[float, float] | None = None,
+    prior: ArrayLike | None = None,
     *,
     sample: int | None = None,
     random_state: int = 0,

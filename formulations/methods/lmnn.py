@@ -1,9 +1,8 @@
 """Large margin nearest neighbours (Weinberger and Saul, 2009)."""
 
-from typing import Any
-
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
@@ -17,8 +16,8 @@ def lmnn(
     ridge: float = 0.0,
     *,
     shared: bool = False,
-    neighbours: Any = None,
-    neighbour_metric: Any = None,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
 ) -> Problem:
     """Σ_t ( LMNN_t(M_t) + ridge‖M_t‖² ), over PSD `M`: each task on its own.
 

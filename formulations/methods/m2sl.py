@@ -1,11 +1,14 @@
 """Multi-feature metric learning with transfer among semantics and social tagging (Wang et al., 2012)."""
 
-from typing import Any
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.geometry import mean_squared_distance
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.variables import PSD, NonNegative
+from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.terms.views import ViewWeighting
@@ -15,12 +18,12 @@ from mtml_convex.formulations.weight import Weight
 def m2sl(
     tasks: Tasks,
     gamma0: float = 1.0,
-    gamma: Any = 2.0,
+    gamma: PerTask = 2.0,
     C: float = 1000.0,
     eta: float = 0.5,
     p: float = 2.0,
-    sigma: Any = None,
-    kernel: Any = None,
+    sigma: ArrayLike | None = None,
+    kernel: str | Sequence[str] | None = None,
     *,
     components: int | None = 30,
     bandwidth: float = 1.0,

@@ -1,10 +1,9 @@
 """Multi-task large margin nearest neighbours (Parameswaran and Weinberger, 2010)."""
 
-from typing import Any
-
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import LMNNLoss
@@ -15,11 +14,11 @@ def mt_lmnn(
     tasks: Tasks,
     k: int = 3,
     gamma0: float = 10.0,
-    gamma: Any = 100.0,
+    gamma: PerTask = 100.0,
     push: float = 1.0,
     *,
-    neighbours: Any = None,
-    neighbour_metric: Any = None,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
 ) -> Problem:
     """γ₀‖M₀ − I‖² + Σ_t ( γ_t‖M_t‖² + LMNN_t(M₀ + M_t) ), over PSD `M0` and `M`.
 

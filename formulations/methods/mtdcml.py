@@ -1,7 +1,7 @@
 """Deep convolutional metric learning with auxiliary tasks (McLaughlin, Martinez del Rincon and Miller, 2017)."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.neural import Network
@@ -14,10 +14,13 @@ from mtml_convex.formulations.terms.auxiliary import AuxiliaryLoss
 from mtml_convex.formulations.terms.smooth_pairs import ContrastiveLoss
 from mtml_convex.formulations.weight import Weight
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 
 def mtdcml(
     tasks: Tasks,
-    network: Any = None,
+    network: "Module | None" = None,
     margin: float = 1.0,
     alpha: float | Mapping[str, float] = 0.001,
     *,

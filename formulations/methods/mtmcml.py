@@ -1,6 +1,6 @@
 """Multi-task maximally collapsing metric learning (Ma, Yang and Tao, 2014)."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
@@ -14,7 +14,7 @@ def mtmcml(
     tasks: Tasks,
     coupling: float = 10.0,
     ridge: float = 1.0,
-    graph: Any = None,
+    graph: ArrayLike | None = None,
     *,
     sample: int | None = None,
     random_state: int = 0,

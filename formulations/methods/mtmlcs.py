@@ -1,10 +1,9 @@
 """Multi-task metric learning in a common subspace (Yang, Huang and Liu, 2013)."""
 
-from typing import Any
-
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.factored import Chained, projection
 from mtml_convex.formulations.metrics.variables import Free
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.triplets import LMNNLoss
 
@@ -15,8 +14,8 @@ def mtmlcs(
     k: int = 3,
     push: float = 1.0,
     *,
-    neighbours: Any = None,
-    neighbour_metric: Any = None,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
 ) -> Problem:
     """Σ_t LMNN_t(L_tᵀL_t) with L_t = R_t L₀, over `L0` (rank × d) and `R` (rank × rank for each task).
 

@@ -1,9 +1,8 @@
 """Robust metric learning (Huang, Jin, Xu and Liu, 2010)."""
 
-from typing import Any
-
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.triplets import TripletLoss
@@ -12,7 +11,13 @@ from mtml_convex.formulations.weight import Weight
 
 
 def rml(
-    tasks: Tasks, k: int = 3, impostors: int = 10, eta: float = 0.8, ridge: Any = 1.0, *, neighbours: Any = None
+    tasks: Tasks,
+    k: int = 3,
+    impostors: int = 10,
+    eta: float = 0.8,
+    ridge: PerTask = 1.0,
+    *,
+    neighbours: Neighbours = None,
 ) -> Problem:
     """Σ_t ( the sum of the largest ⌈ηN_t⌉ triplet hinges + ridge‖M_t‖² ), over PSD `M`. Our reading.
 

@@ -1,13 +1,13 @@
 """Sparse compositional metric learning (Shi, Bellet and Sha, 2014)."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.basis import basis_or_default
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import BasisMetric, NonNegative
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import Neighbours
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Trace
 from mtml_convex.formulations.terms.triplets import TripletLoss
@@ -16,13 +16,13 @@ from mtml_convex.formulations.weight import Weight
 
 def scml(
     tasks: Tasks,
-    basis: Any = None,
+    basis: ArrayLike | None = None,
     k: int = 3,
     impostors: int = 10,
     beta: float = 0.01,
     *,
     shared: bool = False,
-    neighbours: Any = None,
+    neighbours: Neighbours = None,
     random_state: int = 0,
 ) -> Problem:
     """Σ_t ( mean over triplets of [1 + d(i, j) − d(i, l)]₊ + β Σ_b W_tb ), with M_t = Σ_b W_tb b bᵀ, `W` ≥ 0.

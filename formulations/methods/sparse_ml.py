@@ -1,16 +1,17 @@
 """Sparse metric learning (Ying, Huang and Campbell, 2009)."""
 
-from typing import Any
-
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.row_sparsity import RowSparsity
 from mtml_convex.formulations.terms.triplets import TripletLoss
 from mtml_convex.formulations.weight import Weight
 
 
-def sparse_ml(tasks: Tasks, k: int = 3, impostors: int = 10, gamma: Any = 0.01, *, neighbours: Any = None) -> Problem:
+def sparse_ml(
+    tasks: Tasks, k: int = 3, impostors: int = 10, gamma: PerTask = 0.01, *, neighbours: Neighbours = None
+) -> Problem:
     """Σ_t ( mean over triplets of [1 + d(i, j) − d(i, l)]₊ + γ‖M_t‖₂,₁ ), over PSD `M`. Our reading.
 
     Each task is on its own, with the triplets of `mt_scml`. A larger γ drops more features.

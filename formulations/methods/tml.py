@@ -1,9 +1,10 @@
 """Transfer metric learning by learning task relationships (Zhang and Yeung, 2010)."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.columns import Labels
 from mtml_convex.formulations.data.task import Task
@@ -11,6 +12,7 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import ArraysByTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.pairs import PairLoss
 from mtml_convex.formulations.terms.quadratic import Frobenius
@@ -50,7 +52,7 @@ def tml(
 
 def tml_transfer(
     tasks: Tasks,
-    sources: Any,
+    sources: ArraysByTask,
     lambda1: float = 0.002,
     lambda2: float = 0.02,
     margin: float = 0.5,
@@ -73,7 +75,7 @@ def tml_transfer(
     return Problem(tasks, M, objective, "tml_transfer")
 
 
-def tml_omega_step(metrics: Any) -> Problem:
+def tml_omega_step(metrics: ArraysByTask) -> Problem:
     """tr(V Ω⁻¹ Vᵀ) over `Omega` alone, for given metrics: a stack, or a mapping from task names."""
     names, given = _stack("metrics", metrics)
     none, d = np.empty(0, dtype=np.int64), given.shape[-1]
@@ -82,7 +84,7 @@ def tml_omega_step(metrics: Any) -> Problem:
     return Problem(tasks, M, TaskRelationship(M, Omega).named("coupling"), "tml_omega_step").fix(M=given)
 
 
-def _stack(name: str, metrics: Any) -> tuple[list[Hashable], Floats]:
-    by_name = isinstance(metrics, Mapping)
-    stack = checks.finite_array(name, list(metrics.values()) if by_name else metrics, (None, None, None))
-    return list(metrics) if by_name else list(range(len(stack))), stack
+def _stack(name: str, metrics: ArraysByTask) -> tuple[list[Hashable], Floats]:
+    matrices = cast(ArrayLike, list(metrics.values())) if isinstance(metrics, Mapping) else metrics
+    stack = checks.finite_array(name, matrices, (None, None, None))
+    return list(metrics) if isinstance(metrics, Mapping) else list(range(len(stack))), stack

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from mtml_convex.formulations.metrics.variables import Free, Variable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+
+_Array = TypeVar("_Array", Floats, "Tensor")
 _LEAST_SPREAD, _LARGEST_SIZE = 0.02, 30.0
 
 
@@ -29,7 +34,9 @@ class Network(Embedding):
     has_matrix = False
 
     @classmethod
-    def layered(cls, tasks: Tasks, hidden: Sequence[int], shared: int | None = None, network: Any = None) -> Self:
+    def layered(
+        cls, tasks: Tasks, hidden: Sequence[int], shared: int | None = None, network: "Module | None" = None
+    ) -> Self:
         """Layers `W1`, `c1`, `W2`, … of the widths `hidden`, on top of the user's `network` if there is one.
 
         The first `shared` layers serve all tasks; by default, all but the last.
@@ -73,7 +80,7 @@ class Network(Embedding):
         hidden = self.trunk.apply(values, rows) if self.trunk else rows
         return self.through_layers(task_values(self.layer_variables, values, index), hidden, np.tanh)
 
-    def through_layers(self, own: Mapping[str, Any], hidden: Any, tanh: Callable[[Any], Any]) -> Any:
+    def through_layers(self, own: Mapping[str, _Array], hidden: _Array, tanh: Callable[[_Array], _Array]) -> _Array:
         """The layers after the trunk, on NumPy arrays or PyTorch tensors."""
         for weight, bias in zip(self.weights, self.biases, strict=True):
             hidden = tanh(hidden @ own[weight.name].T + own[bias.name])

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import pairwise
 from types import ModuleType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+
+if TYPE_CHECKING:
+    from torch import Tensor, dtype
+    from torch.nn import Module
 
 _CHANNELS = (16, 32, 32)
 _WIDTH = 128  # of the hidden layer, for rows that are not images
@@ -50,10 +54,10 @@ class Trunk:
     variables: tuple[Free, ...]
     trained: tuple[bool, ...]
     built_in: bool
-    module: Any = field(default=None, repr=False)
+    module: "Module | None" = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, module: Any, tasks: Tasks, outputs: int = 64) -> Self:
+    def of(cls, module: "Module | None", tasks: Tasks, outputs: int = 64) -> Self:
         """Describe `module`, which is left untouched; with None, a built-in network that gives `outputs` numbers."""
         shape = tasks.image_shape or (tasks.n_features,)
         if built_in := module is None:
@@ -73,11 +77,11 @@ class Trunk:
         """The weights that the user's module came with, or fresh ones for the built-in network."""
         return self.read(self._layout(int(rng.integers(2**63))))
 
-    def read(self, module: Any) -> dict[str, Floats]:
+    def read(self, module: "Module") -> dict[str, Floats]:
         tensors = tensors_of(module)
         return {v.name: as_array(tensors[key]) for key, v in zip(self.keys, self.variables, strict=True)}
 
-    def build(self, values: Values) -> Any:
+    def build(self, values: Values) -> "Module":
         """A new module on the CPU, in evaluation mode, that holds these values."""
         torch, module = import_torch(), self._layout(seed=0)
         tensors = tensors_of(module)
@@ -99,7 +103,7 @@ class Trunk:
                 result[part] = as_array(module(batch.reshape(-1, *self.input_shape)))
         return result
 
-    def _layout(self, seed: int) -> Any:
+    def _layout(self, seed: int) -> "Module":
         if self.built_in:
             return _built_in(self.input_shape, self.outputs, seed)
         if self.module is None:
@@ -118,27 +122,27 @@ class Trunk:
         return module
 
 
-def tensors_of(module: Any) -> dict[str, Any]:
+def tensors_of(module: "Module") -> dict[str, "Tensor"]:
     buffers = {key: tensor for key, tensor in module.named_buffers() if tensor.is_floating_point()}
     return dict(module.named_parameters()) | buffers
 
 
-def precision_of(module: Any) -> Any:
+def precision_of(module: "Module") -> "dtype":
     return next((tensor.dtype for tensor in tensors_of(module).values()), import_torch().float32)
 
 
-def as_array(tensor: Any) -> Floats:
+def as_array(tensor: "Tensor") -> Floats:
     """A float64 copy on the CPU."""
     return tensor.detach().cpu().to(import_torch().float64, copy=True).contiguous().numpy()
 
 
-def _private_copy(module: Any) -> Any:
+def _private_copy(module: "Module") -> "Module":
     if not isinstance(module, import_torch().nn.Module):
         raise TypeError(f"network must be a torch.nn.Module; got {type(module).__name__}.")
     return deepcopy(module).cpu().eval()
 
 
-def _probe(module: Any, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+def _probe(module: "Module", shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     """The shape of a row that the module accepts, and the length of what it returns."""
     torch, failures = import_torch(), []
     with_channel = [(1, *shape)] if len(shape) == 2 else []
@@ -156,7 +160,7 @@ def _probe(module: Any, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
     raise ValueError(f"network must map a batch of rows to a (rows, outputs) tensor; {'; '.join(failures)}.")
 
 
-def _built_in(shape: tuple[int, ...], outputs: int, seed: int) -> Any:
+def _built_in(shape: tuple[int, ...], outputs: int, seed: int) -> "Module":
     torch = import_torch()
     nn = torch.nn
     with torch.random.fork_rng(devices=[]):  # leaves the user's random stream alone
@@ -168,12 +172,12 @@ def _built_in(shape: tuple[int, ...], outputs: int, seed: int) -> Any:
         return _convolutional(nn, shape, outputs)
 
 
-def _convolutional(nn: Any, shape: tuple[int, ...], outputs: int) -> Any:
+def _convolutional(nn: ModuleType, shape: tuple[int, ...], outputs: int) -> "Module":
     """Three rounds of 3 × 3 convolution and pooling. Group normalisation keeps rows independent of their batch."""
     colours_last = len(shape) == 3 and shape[2] <= _MOST_COLOURS < shape[0]
     colours, *sides = (shape[2], *shape[:2]) if colours_last else (1, *shape)[-3:]
 
-    def colours_first(_: Any, inputs: tuple[Any, ...]) -> Any:
+    def colours_first(_: "Module", inputs: tuple["Tensor", ...]) -> "Tensor":
         return inputs[0].movedim(-1, 1) if colours_last else inputs[0].reshape(-1, colours, *shape[-2:])
 
     layers = []

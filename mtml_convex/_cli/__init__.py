@@ -5,7 +5,6 @@ import re
 import sys
 import warnings
 from importlib import import_module
-from typing import Any
 
 import click
 
@@ -23,7 +22,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return import_module(f"{__name__}.{name}").command if name in _COMMANDS else None
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         for stream in (sys.stdout, sys.stderr):
             if hasattr(stream, "reconfigure"):
                 stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
@@ -57,7 +56,7 @@ def _with_option_names(message: str) -> str:
     return re.sub(r"`(drop|keep|categorical|missing|na|separator|decimal|encoding|sheet)`", r"--\1", message)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     say(f"Warning: {_with_option_names(str(message))}")
 
 

@@ -1,24 +1,22 @@
 """`mtml compare`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mtml_convex._cli import options
 
+if TYPE_CHECKING:
+    from mtml_convex import Comparison
+
 
 @click.command("compare")
 @options.table_options
 @click.option("--method", "methods", type=options.METHOD, multiple=True, help="A method to try. May be repeated.")
-@click.option(
-    "--set",
-    "arguments",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="An argument of each method that has it. May be repeated.",
-)
+@options.set_option("An argument of each method that has it.")
 @click.option("--try", "grid", metavar="NAME=A,B,...", multiple=True, help="Values to try, such as gamma=1,10,100.")
 @options.scaling_options
 @click.option("--folds", type=click.IntRange(min=2), default=3, show_default=True, help="Cross-validation folds.")
@@ -62,10 +60,9 @@ def command(out: Path | None, csv: Path | None, page: Path | None, as_json: bool
         **limits,
     )
     click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
-    model: Any = comparison.model
-    model.table_ = table.record
+    comparison.model.table_ = table.record
     if out is not None:
-        save(model, out)
+        save(comparison.model, out)
         options.say(f"Saved the best model to {out}.")
     if csv is not None:
         write_csv(comparison.tasks, csv)
@@ -87,8 +84,8 @@ def _candidates(settings: dict[str, Any]) -> list[Any]:
     candidates = []
     for method in methods:
         own = setup.argument_names(method)
-        model = METHODS[method](**{name: value for name, value in fixed.items() if name in own})
-        model.set_params(random_state=settings["seed"])
+        model = METHODS[method](random_state=settings["seed"])
+        model.set_params(**{name: value for name, value in fixed.items() if name in own})
         tried = {name: _values(values) for name, values in grid.items() if name in own}
         # With no grid, compare would bring its own, and overrule the user's values.
         tried |= {name: [value] for name, value in fixed.items() if name in own and name not in tried}
@@ -96,11 +93,11 @@ def _candidates(settings: dict[str, Any]) -> list[Any]:
     return candidates
 
 
-def _values(given: Any) -> list[Any]:
+def _values(given: object) -> Sequence[object]:
     return given.split(",") if isinstance(given, str) else list(given) if isinstance(given, tuple | list) else [given]
 
 
-def _as_json(comparison: Any) -> str:
+def _as_json(comparison: "Comparison") -> str:
     frames = {name: getattr(comparison, name) for name in ("methods", "tasks", "suspects")}
     tables = {name: json.loads(frame.to_json(orient="records")) for name, frame in frames.items()}
     return json.dumps({"best": comparison.best, "harmful": list(comparison.harmful), **tables})

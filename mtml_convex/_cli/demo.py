@@ -1,10 +1,13 @@
 """`mtml demo`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from mtml_convex._cli import options
+
+if TYPE_CHECKING:
+    from mtml_convex import Problem, Result, Tasks
 
 _TOL = 1e-6
 # Chosen on the deals of seeds 1 to 4, not the default one. There this gamma0 also suited the baselines.
@@ -34,7 +37,7 @@ def command(seed: int) -> None:
     )
 
 
-def _solve_twice(problem: Any) -> Any:
+def _solve_twice(problem: "Problem") -> "Result":
     from mtml_convex._solve import solve
 
     click.echo("Multi-task LMNN, solved twice (a first run also compiles the solver):")
@@ -56,7 +59,7 @@ def _solve_twice(problem: Any) -> Any:
     return results[0]
 
 
-def _show_errors(train: Any, test: Any, result: Any) -> None:
+def _show_errors(train: "Tasks", test: "Tasks", result: "Result") -> None:
     from mtml_convex._compare.baselines import Baseline
     from mtml_convex.scores import knn_accuracy
 

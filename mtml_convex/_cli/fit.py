@@ -1,13 +1,15 @@
 """`mtml fit`."""
 
 import json
-import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mtml_convex._cli import options
+
+if TYPE_CHECKING:
+    from mtml_convex import Result, Table
 
 
 @click.command("fit")
@@ -41,13 +43,12 @@ def command(out: Path | None, as_json: bool, **settings: Any) -> None:
         raise KeyboardInterrupt
 
 
-def _summary(method: str, result: Any, table: Any, out: Path | None) -> dict[str, Any]:
-    numbers = {name: getattr(result, name) for name in ("objective", "lower_bound", "gap")}
+def _summary(method: str, result: "Result", table: "Table", out: Path | None) -> dict[str, object]:
     return {
         "method": method,
         "solver": result.solver,
         "status": result.status.value,
-        **{name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()},
+        **options.finite_numbers(result, ["objective", "lower_bound", "gap"]),
         "iterations": result.iterations,
         "seconds": result.seconds,
         "rows": len(table.X),
@@ -60,7 +61,7 @@ def _summary(method: str, result: Any, table: Any, out: Path | None) -> dict[str
     }
 
 
-def _as_text(summary: dict[str, Any]) -> str:
+def _as_text(summary: dict[str, object]) -> str:
     forms = dict.fromkeys(["method", "solver", "status"], "") | {"objective": ".9g", "lower_bound": ".9g", "gap": ".1e"}
     forms |= dict.fromkeys(["rows", "features", "tasks"], "")
     shown = {name: format(summary[name], form) for name, form in forms.items() if summary[name] is not None}

@@ -1,9 +1,9 @@
 """Options and output that the commands share."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +15,7 @@ METHOD = click.Choice(list(METHOD_NAMES), case_sensitive=False)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-Decorator = Callable[[Any], Any]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def printable(text: str) -> str:
@@ -28,6 +28,12 @@ def say(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def finite_numbers(holder: object, names: Iterable[str]) -> dict[str, float | None]:
+    """Some attributes by name, with None for the infinities and NaN that JSON lacks."""
+    numbers = {name: getattr(holder, name) for name in names}
+    return {name: value if value is not None and math.isfinite(value) else None for name, value in numbers.items()}
+
+
 def check_output(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, a file that cannot be written or that is one of the inputs."""
     from mtml_convex.solvers.export.atomic import check_writable
@@ -38,7 +44,7 @@ def check_output(out: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 def _together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -48,6 +54,10 @@ def _together(*decorators: Decorator) -> Decorator:
 
 def _columns(name: str, text: str) -> Decorator:
     return click.option(name, metavar="COLUMN", multiple=True, help=f"{text} May be repeated.")
+
+
+def set_option(text: str) -> Decorator:
+    return click.option("--set", "arguments", metavar="NAME=VALUE", multiple=True, help=f"{text} May be repeated.")
 
 
 dialect_options = _together(
@@ -83,13 +93,7 @@ scaling_options = _together(
 
 method_options = _together(
     click.option("--method", type=METHOD, default="mt-lmnn", show_default=True, help="The method."),
-    click.option(
-        "--set",
-        "arguments",
-        metavar="NAME=VALUE",
-        multiple=True,
-        help="An argument of the method, such as gamma=10. May be repeated.",
-    ),
+    set_option("An argument of the method, such as gamma=10."),
     scaling_options,
 )
 

@@ -1,11 +1,18 @@
 """`mtml predict`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mtml_convex._cli import options
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from mtml_convex._estimators import MetricEstimator
+    from mtml_convex._tables.rows import Rows
 
 
 @click.command("predict")
@@ -55,7 +62,7 @@ def command(model_file: Path, out: Path | None, **settings: Any) -> None:
         )
 
 
-def _load_model(path: Path) -> Any:
+def _load_model(path: Path) -> "MetricEstimator":
     from mtml_convex._storage import load
 
     model = load(path)
@@ -67,7 +74,7 @@ def _load_model(path: Path) -> Any:
     return model
 
 
-def _check_tasks(rows: Any, model: Any) -> None:
+def _check_tasks(rows: "Rows", model: "MetricEstimator") -> None:
     from mtml_convex.formulations.numerics.checks import listing
 
     if unseen := [name for name in dict.fromkeys(rows.tasks) if name not in model.task_names_]:
@@ -78,7 +85,7 @@ def _check_tasks(rows: Any, model: Any) -> None:
         )
 
 
-def _output(model: Any, rows: Any, predicted: Any, probabilities: bool) -> Any:
+def _output(model: "MetricEstimator", rows: "Rows", predicted: "np.ndarray", probabilities: bool) -> "pd.DataFrame":
     import pandas as pd
 
     origin = rows.origin if rows.origin.iloc[:, 0].nunique() > 1 else rows.origin.iloc[:, 1:]

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from sklearn.base import TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mtml_convex._cli.options import say
-from mtml_convex._estimators import METHODS
+from mtml_convex._estimators import METHODS, MetricEstimator
 from mtml_convex._tables import cells
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.rows import Choices, read_training_rows
 from mtml_convex._tables.table import Table, as_paths
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.problem import Problem
 
 Settings = Mapping[str, Any]
 
@@ -43,7 +45,7 @@ def read_tasks(settings: Settings) -> Table:
     return Table.of(rows)
 
 
-def preprocessor(settings: Settings, table: Table) -> Any:
+def preprocessor(settings: Settings, table: Table) -> TransformerMixin | None:
     steps = [StandardScaler()] if settings["standardise"] else []
     if settings["pca"] is not None:
         if settings["pca"] > min(table.X.shape):
@@ -52,7 +54,7 @@ def preprocessor(settings: Settings, table: Table) -> Any:
     return make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None)
 
 
-def estimator(settings: Settings) -> Any:
+def estimator(settings: Settings) -> MetricEstimator:
     """The method with its arguments and solver settings, before any file is read."""
     model = METHODS[settings["method"]]()
     arguments = read_arguments("--set", settings["arguments"])
@@ -61,13 +63,13 @@ def estimator(settings: Settings) -> Any:
     return model.set_params(**arguments, **given, random_state=settings["seed"])
 
 
-def read_problem(settings: Settings) -> Any:
+def read_problem(settings: Settings) -> Problem:
     """The unsolved problem that `mtml fit` would solve with these options."""
     model, table = estimator(settings), read_tasks(settings)
     return model.set_params(preprocessor=preprocessor(settings, table)).make_problem(table)
 
 
-def read_arguments(option: str, pairs: Iterable[str]) -> dict[str, Any]:
+def read_arguments(option: str, pairs: Iterable[str]) -> dict[str, object]:
     arguments = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
@@ -89,7 +91,7 @@ def check_arguments(names: Iterable[str], methods: Iterable[str]) -> None:
         )
 
 
-def _literal(text: str) -> Any:
+def _literal(text: str) -> object:
     """A number, list or dict in Python's or JSON's spelling; anything else is text."""
     for read in (ast.literal_eval, json.loads):
         with suppress(ValueError, SyntaxError):

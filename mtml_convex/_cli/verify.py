@@ -1,13 +1,15 @@
 """`mtml verify`."""
 
 import json
-import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from mtml_convex._cli import options
+
+if TYPE_CHECKING:
+    from mtml_convex import Problem, Result, Solution, VerifyReport
 
 _NUMBERS = ("objective", "lower_bound", "suboptimality", "improvement", "tol")
 
@@ -48,7 +50,7 @@ def command(
     click.get_current_context().exit(report.verdict.exit_status)
 
 
-def _read(source: Path, solutions: tuple[Path, ...], kind: str) -> tuple[Any, Any]:
+def _read(source: Path, solutions: tuple[Path, ...], kind: str) -> "tuple[Problem, Solution]":
     from mtml_convex import read_solution
 
     solution = read_solution(source, solutions, kind=kind)
@@ -65,20 +67,19 @@ def _read(source: Path, solutions: tuple[Path, ...], kind: str) -> tuple[Any, An
     return solution.problem, solution
 
 
-def _own_answer(source: Path) -> tuple[Any, Any]:
+def _own_answer(source: Path) -> "tuple[Problem, Result]":
     import zipfile
 
     from mtml_convex import load
-    from mtml_convex._export.read import result_of
+    from mtml_convex._fitted import result_in
 
     is_export = source.exists() and source.suffix != ".mtml" and not zipfile.is_zipfile(source)
-    result = None if is_export else result_of(load(source))
+    result = None if is_export else result_in(load(source))
     if result is None:
         raise click.UsageError(f"{source} holds no answer of its own. Name a SOLUTION file too.")
     return result.problem, result
 
 
-def _as_json(report: Any) -> str:
-    numbers = {name: getattr(report, name) for name in _NUMBERS}
-    finite = {name: None if value is None or not math.isfinite(value) else value for name, value in numbers.items()}
+def _as_json(report: "VerifyReport") -> str:
+    finite = options.finite_numbers(report, _NUMBERS)
     return json.dumps({"verdict": report.verdict.value, "ok": report.ok, **finite, "notes": list(report.notes)})

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import TransformerMixin
 
 from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED, Baseline, Euclidean
 from mtml_convex._compare.comparison import Comparison, describe
 from mtml_convex._compare.estimates import ByTask, Estimate, change, estimate
 from mtml_convex._compare.folds import Folds, Trial, pooled, quiet
 from mtml_convex._compare.harm import Suspect, rank_suspects, try_suspects
-from mtml_convex._compare.paths import Path, default_path, own_preprocessor, read_methods
+from mtml_convex._compare.paths import Methods, Path, default_path, own_preprocessor, read_methods
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._subsets import keep_rows
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
@@ -26,9 +27,9 @@ _CLEAR = 2.0
 
 def compare(
     tasks: Tasks,
-    methods: Any = "mt-lmnn",
+    methods: Methods = "mt-lmnn",
     *,
-    preprocessor: Any = None,
+    preprocessor: TransformerMixin | None = None,
     cv: int = 3,
     n_neighbors: int = 3,
     tol: float = 1e-2,
@@ -144,7 +145,7 @@ def _refit(
         return model.fit(tasks)
     # The harmful rows leave the table as well, or the preprocessor would still learn from them.
     model.fit(keep_rows(tasks.select(kept)))
-    model._add_apart(keep_rows(tasks.select(harmful)))
+    model.add_apart(keep_rows(tasks.select(harmful)))
     return model
 
 

@@ -1,11 +1,11 @@
 """What a multi-task method has to beat: no learning, no sharing, and sharing everything."""
 
 from collections.abc import Hashable
-from typing import Any
 
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -40,10 +40,10 @@ class Baseline(MetricEstimator):
 class Euclidean(MetricEstimator):
     """The vote within each task, on the preprocessed features as they are."""
 
-    def _problem(self, tasks: Tasks, **changes: Any) -> Problem:
+    def _problem(self, tasks: Tasks, **changes: object) -> Problem:
         return Problem(tasks, identity, Objective(()), "euclidean")
 
-    def _solve(self, problem: Any, **solving: Any) -> Result:
+    def _solve(self, problem: Problem | Hierarchy, **solving: object) -> Result:
         return Result(problem, Status.CLOSED_FORM, "none", variables={})
 
     def _embed(self, name: Hashable, rows: Floats) -> Floats:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -16,9 +16,11 @@ from mtml_convex._subsets import keep_rows
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import ConvergenceWarning, DataWarning
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.model_selection._splitter import deal
-from mtml_convex.solvers.core.result import Status
+from mtml_convex.solvers.core.result import Result, Status
+
+Start: TypeAlias = Result | Values | None
 
 _ALWAYS_TRAINED_ON = -1
 _CONVERGED = (Status.OPTIMAL, Status.STATIONARY, Status.CLOSED_FORM)
@@ -44,8 +46,8 @@ class Folds:
 
     tasks: Tasks
     count: int
-    random_state: Any
-    solving: dict[str, Any]
+    random_state: int
+    solving: dict[str, float]
     n_jobs: int | None
     converged: list[bool] = field(default_factory=list)
 
@@ -58,12 +60,12 @@ class Folds:
         return keep_rows(chosen, self._of_row != fold), keep_rows(chosen, self._of_row == fold)
 
     def run(
-        self, paths: Sequence[Path], names: Sequence[Hashable], *, detailed: bool = False, starts: Any = None
+        self, paths: Sequence[Path], names: Sequence[Hashable], *, detailed: bool = False, starts: Sequence[Start] = ()
     ) -> list[list[Trial]]:
         """For each path and each of its settings, a trial. `detailed` keeps the precisions and the models."""
         splits = [self.split(fold, names) for fold in range(self.count)]
         jobs = (
-            delayed(_follow)(path, *split, self.solving, None if starts is None else starts[fold], detailed)
+            delayed(_follow)(path, *split, self.solving, starts[fold] if starts else None, detailed)
             for path in paths
             for fold, split in enumerate(splits)
         )
@@ -94,26 +96,28 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def _follow(path: Path, train: Tasks, test: Tasks, solving: dict[str, Any], start: Any, detailed: bool) -> list[Fit]:
+def _follow(
+    path: Path, train: Tasks, test: Tasks, solving: dict[str, float], start: Start, detailed: bool
+) -> list[Fit]:
     fits = []
     for step in range(len(path.settings)):
         start = start if step == 0 or path.follows_on(step) else None
         with quiet():
-            model = path.at(step)._fit(train, solving={**solving, "warm_start": start, "progress": False})
+            model = path.at(step).fit_with(train, **solving, warm_start=start, progress=False)
         start = model.result_
         if start.status == Status.INTERRUPTED:
             raise KeyboardInterrupt  # the solver caught it, but it was meant for the whole comparison
-        held_out = model._held_out(test)
-        errors = {name: 1.0 - model._hits(held_out, held_out[name]) for name in with_anchors(test)}
+        held_out = model.held_out(test)
+        errors = {name: 1.0 - model.hits(held_out, held_out[name]) for name in with_anchors(test)}
         precisions = {}
         if detailed and errors:
-            found = scores.retrieval(held_out.select(errors), start.problem.tasks, model._embed)
+            found = scores.retrieval(held_out.select(errors), start.problem.tasks, model.embed)
             precisions = {name: one.average_precisions for name, one in found.items()}
         fits.append(Fit(errors, start.status in _CONVERGED, precisions, model if detailed else None))
     return fits
 
 
-def _assign(tasks: Tasks, count: int, random_state: Any) -> Ints:
+def _assign(tasks: Tasks, count: int, random_state: int) -> Ints:
     """Each table row's fold. A row in several tasks is held out of all at once, lest its other labels leak."""
     owner, label = np.full((2, len(tasks.X)), MISSING)
     for index, task in reversed(list(enumerate(tasks))):

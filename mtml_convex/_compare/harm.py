@@ -40,7 +40,7 @@ def rank_suspects(folds: Folds, per_task: MetricEstimator) -> list[Hashable]:
     names = folds.tasks.names
     trains = [folds.split(fold, names)[0] for fold in range(folds.count)]
     learnable = [name for name in names if all(has_both_kinds_of_pair(train[name]) for train in trains)]
-    train, test = per_task.result_.problem.tasks, per_task._held_out(folds.split(0, names)[1])
+    train, test = per_task.result_.problem.tasks, per_task.held_out(folds.split(0, names)[1])
     judges = sorted(set(learnable) & set(with_anchors(test)), key=lambda n: (-len(test[n].anchors), names.index(n)))
     if len(learnable) < 2 or not judges:
         return []
@@ -48,7 +48,7 @@ def rank_suspects(folds: Folds, per_task: MetricEstimator) -> list[Hashable]:
     plain = scores.retrieval(test, train)
 
     def service(name: Hashable) -> float:
-        found = scores.retrieval(test, train, lambda _, rows: per_task._embed(name, rows))
+        found = scores.retrieval(test, train, lambda _, rows: per_task.embed(name, rows))
         gains = {judge: found[judge].average_precisions - plain[judge].average_precisions for judge in found}
         return float(np.nan_to_num(estimate(gains, set(found) - {name}).mean))
 

@@ -1,17 +1,20 @@
 """Turns the methods that a user names into paths: one estimator, and the settings to try in order."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from sklearn.base import clone
+from sklearn.base import TransformerMixin, clone
 from sklearn.model_selection import ParameterGrid
 
 from mtml_convex._estimators import METHODS
 from mtml_convex._estimators.base import MetricEstimator
-from mtml_convex._estimators.learner import weights_used
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
+
+Grid: TypeAlias = Mapping[str, Collection[object]]
+Method: TypeAlias = str | MetricEstimator | tuple[str | MetricEstimator, Grid | Sequence[Grid]]
+Methods: TypeAlias = Method | Sequence[Method]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +34,15 @@ class Path:
         if step == 0:
             return False
         before, now = self.settings[step - 1 : step + 1]
-        weights = self.estimator._path[0]
+        weights = self.estimator.path_weights
         return all(name in weights or before.get(name) is now.get(name) for name in before | now)
 
 
 def default_path(name: str, estimator: MetricEstimator, tasks: Tasks) -> Path:
-    """The estimator's own weights times each set of factors in its `_path`."""
-    own = {weight: getattr(estimator, weight) for weight in estimator._path[0]}
-    if any(value is None for value in own.values()):
-        used = weights_used(estimator.make_problem(tasks))
-        own = {weight: used[weight] if value is None else value for weight, value in own.items()}
-    settings = [{weight: _times(own[weight], factor) for weight, factor in step.items()} for step in estimator._path]
-    return Path(name, estimator, tuple(settings))
+    return Path(name, estimator, estimator.weight_path(tasks))
 
 
-def read_methods(methods: Any, tasks: Tasks, common: Mapping[str, Any]) -> list[Path]:
+def read_methods(methods: Methods, tasks: Tasks, common: Mapping[str, object]) -> list[Path]:
     """A path for each method. `common` holds the arguments that every estimator is given."""
     paths: list[Path] = []
     for entry in listed(methods):
@@ -64,32 +61,26 @@ def read_methods(methods: Any, tasks: Tasks, common: Mapping[str, Any]) -> list[
     return paths
 
 
-def listed(methods: Any) -> list[Any]:
+def listed(methods: Methods) -> list[Any]:
     return list(methods) if isinstance(methods, list | tuple) and not _has_grid(methods) else [methods]
 
 
-def own_preprocessor(methods: Any) -> Any:
+def own_preprocessor(methods: Methods) -> TransformerMixin | None:
     """The preprocessor of the first estimator given that has one."""
     given = [entry[0] if _has_grid(entry) else entry for entry in listed(methods)]
     return next((one.preprocessor for one in given if getattr(one, "preprocessor", None) is not None), None)
 
 
-def _has_grid(entry: Any) -> bool:
+def _has_grid(entry: object) -> bool:
     return isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping | list)
 
 
-def _estimator(given: Any, common: Mapping[str, Any]) -> MetricEstimator:
+def _estimator(given: object, common: Mapping[str, object]) -> MetricEstimator:
     if isinstance(given, str):
-        return METHODS[checks.choice("Each of methods", given, list(METHODS))](**common)
+        return METHODS[checks.choice("Each of methods", given, list(METHODS))]().set_params(**common)
     if not isinstance(given, MetricEstimator):
         raise TypeError(f"Each of methods must be a name or an estimator, such as 'tml' or TML(); got {given!r}.")
     estimator: MetricEstimator = clone(given)
     if estimator.preprocessor is None:
         estimator.set_params(preprocessor=common["preprocessor"])
     return estimator
-
-
-def _times(weight: Any, factor: float) -> Any:
-    if hasattr(weight, "items"):
-        return {name: factor * value for name, value in weight.items()}
-    return [factor * value for value in weight] if hasattr(weight, "__len__") else factor * weight

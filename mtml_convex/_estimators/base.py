@@ -2,16 +2,17 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs
+from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import Learner, make_tasks, solution
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING
@@ -19,6 +20,7 @@ from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.types import Features, TaskIds
 from mtml_convex.scores import verification
 from mtml_convex.scores._inputs import codes_of
 from mtml_convex.scores._knn import label_array, nearest_rows, vote
@@ -55,7 +57,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             return [label_array(self._task(name).labels.classes) for name in self.task_names_]
         return label_array(self._classes)
 
-    def transform(self, X: Any, task: Any = None) -> Floats:
+    def transform(self, X: Features, task: TaskIds = None) -> Floats:
         """Each row mapped to where its task's distance is Euclidean. Only rows of one task are comparable.
 
         With label columns and no `task`, every task's embedding stands side by side.
@@ -64,12 +66,12 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         parts = [self._embed_group(group, rows[group.rows]) for group in groups]
         return np.hstack(parts) if self._by_column(task) else _in_row_order(groups, parts)
 
-    def fit_transform(self, X: Any, y: Any = None, task: Any = None, **columns: Any) -> Floats:
+    def fit_transform(self, X: Features, y: Target = None, task: TaskIds = None, **columns: Any) -> Floats:
         """`fit`, whose keywords it takes, and then `transform`."""
         inputs.as_table(X)  # refuses a Tasks before the fit, not after
         return self.fit(X, y, task, **columns).transform(X, task)
 
-    def predict(self, X: Any, task: Any = None) -> NDArray[Any]:
+    def predict(self, X: Features, task: TaskIds = None) -> np.ndarray:
         """The class voted by the `n_neighbors` nearest training rows of each row's task.
 
         A tied vote goes to the tied class with the nearest row. With label columns there is a column per task.
@@ -83,13 +85,13 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             parts = [part.astype(object) for part in parts]
         return np.column_stack(parts) if task is None else parts[0]
 
-    def predict_proba(self, X: Any, task: Any = None) -> Any:
+    def predict_proba(self, X: Features, task: TaskIds = None) -> Any:
         """Each class's share of the vote, in the order of `classes_`; with label columns, a list of those."""
         rows, groups = self._locate(X, task)
         parts = [self._probabilities(group, rows[group.rows]) for group in groups]
         return parts if self._by_column(task) else _in_row_order(groups, parts)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, task: Any = None) -> float:
+    def score(self, X: Features, y: Target, sample_weight: ArrayLike | None = None, task: TaskIds = None) -> float:
         """The share of labels that `predict` gets right. Rows without a label are left out."""
         predicted = self.predict(X, task)
         truth = pd.DataFrame(self._labels(y, task)).to_numpy(dtype=object)
@@ -103,7 +105,9 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             raise ValueError("y must hold at least one label; all are missing.")
         return float(np.average(truth[known] == predicted[known], weights=weights[np.nonzero(known)[0]]))
 
-    def kneighbors(self, X: Any, n_neighbors: int | None = None, return_distance: bool = True, task: Any = None) -> Any:
+    def kneighbors(
+        self, X: Features, n_neighbors: int | None = None, return_distance: bool = True, task: TaskIds = None
+    ) -> Any:
         """Each row's nearest training rows within its task: their distances, and their row numbers in `fit`.
 
         For a task from `add_task`, the row numbers count within the rows given there.
@@ -124,29 +128,53 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         indices = _in_row_order(groups, numbers)
         return (_in_row_order(groups, distances), indices) if return_distance else indices
 
-    def pair_distance(self, A: Any, B: Any, task: Any = None) -> Floats:
+    def pair_distance(self, A: Features, B: Features, task: TaskIds = None) -> Floats:
         """The distance, not squared, from each row of `A` to the same row of `B` under their task's metric."""
         return self._pair_distances(A, B, task)[0]
 
     def calibrate_threshold(
-        self, X: Any, y: Any = None, task: Any = None, *, false_accept_rate: float | None = None
+        self, X: Data, y: Target = None, task: TaskIds = None, *, false_accept_rate: float | None = None
     ) -> Self:
         """Set `thresholds_` for each task in `X`, which should be rows or a `Tasks` that `fit` did not see.
 
         The threshold balances false accepts and false rejects, or else keeps to `false_accept_rate`.
         """
-        tasks = self._held_out(X, y, task)
-        curves = verification(tasks, self._embed_named, random_state=self._seed())
+        tasks = self.held_out(X, y, task)
+        curves = verification(tasks, self.embed, random_state=self._seed())
         self.thresholds_ = self.thresholds_ | {name: c.threshold(false_accept_rate) for name, c in curves.items()}
         return self
 
-    def predict_pairs(self, A: Any, B: Any, task: Any = None) -> Bools:
+    def predict_pairs(self, A: Features, B: Features, task: TaskIds = None) -> Bools:
         """Whether each row of `A` is of the class of the same row of `B`, by the calibrated threshold."""
         distances, groups = self._pair_distances(A, B, task)
         lacking = [group.name for group in groups if group.name not in self.thresholds_]
         if lacking:
             raise ValueError(f"Task {checks.listing(lacking)} has no threshold. Call calibrate_threshold first.")
         return _in_row_order(groups, [distances[group.rows] <= self.thresholds_[group.name] for group in groups])
+
+    def held_out(self, X: Data, y: Target = None, task: TaskIds = None) -> Tasks:
+        """New labelled data as tasks over the preprocessed rows."""
+        check_is_fitted(self)
+        if isinstance(X, Tasks):
+            return self._preprocess_tasks(X)
+        rows, groups = self._locate(X, task)
+        labels = self._labels(y, task)
+        if self._by_column(task):
+            return make_tasks(rows, labels, None, None)
+        known = columns.read_labels("y", labels, len(rows))
+        members = tuple(Task.labelled(group.name, group.rows, known) for group in groups)
+        return Tasks(rows, members, (rows.shape[1],))
+
+    def hits(self, held_out: Tasks, task: Task) -> Bools:
+        """Whether each anchor of a task of `held_out` is predicted rightly."""
+        group = self._group(task.name, task.anchors)
+        places = {label: place for place, label in enumerate(self._classes_of(group))}
+        truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes_of(task, task.anchors)]
+        return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth
+
+    def embed(self, name: Hashable, rows: Floats) -> Floats:
+        """Preprocessed rows, as `held_out` gives them, mapped by the metric of the task `name`."""
+        return self._embed_group(self._group(name, np.arange(len(rows))), rows)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -172,9 +200,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     def _embed_group(self, group: Group, rows: Floats) -> Floats:
         return self._embed(group.name, rows) if group.fitted else self._embed_shared(rows)
 
-    def _embed_named(self, name: Hashable, rows: Floats) -> Floats:
-        return self._embed_group(self._group(name, np.arange(len(rows))), rows)
-
     def _embed_with_gallery(self, group: Group, rows: Floats) -> tuple[Floats, Floats]:
         gallery = [tasks.X[source.candidates] for tasks, source in self._sources(group)]
         both = self._embed_group(group, np.vstack([*gallery, rows]))
@@ -194,13 +219,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         tied = (votes == votes.max(axis=1, keepdims=True)).sum(axis=1) > 1
         votes[each, vote(voters)] += _TIE_BREAK * tied
         return votes / votes.sum(axis=1, keepdims=True)
-
-    def _hits(self, held_out: Tasks, task: Task) -> Bools:
-        """Whether each anchor of a task of `_held_out` is predicted rightly."""
-        group = self._group(task.name, task.anchors)
-        places = {label: place for place, label in enumerate(self._classes_of(group))}
-        truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes_of(task, task.anchors)]
-        return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth
 
     def _sources(self, group: Group) -> list[tuple[Tasks, Task]]:
         """Whose training rows are searched: the task's own, or for an unseen task everyone's."""
@@ -229,7 +247,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             for task in tasks
         )
 
-    def _by_column(self, task: Any) -> bool:
+    def _by_column(self, task: TaskIds) -> bool:
         return task is None and self._has_label_columns
 
     @property
@@ -238,7 +256,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         copies = len(self.task_names_) if self._has_label_columns else 1
         return int(copies * self._embed(self.task_names_[0], row).shape[1])
 
-    def _locate(self, X: Any, task: Any, *, each_column: bool = True) -> tuple[Floats, list[Group]]:
+    def _locate(self, X: Features, task: TaskIds, *, each_column: bool = True) -> tuple[Floats, list[Group]]:
         """The preprocessed rows of a new table, and which of them belong to which task."""
         check_is_fitted(self)
         rows, column = self._rows(X, task_given=task is not None)
@@ -273,7 +291,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             "unseen_task='shared' to use the shared metric."
         )
 
-    def _pair_distances(self, A: Any, B: Any, task: Any) -> tuple[Floats, list[Group]]:
+    def _pair_distances(self, A: Features, B: Features, task: TaskIds) -> tuple[Floats, list[Group]]:
         (first, groups), (second, others) = (self._locate(side, task, each_column=False) for side in (A, B))
         if len(first) != len(second):
             raise ValueError(f"A and B must have a row each per pair; got {len(first)} and {len(second)} rows.")
@@ -285,7 +303,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             parts.append(np.linalg.norm(a - b, axis=1))
         return _in_row_order(groups, parts), groups
 
-    def _labels(self, y: Any, task: Any) -> Any:
+    def _labels(self, y: Target, task: TaskIds) -> inputs.Checked:
         """`y` checked, with label columns in the order of the tasks."""
         labels = inputs.check_labels(y, type(self).__name__)
         if self._by_column(task) and labels.ndim == 2:
@@ -297,19 +315,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             return labels.set_axis(names, axis=1)
         return labels
 
-    def _held_out(self, X: Any, y: Any = None, task: Any = None) -> Tasks:
-        """New labelled data as tasks over the preprocessed rows."""
-        check_is_fitted(self)
-        if isinstance(X, Tasks):
-            return self._preprocess_tasks(X)
-        rows, groups = self._locate(X, task)
-        labels = self._labels(y, task)
-        if self._by_column(task):
-            return make_tasks(rows, labels, None, None)
-        known = columns.read_labels("y", labels, len(rows))
-        members = tuple(Task.labelled(group.name, group.rows, known) for group in groups)
-        return Tasks(rows, members, (rows.shape[1],))
-
 
 class AdditiveEstimator(MetricEstimator):
     """A method whose metric is a shared part plus each task's own."""
@@ -318,10 +323,10 @@ class AdditiveEstimator(MetricEstimator):
         return {name: np.zeros_like(value) for name, value in super()._typical_task(values).items()}
 
 
-def _is_name(task: Any, names: tuple[Hashable, ...]) -> bool:
+def _is_name(task: TaskIds, names: tuple[Hashable, ...]) -> TypeGuard[Hashable]:
     """Whether `task` is one name, and not a column of them. Camera pairs are named by tuples."""
     return task in names if isinstance(task, tuple) else pd.api.types.is_scalar(task)
 
 
-def _in_row_order(groups: list[Group], parts: list[NDArray[Any]]) -> NDArray[Any]:
+def _in_row_order(groups: list[Group], parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts)[np.argsort(np.concatenate([group.rows for group in groups]))]

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.methods.dmml import dmml
@@ -14,8 +15,18 @@ from mtml_convex.formulations.methods.mtdcml import mtdcml
 from mtml_convex.formulations.methods.mtmlcs import mtmlcs
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.types import (
+    ArraysByTask,
+    Auxiliary,
+    Mask,
+    Neighbours,
+    TaskIds,
+)
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 _cs, _dmml, _dcml = defaults(mtmlcs), defaults(dmml), defaults(mtdcml)
 
@@ -34,8 +45,8 @@ class MTMLCS(FactoredEstimator):
     rank: int | None = _cs["rank"]
     k: int = _cs["k"]
     push: float = _cs["push"]
-    neighbours: Any = _cs["neighbours"]
-    neighbour_metric: Any = _cs["neighbour_metric"]
+    neighbours: Neighbours = _cs["neighbours"]
+    neighbour_metric: ArraysByTask | None = _cs["neighbour_metric"]
 
     _builder = mtmlcs
 
@@ -47,9 +58,9 @@ class MTMLCS(FactoredEstimator):
 class _NeuralEstimator(FactoredEstimator):
     """A network is not blind to an offset as a matrix is, so the rows are centred unless the network is the user's."""
 
-    network: Any
+    network: "Module | None"
 
-    def _learn_table(self, X: Any, y: Any, task: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+    def _learn_table(self, X: Data, y: Target, task: TaskIds, unlabelled: Mask = None, aux: Auxiliary = None) -> Tasks:
         tasks = super()._learn_table(X, y, task, unlabelled, aux)
         self.centre_ = tasks.X.mean(axis=0) if self.network is None else np.zeros(tasks.n_features)
         return replace(tasks, X=self._coordinates(tasks.X))
@@ -67,7 +78,7 @@ class DMML(_NeuralEstimator):
     beta: float = _dmml["beta"]
     ridge: float = _dmml["ridge"]
     shared: int | None = _dmml["shared"]
-    network: Any = _dmml["network"]
+    network: "Module | None" = _dmml["network"]
     sample: int | None = _dmml["sample"]
     device: str | None = None
 
@@ -81,9 +92,9 @@ class MTDCML(_NeuralEstimator):
     All of it is shared, so `add_task` only keeps the new task's rows for voting.
     """
 
-    network: Any = _dcml["network"]
+    network: "Module | None" = _dcml["network"]
     margin: float = _dcml["margin"]
-    alpha: Any = _dcml["alpha"]
+    alpha: float | Mapping[str, float] = _dcml["alpha"]
     outputs: int = _dcml["outputs"]
     sample: int | None = _dcml["sample"]
     device: str | None = None

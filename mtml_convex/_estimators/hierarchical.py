@@ -1,7 +1,6 @@
 """The estimator of the method whose tasks are the nodes of a class tree."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -9,11 +8,13 @@ from scipy.special import softmax
 from mtml_convex._estimators.base import Group, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex._estimators.triplets import GAMMA_PATH
+from mtml_convex.formulations.data.class_tree import TreeLike
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.methods.hmml import hmml
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.types import ByName
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
@@ -28,11 +29,11 @@ class HMML(MetricEstimator):
     `metrics_` is keyed by node, and `transform` and the distances use the mean of those metrics.
     """
 
-    tree: Any = _hmml["tree"]
+    tree: TreeLike | None = _hmml["tree"]
     k: int = _hmml["k"]
     gamma0: float = _hmml["gamma0"]
-    gamma: Any = _hmml["gamma"]
-    alpha: Any = _hmml["alpha"]
+    gamma: float | ByName[float] = _hmml["gamma"]
+    alpha: float | ByName[float] = _hmml["alpha"]
     beta: float = _hmml["beta"]
     push: float = _hmml["push"]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,17 @@ from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import Column, Features, LabelColumns
+
+#: What `fit` takes as X and as y.
+Data: TypeAlias = Features | Tasks
+Target: TypeAlias = LabelColumns | None
+#: A table whose cells are not yet checked, and checked labels.
+Raw: TypeAlias = np.ndarray | pd.DataFrame | sparse.sparray | sparse.spmatrix
+Checked: TypeAlias = pd.Series | pd.DataFrame
 
 
-def as_table(X: Any) -> Any:
+def as_table(X: Any) -> Raw:
     """`X` as a DataFrame, a sparse matrix, or an array with a row per sample. Its cells are not yet checked."""
     if isinstance(X, Tasks):
         raise TypeError("X must be an array or a DataFrame here; got a Tasks. Pass its rows and task=.")
@@ -37,18 +45,18 @@ def as_table(X: Any) -> Any:
     return check_array(array, dtype=None, ensure_all_finite=False, allow_nd=True)
 
 
-def column_names(table: Any) -> list[str] | None:
+def column_names(table: Raw) -> list[str] | None:
     """The names to match columns by. As in scikit-learn, columns that are merely numbered have none."""
     if isinstance(table, pd.DataFrame) and any(isinstance(name, str) for name in table.columns):
         return [str(name) for name in table.columns]
     return None
 
 
-def width(table: Any) -> int:
+def width(table: Raw) -> int:
     return int(np.prod(table.shape[1:]))
 
 
-def find_column(table: Any, task_column: Any) -> int:
+def find_column(table: Raw, task_column: str | int) -> int:
     """The position of the task column, which is given by name or by position."""
     if sparse.issparse(table) or table.ndim != 2:
         raise ValueError("task_column needs a dense table, not images or a sparse matrix. Pass task= instead.")
@@ -67,7 +75,7 @@ def find_column(table: Any, task_column: Any) -> int:
     return names.index(task_column)
 
 
-def split_column(table: Any, position: int) -> tuple[Any, Any]:
+def split_column(table: Raw, position: int) -> tuple[Raw, Column]:
     """The table without one column, and that column."""
     rest = np.arange(width(table)) != position
     if isinstance(table, pd.DataFrame):
@@ -87,7 +95,7 @@ def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return frame[names]
 
 
-def flat(features: Any, names: list[str] | None) -> Any:
+def flat(features: Raw, names: list[str] | None) -> Raw:
     """The features as a preprocessor sees them: two axes, and the same names at every call."""
     if sparse.issparse(features):
         return features
@@ -97,7 +105,7 @@ def flat(features: Any, names: list[str] | None) -> Any:
     return rows if names is None else pd.DataFrame(rows, columns=names).infer_objects()
 
 
-def preprocessed(step: Callable[[Any], Any], rows: Any) -> Any:
+def preprocessed(step: Callable[[Raw], Any], rows: Raw) -> Raw:
     """The output of a preprocessor's method, made dense. It may fill gaps; if it does not, the user's cell is named."""
     try:
         output = step(rows)
@@ -112,7 +120,7 @@ def preprocessed(step: Callable[[Any], Any], rows: Any) -> Any:
     return output
 
 
-def _name_bad_cell(rows: Any) -> None:
+def _name_bad_cell(rows: Raw) -> None:
     """Raise for the first infinite cell, or else the first missing one, if there is any."""
     if sparse.issparse(rows):
         return
@@ -122,11 +130,11 @@ def _name_bad_cell(rows: Any) -> None:
         columns.read_features(table if column_names(table) else table.to_numpy())
 
 
-def as_floats(features: Any) -> Floats:
+def as_floats(features: Raw) -> Floats:
     return columns.read_features(checked_objects(features))[0]
 
 
-def checked_objects(features: Any) -> Any:
+def checked_objects(features: Raw) -> Raw:
     """Cells that are neither numbers nor text raise the TypeError that scikit-learn's estimators do."""
     if isinstance(features, np.ndarray) and features.dtype == object:
         for cell in features.flat:
@@ -135,7 +143,7 @@ def checked_objects(features: Any) -> Any:
     return features
 
 
-def check_labels(y: Any, estimator: str) -> Any:
+def check_labels(y: Target, estimator: str) -> Checked:
     """`y` as one label column, or as a DataFrame of several."""
     if y is None:
         raise ValueError(f"{estimator} requires y to be passed, but the target y is None. Or pass a Tasks as X.")

@@ -1,7 +1,7 @@
 """The fitting half of every estimator: from a table to tasks, a problem and its result."""
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
@@ -10,18 +10,29 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs, limits
+from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._solve import solve
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import (
+    Auxiliary,
+    Column,
+    Features,
+    Mask,
+    PerTask,
+    Seed,
+    TaskIds,
+)
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.core.result import Result
@@ -29,7 +40,7 @@ from mtml_convex.solvers.core.result import Result
 _Class = TypeVar("_Class")
 
 
-def defaults(function: Callable[..., Any]) -> dict[str, Any]:
+def defaults(function: Callable[..., object]) -> dict[str, Any]:
     """A builder's arguments after the first, with their defaults. Estimators take theirs from here."""
     return {name: parameter.default for name, parameter in list(signature(function).parameters.items())[1:]}
 
@@ -45,24 +56,30 @@ _solve = defaults(solve)
 
 @parameters
 class Learner(BaseEstimator):
-    """A subclass names its builder, declares that builder's arguments, and says what its tasks share."""
+    """A subclass names its builder, declares that builder's arguments, and says what its tasks share.
+
+    Beside the documented methods, `compare` and the scorers rely on these alone: `fit_with`, `add_apart`,
+    `path_weights` and `weight_path` here, and `held_out`, `hits` and `embed` of `MetricEstimator`.
+    """
 
     task_column: str | int | None = None
     n_neighbors: int = 3
-    preprocessor: Any = None
+    preprocessor: TransformerMixin | None = None
     unseen_task: str = "error"
     solver: str = _solve["solver"]
     tol: float = _solve["tol"]
     max_iter: int | None = _solve["max_iter"]
     time_limit: float | None = _solve["time_limit"]
-    random_state: Any = _solve["random_state"]
+    random_state: Seed = _solve["random_state"]
 
     _builder: ClassVar[Callable[..., Any]]
     _takes_label_columns: ClassVar[bool] = True
-    #: The settings that `compare` tries, as factors on the estimator's own, from the most regularised down.
+    #: The settings of `weight_path`, as factors on the estimator's own, from the most regularised down.
     _path: ClassVar[tuple[dict[str, float], ...]] = ({},)
 
-    def fit(self, X: Any, y: Any = None, task: Any = None, *, unlabelled: Any = None, aux: Any = None) -> Self:
+    def fit(
+        self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
+    ) -> Self:
         """Learn a metric for each task.
 
         Args:
@@ -72,14 +89,18 @@ class Learner(BaseEstimator):
             unlabelled: A boolean mask of rows whose labels are to be ignored.
             aux: Auxiliary label columns by name, for the methods that use them.
         """
-        return self._fit(X, y, task, unlabelled=unlabelled, aux=aux)
+        # Working on a copy means that a failed fit leaves an earlier one whole.
+        fresh = clone(self)
+        return self._adopt(fresh, fresh._solve(fresh._problem(fresh._learn_table(X, y, task, unlabelled, aux))))
 
-    def make_problem(self, X: Any, y: Any = None, task: Any = None, *, unlabelled: Any = None, aux: Any = None) -> Any:
+    def make_problem(
+        self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
+    ) -> Any:
         """The problem that `fit` would solve, on the preprocessed features. The estimator is not changed."""
         fresh = clone(self)
         return fresh._problem(fresh._learn_table(X, y, task, unlabelled, aux))
 
-    def add_task(self, X: Any, y: Any, name: Hashable, **settings: Any) -> Self:
+    def add_task(self, X: Features, y: Target, name: Hashable, **settings: object) -> Self:
         """Learn a new task from its rows against the frozen shared part. No other task changes.
 
         `settings` override the estimator's arguments for this task, such as `gamma` if that is per task.
@@ -91,7 +112,7 @@ class Learner(BaseEstimator):
         tasks = Tasks.from_arrays(rows, inputs.check_labels(y, type(self).__name__))
         tasks = self._like_fitted(replace(tasks, members=(replace(tasks.members[0], name=name),)))
         # Weights that the builder chose from the data stay as they were chosen for the fitted tasks.
-        chosen = {n: value for n, value in weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
+        chosen = {n: value for n, value in _weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
         learner = clone(self).set_params(**chosen | settings)
         result = learner._solve(learner._transfer_problem(tasks, self.result_))
         self.added_: list[Result] = [*self.added_, result]
@@ -117,13 +138,28 @@ class Learner(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
 
-    def _fit(
-        self, X: Any, y: Any = None, task: Any = None, solving: Mapping[str, Any] | None = None, **columns: Any
-    ) -> Self:
-        # Working on a copy means that a failed fit leaves an earlier one whole.
+    def fit_with(self, tasks: Tasks, **solving: object) -> Self:
+        """`fit`, with arguments of `solve` that replace the estimator's own or add to them, such as `warm_start`."""
         fresh = clone(self)
-        result = fresh._solve(fresh._problem(fresh._learn_table(X, y, task, **columns)), **(solving or {}))
-        return self._adopt(fresh, result)
+        return self._adopt(fresh, fresh._solve(fresh._problem(fresh._learn_table(tasks, None, None)), **solving))
+
+    def add_apart(self, tasks: Tasks) -> None:
+        """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
+        tasks = self._preprocess_tasks(tasks)
+        self.added_ += [self._solve(self._later_problem(tasks.select([name]))) for name in tasks.names]
+
+    @property
+    def path_weights(self) -> tuple[str, ...]:
+        """The arguments that only weigh terms, so that a fit at one value can start the fit at another."""
+        return tuple(self._path[0])
+
+    def weight_path(self, tasks: Tasks) -> tuple[dict[str, object], ...]:
+        """Settings worth trying on these tasks: multiples of the estimator's weights, the most regularised first."""
+        own = {weight: getattr(self, weight) for weight in self.path_weights}
+        if any(value is None for value in own.values()):
+            used = _weights_used(self.make_problem(tasks))
+            own = {weight: used[weight] if value is None else value for weight, value in own.items()}
+        return tuple({weight: _times(own[weight], factor) for weight, factor in step.items()} for step in self._path)
 
     def _adopt(self, fresh: "Learner", result: Result) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -136,7 +172,7 @@ class Learner(BaseEstimator):
         self.thresholds_: dict[Hashable, float] = {}
         return self
 
-    def _arguments(self, builder: Callable[..., Any] | None = None) -> dict[str, Any]:
+    def _arguments(self, builder: Callable[..., object] | None = None) -> dict[str, Any]:
         """This estimator's value for each argument of a builder."""
         values = self.get_params(deep=False) | {"random_state": self._seed()}
         return {name: values[name] for name in defaults(builder or type(self)._builder) if name in values}
@@ -146,7 +182,7 @@ class Learner(BaseEstimator):
             return checks.integer("random_state", self.random_state, least=0)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _problem(self, tasks: Tasks, **changes: Any) -> Any:
+    def _problem(self, tasks: Tasks, **changes: object) -> Any:
         limits.check_tasks(tasks, self._matrix_order(tasks))
         return type(self)._builder(tasks, **self._arguments() | changes)
 
@@ -154,7 +190,7 @@ class Learner(BaseEstimator):
         """The order of the matrix that the method holds for each task."""
         return tasks.n_features
 
-    def _later_problem(self, tasks: Tasks, **changes: Any) -> Any:
+    def _later_problem(self, tasks: Tasks, **changes: object) -> Any:
         """The method's problem for tasks that come after the fit, over rows that `_rows` has prepared."""
         # Neighbours that the user chose are rows of the fitted table.
         return self._problem(tasks, **{name: None for name in ["neighbours"] if hasattr(self, name)} | changes)
@@ -167,12 +203,7 @@ class Learner(BaseEstimator):
     def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
         return problem.fix(**{name: solution(fitted)[name] for name, v in problem.variables.items() if not v.per_task})
 
-    def _add_apart(self, tasks: Tasks, **solving: Any) -> None:
-        """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
-        tasks = self._preprocess_tasks(tasks)
-        self.added_ += [self._solve(self._later_problem(tasks.select([name])), **solving) for name in tasks.names]
-
-    def _solve(self, problem: Any, **solving: Any) -> Result:
+    def _solve(self, problem: Problem | Hierarchy, **solving: Any) -> Result:
         result = solve(problem, **self._arguments(solve) | solving)
         if result.variables is None and result.nodes is None:
             raise ValueError(f"There is no metric to keep: the solver ended {result.status.value!r}.")
@@ -183,7 +214,7 @@ class Learner(BaseEstimator):
         """The result that holds each task."""
         return {name: result for result in (self.result_, *self.added_) for name in result.problem.tasks.names}
 
-    def _learn_table(self, X: Any, y: Any, task: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+    def _learn_table(self, X: Data, y: Target, task: TaskIds, unlabelled: Mask = None, aux: Auxiliary = None) -> Tasks:
         """Note the table's layout, fit the preprocessor, and give the tasks over its output."""
         checks.integer("n_neighbors", self.n_neighbors)
         checks.choice("unseen_task", self.unseen_task, ["error", "shared"])
@@ -217,12 +248,12 @@ class Learner(BaseEstimator):
             tasks = replace(tasks, X=table, feature_names=names, image_shape=image_shape)
         return replace(tasks, views=columns.read_views(views, tasks.n_features))
 
-    def _note_columns(self, count: int, names: Any) -> None:
+    def _note_columns(self, count: int, names: Sequence[str] | None) -> None:
         self.n_features_in_ = count
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _learn_preprocessor(self, features: Any, y: Any) -> Any:
+    def _learn_preprocessor(self, features: inputs.Raw, y: pd.Series | None) -> inputs.Raw:
         if self.preprocessor is None:
             self.preprocessor_ = None
             return inputs.checked_objects(features)
@@ -251,7 +282,7 @@ class Learner(BaseEstimator):
         table = inputs.flat(tasks.X, list(tasks.feature_names) if tasks.feature_names else None)
         return self._like_fitted(replace(tasks, X=self._rows(table, task_given=True)[0]))
 
-    def _rows(self, X: Any, *, task_given: bool = False) -> tuple[Floats, Any]:
+    def _rows(self, X: Features, *, task_given: bool = False) -> tuple[Floats, Column | None]:
         """The preprocessed features of a new table, and its task column if it has one."""
         table, names, ids = inputs.as_table(X), self._feature_names, None
         has_column = self.task_position_ is not None
@@ -276,7 +307,14 @@ class Learner(BaseEstimator):
         return rows
 
 
-def make_tasks(features: Any, labels: Any, task: Any, views: Any, unlabelled: Any = None, aux: Any = None) -> Tasks:
+def make_tasks(
+    features: Features,
+    labels: inputs.Checked,
+    task: TaskIds,
+    views: Sequence[int] | None,
+    unlabelled: Mask = None,
+    aux: Auxiliary = None,
+) -> Tasks:
     """Tasks from one label column and a task column, or from several label columns."""
     if not isinstance(labels, pd.DataFrame):
         return Tasks.from_arrays(features, labels, task, views=views, unlabelled=unlabelled, aux=aux)
@@ -294,7 +332,7 @@ def solution(result: Result) -> Mapping[str, Floats]:
     return result.variables
 
 
-def weights_used(problem: Any) -> dict[str, Any]:
+def _weights_used(problem: Problem | Hierarchy) -> dict[str, object]:
     """The named weights of a problem, which tell what a builder made of a default of None."""
     if not isinstance(problem, Problem):
         return {name: value for name, value in vars(problem).items() if isinstance(value, float)}
@@ -302,3 +340,9 @@ def weights_used(problem: Any) -> dict[str, Any]:
     weights = [value for term in terms for value in vars(term).values() if isinstance(value, Weight)]
     settings = {name: value for term in terms for name, value in term.settings().items()}
     return settings | {weight.name: weight.value for weight in weights if weight.name}
+
+
+def _times(weight: Any, factor: float) -> PerTask:
+    if hasattr(weight, "items"):
+        return {name: factor * value for name, value in weight.items()}
+    return [factor * value for value in weight] if hasattr(weight, "__len__") else factor * weight

@@ -2,14 +2,16 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from mtml_convex._estimators import inputs
 from mtml_convex._estimators.base import AdditiveEstimator
 from mtml_convex._estimators.factored import FactoredEstimator
+from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import defaults, make_tasks, parameters, solution
 from mtml_convex._subsets import append_rows, has_both_kinds_of_pair
 from mtml_convex.formulations.data.task import Task
@@ -18,6 +20,7 @@ from mtml_convex.formulations.methods.cp_mtml import cp_mtml
 from mtml_convex.formulations.methods.online_smdm import online_smdm
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.formulations.numerics.types import Column, Mask, TaskIds
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result, Status
 
@@ -32,7 +35,7 @@ class _StreamingEstimator(AdditiveEstimator):
     __metadata_request__partial_fit = {"task": True}  # noqa: RUF012
 
     def partial_fit(
-        self, X: Any, y: Any = None, task: Any = None, classes: Any = None, *, unlabelled: Any = None
+        self, X: Data, y: Target = None, task: TaskIds = None, classes: Column | None = None, *, unlabelled: Mask = None
     ) -> Self:
         """Take one pass of online steps over more rows, going on from `fit` or from earlier calls.
 
@@ -59,7 +62,7 @@ class _StreamingEstimator(AdditiveEstimator):
         """A new stream that has also learnt from the table's rows after the first `seen`, and its variables."""
         raise NotImplementedError
 
-    def _chunk(self, X: Any, y: Any, task: Any, unlabelled: Any) -> Tasks:
+    def _chunk(self, X: Data, y: Target, task: TaskIds, unlabelled: Mask) -> Tasks:
         if isinstance(X, Tasks):
             chunk = self._preprocess_tasks(X)
         else:
@@ -67,7 +70,7 @@ class _StreamingEstimator(AdditiveEstimator):
             labels, ids = inputs.check_labels(y, type(self).__name__), column if task is None else task
             if ids is None and labels.ndim == 1 and len(self.task_names_) > 1:
                 raise ValueError(f"Each row needs a task, such as {checks.listing(self.task_names_)}; got none.")
-            if labels.ndim == 1 and np.ndim(ids) == 0:
+            if labels.ndim == 1 and np.ndim(cast(ArrayLike, ids)) == 0:
                 ids = [self.task_names_[0] if ids is None else ids] * len(rows)
             chunk = make_tasks(rows, labels, ids, None, unlabelled)
         added = set(chunk.names) & set(self.task_names_) - set(self.result_.problem.tasks.names)

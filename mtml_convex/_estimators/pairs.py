@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
@@ -15,6 +16,7 @@ from mtml_convex.formulations.methods.tml import tml, tml_transfer
 from mtml_convex.formulations.methods.tmtl import tmtl
 from mtml_convex.formulations.metrics.expressions import Constant
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.weight import Weight
@@ -32,12 +34,12 @@ class M2SL(AdditiveEstimator):
     """
 
     gamma0: float = _m2sl["gamma0"]
-    gamma: Any = _m2sl["gamma"]
+    gamma: PerTask = _m2sl["gamma"]
     C: float = _m2sl["C"]
     eta: float = _m2sl["eta"]
     p: float = _m2sl["p"]
-    sigma: Any = _m2sl["sigma"]
-    kernel: Any = _m2sl["kernel"]
+    sigma: ArrayLike | None = _m2sl["sigma"]
+    kernel: str | Sequence[str] | None = _m2sl["kernel"]
     components: int | None = _m2sl["components"]
     bandwidth: float = _m2sl["bandwidth"]
     sample: int | None = _m2sl["sample"]
@@ -55,7 +57,7 @@ class M2SL(AdditiveEstimator):
         tasks = self.result_.problem.tasks
         return tasks.transform(rows) if isinstance(tasks, KernelTasks) else rows
 
-    def _later_problem(self, tasks: Tasks, **changes: Any) -> Any:
+    def _later_problem(self, tasks: Tasks, **changes: object) -> Any:
         return super()._later_problem(tasks, kernel=None, **changes)
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
@@ -94,7 +96,7 @@ class MTMCML(MetricEstimator):
 
     coupling: float = _mcml["coupling"]
     ridge: float = _mcml["ridge"]
-    graph: Any = _mcml["graph"]
+    graph: ArrayLike | None = _mcml["graph"]
     sample: int | None = _mcml["sample"]
 
     _builder = mtmcml

@@ -1,9 +1,9 @@
 """Estimators of the convex methods that learn from triplets. Each takes its defaults from its builder."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
@@ -12,6 +12,7 @@ from mtml_convex.formulations.methods.common_metric import common_metric, gpmtml
 from mtml_convex.formulations.methods.mt_lmnn import mt_lmnn
 from mtml_convex.formulations.methods.mt_scml import mt_scml
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
@@ -33,10 +34,10 @@ class MTLMNN(AdditiveEstimator):
 
     k: int = _lmnn["k"]
     gamma0: float = _lmnn["gamma0"]
-    gamma: Any = _lmnn["gamma"]
+    gamma: PerTask = _lmnn["gamma"]
     push: float = _lmnn["push"]
-    neighbours: Any = _lmnn["neighbours"]
-    neighbour_metric: Any = _lmnn["neighbour_metric"]
+    neighbours: Neighbours = _lmnn["neighbours"]
+    neighbour_metric: ArraysByTask | None = _lmnn["neighbour_metric"]
 
     _builder = mt_lmnn
     _path = GAMMA_PATH
@@ -55,12 +56,12 @@ class CommonMetric(_NearCommon):
 
     k: int = _common["k"]
     gamma0: float = _common["gamma0"]
-    gamma: Any = _common["gamma"]
+    gamma: PerTask = _common["gamma"]
     push: float = _common["push"]
-    prior: Any = _common["prior"]
+    prior: ArrayLike | None = _common["prior"]
     divergence: str = _common["divergence"]
-    neighbours: Any = _common["neighbours"]
-    neighbour_metric: Any = _common["neighbour_metric"]
+    neighbours: Neighbours = _common["neighbours"]
+    neighbour_metric: ArraysByTask | None = _common["neighbour_metric"]
 
     _builder = common_metric
 
@@ -71,11 +72,11 @@ class GPMTML(_NearCommon):
 
     k: int = _gp["k"]
     gamma0: float = _gp["gamma0"]
-    gamma: Any = _gp["gamma"]
+    gamma: PerTask = _gp["gamma"]
     push: float = _gp["push"]
-    prior: Any = _gp["prior"]
-    neighbours: Any = _gp["neighbours"]
-    neighbour_metric: Any = _gp["neighbour_metric"]
+    prior: ArrayLike | None = _gp["prior"]
+    neighbours: Neighbours = _gp["neighbours"]
+    neighbour_metric: ArraysByTask | None = _gp["neighbour_metric"]
 
     _builder = gpmtml
 
@@ -87,11 +88,11 @@ class MTSCML(MetricEstimator):
     `add_task` lets a new task weigh the chosen vectors only.
     """
 
-    basis: Any = _scml["basis"]
+    basis: ArrayLike | None = _scml["basis"]
     k: int = _scml["k"]
     impostors: int = _scml["impostors"]
     beta: float = _scml["beta"]
-    neighbours: Any = _scml["neighbours"]
+    neighbours: Neighbours = _scml["neighbours"]
 
     _builder = mt_scml
     _path = ({"beta": 10.0}, {"beta": 1.0}, {"beta": 0.1})

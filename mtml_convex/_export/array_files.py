@@ -34,7 +34,7 @@ def read_arrays(path: Path) -> dict[str, Floats | list[Floats]]:
         raise ValueError(f"Cannot read {path} as a {suffix} file of numbers: {reason}.") from error
 
 
-def _numpy(content: bytes, stem: str) -> dict[str, Any]:
+def _numpy(content: bytes, stem: str) -> dict[str, np.ndarray]:
     if not content.startswith((b"\x93NUMPY", b"PK")):
         raise ValueError("it was not written by numpy.save or numpy.savez")
     loaded = np.load(io.BytesIO(content), allow_pickle=False)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from mtml_convex._export import matrices
 from mtml_convex._export.array_files import ARRAY_SUFFIXES, read_arrays
 from mtml_convex._export.sidecar import SUFFIX, Sidecar, digest, sidecar_path
 from mtml_convex._export.solution import Solution
+from mtml_convex._fitted import result_in
 from mtml_convex._storage import load
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.export.answers import Answer, parse_answer
 
 FileName: TypeAlias = str | os.PathLike[str]
@@ -53,11 +53,6 @@ def read_solution(
     return replace(found, notes=(*found.notes, *sidecar.caveats))
 
 
-def result_of(stored: Any) -> Result | None:
-    """The result in what a model file held, if there is one."""
-    return stored if isinstance(stored, Result) else getattr(stored, "result_", None)
-
-
 def _open_source(source: FileName) -> Sidecar:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"source must be a Problem or the name of an export; got {type(source).__name__}.")
@@ -81,10 +76,10 @@ def _open_source(source: FileName) -> Sidecar:
     return _from_model(load(path), path)
 
 
-def _from_model(stored: Any, path: Path) -> Sidecar:
+def _from_model(stored: object, path: Path) -> Sidecar:
     if isinstance(stored, dict):
         return Sidecar.from_stored(stored, path)
-    result = result_of(stored)
+    result = result_in(stored)
     problem = stored if result is None else result.problem
     if not isinstance(problem, Problem):
         raise ValueError(
@@ -147,7 +142,7 @@ def _arrays_in(path: Path) -> matrices.Arrays:
     return read_arrays(path)
 
 
-def _is_long_vector(value: Any, sidecar: Sidecar) -> bool:
+def _is_long_vector(value: object, sidecar: Sidecar) -> bool:
     """Whether this is the exported file's own vector of variables, as any other solver can save it."""
     longest = max(len(readout.constant) for readout in sidecar.readouts.values())
     longest = max(longest, 0 if sidecar.problem is None else sidecar.problem.tasks.n_features)

@@ -1,7 +1,6 @@
 """The working set of a reduced export: the hinges that could still go either way near a rough answer."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_s
 _REACH = 0.25
 
 
-def choose_working_set(problem: Problem, near: Any, fold: bool) -> WorkingSet:
+def choose_working_set(problem: Problem, near: object, fold: bool) -> WorkingSet:
     """Drop the hinges that are well clear at `near`. With `fold`, the well violated ones become one hinge a task."""
     sets = list(hinge_sets(problem))
     if not sets:
@@ -35,7 +34,7 @@ def choose_working_set(problem: Problem, near: Any, fold: bool) -> WorkingSet:
     return chosen
 
 
-def _point(problem: Problem, near: Any) -> Point:
+def _point(problem: Problem, near: object) -> Point:
     near = solve(problem) if near is True else near
     values = near.variables if isinstance(near, Result) else near
     if not isinstance(values, Mapping):

@@ -51,7 +51,7 @@ class Sidecar:
         )
 
     @classmethod
-    def from_stored(cls, stored: Any, path: Path) -> "Sidecar":
+    def from_stored(cls, stored: object, path: Path) -> "Sidecar":
         """From what `load` found at `path`."""
         if not isinstance(stored, dict) or not isinstance(version := stored.get("sidecar_version"), int):
             raise ValueError(f"{path} is not the sidecar of an export; it holds a {type(stored).__name__}.")
@@ -77,7 +77,7 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _readout_fields(readout: Readout) -> dict[str, Any]:
+def _readout_fields(readout: Readout) -> dict[str, object]:
     matrix = readout.matrix.tocoo()
     entry, column = (np.asarray(axis, dtype=np.int64) for axis in matrix.coords)
     return {

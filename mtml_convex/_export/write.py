@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex import __version__
 from mtml_convex._export.formats import Format, in_words, script_bytes
@@ -57,7 +58,7 @@ def export(
     problem: Problem,
     path: str | os.PathLike[str],
     *,
-    working_set: bool | Result | Mapping[str, Any] = False,
+    working_set: bool | Result | Mapping[str, ArrayLike] = False,
     max_size: float = 1.0,
 ) -> Export:
     """Write a convex problem for another solver. This takes no solver and no licence.
@@ -93,7 +94,7 @@ class Plan:
     working_set: WorkingSet
 
     @classmethod
-    def of(cls, problem: Problem, path: str | os.PathLike[str], working_set: Any) -> "Plan":
+    def of(cls, problem: Problem, path: str | os.PathLike[str], working_set: object) -> "Plan":
         check_translatable(problem)
         if not problem.free:
             raise ValueError("Every variable of the problem is fixed, so there is nothing to solve for.")

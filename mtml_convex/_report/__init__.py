@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mtml_convex import __version__
 from mtml_convex._compare import Comparison
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._fitted import result_in
 from mtml_convex._report import figures, scoring
 from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.data.tasks import Tasks
@@ -22,7 +23,13 @@ __all__ = ["report"]
 _PAGES = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
 
 
-def report(subject: Any, path: str | os.PathLike[str], *, cv: int = 3, title: str | None = None) -> None:
+def report(
+    subject: Result | MetricEstimator | Comparison,
+    path: str | os.PathLike[str],
+    *,
+    cv: int = 3,
+    title: str | None = None,
+) -> None:
     """Write one self-contained HTML page: the certificate, the scores, the features, the plots and the problem.
 
     The page holds names and plots of the training rows, so share it as you would the data.
@@ -35,8 +42,7 @@ def report(subject: Any, path: str | os.PathLike[str], *, cv: int = 3, title: st
         title: The page's heading.
     """
     fit = subject.model if isinstance(subject, Comparison) else subject
-    result = getattr(fit, "result_", fit)
-    if not isinstance(result, Result):
+    if (result := result_in(fit)) is None:
         raise TypeError(
             f"A report needs a fitted estimator, a Result or a Comparison; got {type(subject).__name__} "
             "with nothing fitted. Call fit, solve or compare first."
@@ -57,7 +63,7 @@ def report(subject: Any, path: str | os.PathLike[str], *, cv: int = 3, title: st
         figures=figures.draw(fit, result, scores.comparison),
         formula=_formula(result.problem.latex()),
         columns=fit.table_.describe() if hasattr(fit, "table_") else (),
-        settings={} if fit is result else _settings(fit.get_params(deep=False)),
+        settings={} if isinstance(fit, Result) else _settings(fit.get_params(deep=False)),
     )
     with atomic_path(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -75,6 +81,6 @@ def _formula(latex: str) -> Markup:
         return Markup("<p>This formula could not be typeset, so here is its LaTeX.</p><pre>{}</pre>").format(latex)
 
 
-def _settings(parameters: Mapping[str, Any]) -> dict[str, str]:
+def _settings(parameters: Mapping[str, object]) -> dict[str, str]:
     shown = {name: repr(value) for name, value in parameters.items() if value is not None}
     return {name: text if len(text) <= 200 else text[:200] + "…" for name, text in shown.items()}

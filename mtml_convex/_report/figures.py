@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from mtml_convex import plots
 from mtml_convex._compare import Comparison
+from mtml_convex._fitted import Fit
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.solvers.core.result import Result
 
@@ -29,12 +29,12 @@ class Image:
     caption: str
 
 
-def draw(fit: Any, result: Result, comparison: Comparison | None) -> dict[str, list[Image]]:
+def draw(fit: Fit, result: Result, comparison: Comparison | None) -> dict[str, list[Image]]:
     """The images of each section. A plot that does not apply to this fit is left out."""
     tasks = result.problem.tasks
     shown = list(tasks.names[:_MOST_TASKS])
     which = f" These are the first {len(shown)} of {len(tasks)} tasks." * (len(shown) < len(tasks))
-    wanted: list[tuple[str, bool, Callable[..., Any], str]] = [
+    wanted: list[tuple[str, bool, Callable[..., object], str]] = [
         (
             "certificate",
             len(result.history) > 2,
@@ -86,7 +86,7 @@ def draw(fit: Any, result: Result, comparison: Comparison | None) -> dict[str, l
     return images
 
 
-def _image(plot: Callable[..., Any], caption: str) -> Image | None:
+def _image(plot: Callable[..., object], caption: str) -> Image | None:
     # Text stays text in the SVG, so the browser's fonts draw names in any script.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mtml"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")

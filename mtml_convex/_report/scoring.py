@@ -32,14 +32,14 @@ def of_comparison(comparison: Comparison) -> Scores:
     )
 
 
-def of_fit(fit: Any, result: Result, cv: int) -> Scores:
+def of_fit(fit: Result | MetricEstimator, result: Result, cv: int) -> Scores:
     if not cv:
         return Scores(None, "No scores were asked for.")
     if result.variables is None and result.nodes is None:
         return Scores(None, "There is no metric to score.")
     if fit is result and not isinstance(result.problem, Problem):
         return Scores(None, "A hierarchy is scored through the HMML estimator; make a report of that.")
-    model = ThisProblem(problem=result.problem) if fit is result else _on_fitted_features(fit)
+    model = ThisProblem(problem=result.problem) if isinstance(fit, Result) else _on_fitted_features(fit)
     tasks = result.problem.tasks
     if isinstance(tasks, KernelTasks):  # or held-out rows would be mapped a second time
         tasks = Tasks(tasks.X, tasks.members, tasks.views)
@@ -69,6 +69,6 @@ class ThisProblem(MetricEstimator):
 
     problem: Any = None
 
-    def _problem(self, tasks: Tasks, **changes: Any) -> Problem:
+    def _problem(self, tasks: Tasks, **changes: object) -> Problem:
         given = self.problem
         return Problem(tasks, given.metric, Objective(tuple(given.terms.values())), given.name).fix(**given.fixed)

@@ -3,7 +3,7 @@
 import os
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from mtml_convex._storage import archive
 from mtml_convex._storage.classes import UnknownName
@@ -11,10 +11,13 @@ from mtml_convex._storage.decode import Decoder
 from mtml_convex._storage.encode import Encoder
 from mtml_convex.solvers.export.atomic import atomic_path
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 __all__ = ["dumps", "load", "loads", "save"]
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
+def save(obj: object, path: str | os.PathLike[str]) -> None:
     """Write an estimator, `Problem`, `Hierarchy`, `Result` or `Tasks` to a file that `load` reads.
 
     The file holds the training rows, and no pickle. A file already at `path` is replaced only once the new
@@ -29,7 +32,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         _write(obj, file)
 
 
-def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
+def load(path: str | os.PathLike[str], *, module: "Module | None" = None) -> Any:
     """Read what `save` wrote, in this release or an earlier one. No code in the file is run.
 
     Args:
@@ -44,7 +47,7 @@ def load(path: str | os.PathLike[str], *, module: Any = None) -> Any:
         return _read(file, os.fspath(path), module)
 
 
-def dumps(obj: Any) -> bytes:
+def dumps(obj: object) -> bytes:
     """The bytes that `save` would write. `obj` may be a dict that holds plain data beside a problem."""
     file = BytesIO()
     _write(obj, file)
@@ -56,13 +59,13 @@ def loads(data: bytes, source: str = "The data") -> Any:
     return _read(BytesIO(data), source, None)
 
 
-def _write(obj: Any, file: IO[bytes]) -> None:
+def _write(obj: object, file: IO[bytes]) -> None:
     encoder = Encoder()
     root = encoder.encode(obj, type(obj).__name__)
     archive.write(file, {"root": root, "objects": encoder.objects}, encoder.arrays)
 
 
-def _read(file: IO[bytes], source: str, module: Any) -> Any:
+def _read(file: IO[bytes], source: str, module: "Module | None") -> Any:
     document, arrays = archive.read(file, source)
     try:
         return Decoder(document["objects"], arrays, source, module).decode(document["root"])

@@ -28,7 +28,7 @@ def damaged(source: str, reason: str) -> ModelFileError:
     return ModelFileError(f"{source} is damaged ({reason}). Copy it again from its source, or save it anew.")
 
 
-def write(file: IO[bytes], document: dict[str, Any], arrays: Sequence[np.ndarray]) -> None:
+def write(file: IO[bytes], document: dict[str, object], arrays: Sequence[np.ndarray]) -> None:
     header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "arrays": len(arrays)}
     manifest = json.dumps(header | document, allow_nan=False, separators=(",", ":")).encode()
     _check_size("The model", len(manifest), sum(array.nbytes + 256 for array in arrays))

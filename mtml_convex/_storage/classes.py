@@ -35,16 +35,16 @@ class Stored:
     def fields(self) -> list[str]:
         return self.attributes.split()
 
-    def resolve(self) -> Any:
+    def resolve(self) -> type:
         return getattr(import_module(f"mtml_convex.{self.module}"), self.name)
 
-    def state(self, value: Any) -> dict[str, Any]:
+    def state(self, value: object) -> dict[str, object]:
         return {field: getattr(value, field) for field in self.fields}
 
-    def build(self, state: Mapping[str, Any]) -> Any:
+    def build(self, state: Mapping[str, Any]) -> object:
         if set(state) != set(self.fields):
             raise ValueError(f"{self.name} needs the fields {self.fields}; got {list(state)}")
-        value = object.__new__(self.resolve())
+        value: object = object.__new__(self.resolve())
         vars(value).update({field: state[field] for field in self.fields})
         return value
 
@@ -60,7 +60,7 @@ class _Tasks(Stored):
     def fields(self) -> list[str]:
         return ["X", "members", "views", "feature_names", "image_shape", "aux", *super().fields]
 
-    def build(self, state: Mapping[str, Any]) -> Any:
+    def build(self, state: Mapping[str, Any]) -> object:
         state["X"].flags.writeable = False
         return super().build(state)
 
@@ -68,13 +68,13 @@ class _Tasks(Stored):
 class _Preprocessor(Stored):
     """scikit-learn owns these attributes, so all are stored, and laid over the installed version's defaults."""
 
-    def resolve(self) -> Any:
+    def resolve(self) -> type:
         return getattr(import_module(f"sklearn.{self.module}"), self.name)
 
-    def state(self, value: Any) -> dict[str, Any]:
+    def state(self, value: object) -> dict[str, object]:
         return dict(vars(value))
 
-    def build(self, state: Mapping[str, Any]) -> Any:
+    def build(self, state: Mapping[str, Any]) -> object:
         value = self.resolve()(**{field: state[field] for field in self.fields})
         vars(value).update(state)
         return value
@@ -83,13 +83,13 @@ class _Preprocessor(Stored):
 class _Estimator(Stored):
     """The arguments, and the fitted attributes. An argument added later takes its default in an older file."""
 
-    def state(self, value: Any) -> dict[str, Any]:
+    def state(self, value: Any) -> dict[str, object]:
         if unknown := [name for name in vars(value) if name.endswith("_") and name not in FITTED]:
             raise UnsupportedError(f"A model file has no place for the attribute {unknown[0]!r}. Delete it first.")
         fitted = {name: part for name, part in vars(value).items() if name in FITTED}
         return {"arguments": value.get_params(deep=False), **fitted}
 
-    def build(self, state: Mapping[str, Any]) -> Any:
+    def build(self, state: Mapping[str, Any]) -> object:
         value = self.resolve()()
         arguments, fitted = state["arguments"], {name: part for name, part in state.items() if name != "arguments"}
         if unknown := [*(set(arguments) - set(value.get_params(deep=False))), *(set(fitted) - FITTED)]:

@@ -1,7 +1,7 @@
 """Rebuilds objects from what `Encoder` gave, making only the classes that `classes` lists."""
 
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +10,16 @@ from mtml_convex._storage.archive import ModelFileError
 from mtml_convex._storage.values import KINDS
 from mtml_convex.formulations.metrics.expressions import identity
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 
 class Decoder:
-    def __init__(self, objects: list[dict[str, Any]], arrays: list[np.ndarray], source: str, module: Any) -> None:
+    def __init__(
+        self, objects: list[dict[str, Any]], arrays: list[np.ndarray], source: str, module: "Module | None"
+    ) -> None:
         self._arrays, self._source, self._module = arrays, source, module
-        self._objects: list[Any] = []
+        self._objects: list[object] = []
         # An object refers only to earlier ones, so there can be no cycle.
         for entry in objects:
             fields = {name: self.decode(value) for name, value in entry["fields"].items()}
@@ -43,15 +48,15 @@ class Decoder:
             raise classes.UnknownName(tag)
         return KINDS[tag].unpack(self.decode(content))
 
-    def _build(self, name: str, fields: dict[str, Any]) -> Any:
+    def _build(self, name: str, fields: dict[str, Any]) -> object:
         if name == classes.MODULE:
             return self._with_weights(**fields)
         if name not in classes.CLASSES:
             raise classes.UnknownName(name)
         return classes.CLASSES[name].build(fields)
 
-    def _with_weights(self, name: str, weights: dict[str, np.ndarray], training: bool) -> Any:
-        if not hasattr(self._module, "load_state_dict"):
+    def _with_weights(self, name: str, weights: dict[str, np.ndarray], training: bool) -> "Module":
+        if self._module is None or not hasattr(self._module, "load_state_dict"):
             raise ModelFileError(
                 f"{self._source} holds the weights of a torch module ({name}), but not its code. Pass a module of "
                 f"the same architecture, as in load(path, module={name}(...)); got {self._module!r}."

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -13,17 +13,20 @@ from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.expressions import Expression, identity
 from mtml_convex.formulations.term import Term
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 
 class Encoder:
     """Stores each object and array once, however often it is referred to."""
 
     def __init__(self) -> None:
-        self.objects: list[dict[str, Any]] = []
+        self.objects: list[dict[str, object]] = []
         self.arrays: list[np.ndarray] = []
         # Holding each value keeps its id from being reused.
-        self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._seen: dict[int, tuple[object, dict[str, object]]] = {}
 
-    def encode(self, value: Any, where: str) -> Any:
+    def encode(self, value: object, where: str) -> object:
         """`value` as JSON data. `where` is its place in the whole, for error messages."""
         if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
             return value
@@ -43,13 +46,13 @@ class Encoder:
             self._seen[id(value)] = value, reference
         return self._seen[id(value)][1]
 
-    def _array(self, array: np.ndarray, where: str) -> dict[str, Any]:
+    def _array(self, array: np.ndarray, where: str) -> dict[str, object]:
         if array.dtype.hasobject:
             return {"object_array": [list(array.shape), self.encode(array.ravel().tolist(), where)]}
         self.arrays.append(np.asarray(array))
         return {"array": len(self.arrays) - 1}
 
-    def _object(self, value: Any, where: str) -> dict[str, Any]:
+    def _object(self, value: object, where: str) -> dict[str, object]:
         if _is_module(value):
             name, state = classes.MODULE, _module_state(value)
         elif (found := classes.name_of(type(value))) is not None:
@@ -61,17 +64,17 @@ class Encoder:
         return {"object": len(self.objects) - 1}
 
 
-def _is_module(value: Any) -> bool:
+def _is_module(value: object) -> TypeGuard["Module"]:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module)
 
 
-def _module_state(module: Any) -> dict[str, Any]:
+def _module_state(module: "Module") -> dict[str, object]:
     weights = {name: tensor.detach().cpu().numpy() for name, tensor in module.state_dict().items()}
     return {"name": type(module).__name__, "weights": weights, "training": module.training}
 
 
-def _advice(value: Any) -> str:
+def _advice(value: object) -> str:
     if isinstance(value, Term | Expression):
         return (
             "A model file holds no code, so only the built-in terms, variables and metrics. Save the values with "

@@ -1,7 +1,7 @@
 """Small value types, such as those of task names, each stored as {tag: plain data}."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -13,9 +13,9 @@ from mtml_convex.solvers.core.result import Status
 
 
 class Kind(NamedTuple):
-    type: Any
-    pack: Callable[[Any], Any]
-    unpack: Callable[[Any], Any]
+    type: type
+    pack: Callable[[Any], object]
+    unpack: Callable[[Any], object]
 
 
 _BIT_GENERATORS = {
@@ -24,8 +24,8 @@ _BIT_GENERATORS = {
 }
 
 
-def _bits(state: dict[str, Any]) -> Any:
-    bits: Any = _BIT_GENERATORS[state["bit_generator"]]()
+def _bits(state: dict[str, Any]) -> np.random.BitGenerator:
+    bits: np.random.BitGenerator = _BIT_GENERATORS[state["bit_generator"]]()
     bits.state = state
     return bits
 
@@ -36,7 +36,7 @@ def _random_state(state: dict[str, Any]) -> np.random.RandomState:
     return generator
 
 
-def _in_order(members: Any) -> list[Any]:
+def _in_order(members: Iterable[object]) -> list[object]:
     return sorted(members, key=repr)
 
 

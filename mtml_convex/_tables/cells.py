@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\x00"))
 _QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
@@ -29,7 +28,7 @@ DATE = re.compile(rf"(?:{_DAY})(?:[t ,]+{_TIME})?|{_TIME}", re.IGNORECASE)
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,99}))(?:[.,]0{1,2})?")
 
 
-def text(cell: Any) -> str:
+def text(cell: object) -> str:
     """A cell as text, with the differences that nobody can see removed."""
     if isinstance(cell, str):
         return " ".join((cell if cell.isascii() else unicodedata.normalize("NFC", cell)).translate(_INVISIBLE).split())

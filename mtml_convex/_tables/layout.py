@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ HEAD = 200
 _RULE = re.compile(r"[-=_*+:| ]*")
 _SUMMARY = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|mean|average|count)\b:?", re.IGNORECASE)
 
-Row = Sequence[Any]
+Row = Sequence[object]
 
 
 @dataclass
@@ -134,7 +133,7 @@ def _is_units_row(rows: list[Row]) -> bool:
     return above[True].count("word") >= 2 or set(above[False]) <= {"missing"}
 
 
-def _kind(cell: Any) -> str:
+def _kind(cell: object) -> str:
     text = cells.text(cell).casefold()
     if text in cells.MISSING or text in cells.NO_NUMBER:
         return "missing"

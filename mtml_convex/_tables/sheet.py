@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,7 @@ class Sheet:
         marks = [number.point for mark in self.reading.na if (number := parse(mark)) and number.point is not None]
         return found._replace(values=np.where(np.isin(found.values, marks), np.nan, found.values))
 
-    def _distinct(self, column: int) -> tuple[Ints, list[tuple[str, Any]]]:
+    def _distinct(self, column: int) -> tuple[Ints, list[tuple[str, str | float]]]:
         codes, stored = pd.factorize(self.columns[column], use_na_sentinel=False)
         return codes, [(cells.text(cell), cell) for cell in stored.tolist()]
 
@@ -149,5 +149,5 @@ class Sheet:
         return f"{cells.shown(cells.text(self.columns[column][row]))} ({self.place(row)})"
 
 
-def _number(text: str, cell: Any) -> Number | None:
+def _number(text: str, cell: str | float) -> Number | None:
     return parse(text) if isinstance(cell, str) else Number(float(cell), float(cell))

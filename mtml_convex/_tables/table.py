@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ def read_table(
     label: str | None = None,
     task: str | None = None,
     *,
-    like: Any = None,
+    like: object = None,
     features: Names = (),
     drop: Names = (),
     keep: Names = (),
@@ -109,7 +109,7 @@ def read_table(
     return Table.of(rows)
 
 
-def record_of(source: Any) -> Record:
+def record_of(source: object) -> Record:
     record = getattr(source, "record", None) or getattr(source, "table_", source)
     if not isinstance(record, Record):
         raise TypeError(f"like must be a table from read_table, or a model from `mtml fit`; got {source!r}.")
@@ -132,7 +132,7 @@ def as_paths(files: File | Iterable[File]) -> list[Path]:
     return paths
 
 
-def _names(names: Any) -> tuple[str, ...]:
+def _names(names: str | float | Iterable[object] | None) -> tuple[str, ...]:
     if names is None:
         return ()
     return tuple(map(cells.text, [names] if isinstance(names, str | int | float) else names))

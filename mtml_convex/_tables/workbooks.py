@@ -56,7 +56,7 @@ def _read_sheet(sheet: Any, source: str) -> tuple[Grid, set[str]]:
     return grid, valueless
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, dt.datetime) and value.time() == dt.time():
         return value.date().isoformat()
     return value if type(value) in (int, float) else "" if value is None else str(value)

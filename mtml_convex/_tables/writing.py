@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -32,7 +31,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
         draft.write_bytes(text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
         return cell
     return _FORMULA.sub(r"\1'", cell)

@@ -1,18 +1,20 @@
 """The scores in the form that scikit-learn's `scoring=` takes."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from mtml_convex import scores
 from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.inputs import Target
 from mtml_convex._subsets import has_both_kinds_of_pair
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import Features, TaskIds
 
 _NAMES = ("accuracy", "mean_average_precision", "one_call", "roc_auc", "neg_equal_error_rate")
 
@@ -37,13 +39,13 @@ class TaskScorer:
     name: str
     K: int
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None, task: Any = None) -> float:
+    def __call__(self, estimator: BaseEstimator, X: Features, y: Target = None, task: TaskIds = None) -> float:
         while isinstance(estimator, Pipeline):
             X = estimator[:-1].transform(X) if len(estimator) > 1 else X
             estimator = estimator[-1]
         if not isinstance(estimator, MetricEstimator):
             raise TypeError(f"This scorer needs an estimator such as MTLMNN; got {type(estimator).__name__}.")
-        tasks = estimator._held_out(X, y, task)
+        tasks = estimator.held_out(X, y, task)
         values = {name: self._score(estimator, tasks.select([name])) for name in tasks.names}
         skipped = [name for name, value in values.items() if np.isnan(value)]
         if len(skipped) == len(values):
@@ -63,11 +65,11 @@ class TaskScorer:
         if not len(task.anchors):
             return np.nan
         if self.name == "accuracy":
-            return float(model._hits(tasks, task).mean())
+            return float(model.hits(tasks, task).mean())
         if self.name in ("mean_average_precision", "one_call"):
-            found = scores.retrieval(tasks, metrics=model._embed_named)[task.name]
+            found = scores.retrieval(tasks, metrics=model.embed)[task.name]
             return found.one_call(self.K) if self.name == "one_call" else found.mean_average_precision
         if not has_both_kinds_of_pair(task):
             return np.nan
-        curve = scores.verification(tasks, model._embed_named)[task.name]
+        curve = scores.verification(tasks, model.embed)[task.name]
         return curve.auc if self.name == "roc_auc" else -curve.equal_error_rate

@@ -1,7 +1,6 @@
 """Folds that hold their share of every task, and of every class within it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +8,12 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from mtml_convex._estimators import inputs
+from mtml_convex._estimators.inputs import Target
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Ints
+from mtml_convex.formulations.numerics.types import Column, Features, Seed
 
 
 class StratifiedTaskKFold(BaseCrossValidator):
@@ -31,15 +32,17 @@ class StratifiedTaskKFold(BaseCrossValidator):
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
-        self, n_splits: int = 5, *, task_column: str | int | None = None, shuffle: bool = True, random_state: Any = 0
+        self, n_splits: int = 5, *, task_column: str | int | None = None, shuffle: bool = True, random_state: Seed = 0
     ) -> None:
         self.n_splits = checks.integer("n_splits", n_splits, least=2)
         self.task_column, self.shuffle, self.random_state = task_column, shuffle, random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Features | None = None, y: Target = None, groups: Column | None = None) -> int:
         return self.n_splits
 
-    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[Ints]:
+    def _iter_test_indices(
+        self, X: Features | None = None, y: Target = None, groups: Column | None = None
+    ) -> Iterator[Ints]:
         table, labels = inputs.as_table(X), inputs.check_labels(y, type(self).__name__)
         rows = table.shape[0]
         if self.task_column is not None:
@@ -56,7 +59,7 @@ class StratifiedTaskKFold(BaseCrossValidator):
             yield np.flatnonzero(folds == fold)
 
 
-def deal(keys: list[Ints], n_splits: int, random_state: Any) -> Ints:
+def deal(keys: list[Ints], n_splits: int, random_state: Seed) -> Ints:
     """Each row's fold: the rows are sorted by the keys, first key first, and dealt out in turn.
 
     Rows with equal keys are shuffled, unless `random_state` is False.

@@ -1,12 +1,16 @@
 """What the plots share: panels, colours, and text that stays text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure, SubFigure
+
+#: Where a plot draws: in an Axes for each panel, in an empty Figure, or in a new one.
+Surface: TypeAlias = Axes | Sequence[Axes] | np.ndarray | Figure | None
 
 #: Text properties under which a dollar sign is a dollar sign.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -30,16 +34,16 @@ def line_style(place: int) -> dict[str, Any]:
     return {"color": colour(place), "linestyle": _DASHES[place // len(_COLOURS) % len(_DASHES)]}
 
 
-def label(name: Any) -> str:
+def label(name: object) -> str:
     """A name on one line, with its middle cut if it would crowd the plot out."""
     text = "".join(c if c.isprintable() else " " for c in str(name))
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 11]}…{text[-10:]}"
 
 
-def panels(ax: Any, count: int, size: tuple[float, float], columns: int = 3) -> list[Axes]:
+def panels(ax: Surface, count: int, size: tuple[float, float], columns: int = 3) -> list[Axes]:
     """`count` Axes: the caller's, or new ones of `size` inches each, in the caller's Figure or a new one."""
     if ax is not None and not isinstance(ax, Figure):
-        given = list(np.ravel(ax))
+        given = list(np.ravel(np.asarray(ax, dtype=object)))
         if len(given) != count or not all(isinstance(one, Axes) for one in given):
             raise ValueError(f"ax must be {count} Axes, one for each panel, or an empty Figure; got {ax!r}.")
         return given
@@ -57,7 +61,7 @@ def panels(ax: Any, count: int, size: tuple[float, float], columns: int = 3) -> 
     return made
 
 
-def panel(ax: Any, size: tuple[float, float] = (6.0, 3.6)) -> Axes:
+def panel(ax: Surface, size: tuple[float, float] = (6.0, 3.6)) -> Axes:
     return panels(ax, 1, size)[0]
 
 
@@ -65,18 +69,20 @@ def figure_of(ax: Axes) -> Figure:
     return ax.figure.figure  # a SubFigure's figure is the whole one, and a Figure's is itself
 
 
-def legend(owner: Any, handles: Sequence[Artist], names: Iterable[Any], **options: Any) -> None:
+def legend(
+    owner: Axes | Figure | SubFigure, handles: Sequence[Artist], names: Iterable[object], **options: Any
+) -> None:
     """A legend on an Axes or a Figure. The names go in afterwards, since Matplotlib drops any that start with _."""
     drawn = owner.legend(handles, ["name"] * len(handles), frameon=False, fontsize="small", **options)
     for text, name in zip(drawn.get_texts(), names, strict=True):
         text.set(text=label(name), **LITERAL)
 
 
-def legend_beside(ax: Axes, handles: Sequence[Artist], names: Iterable[Any]) -> None:
+def legend_beside(ax: Axes, handles: Sequence[Artist], names: Iterable[object]) -> None:
     legend(ax, handles, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=-(-len(handles) // 14))
 
 
-def legend_below(axes: list[Axes], given: Any, handles: Sequence[Artist], names: Iterable[Any]) -> None:
+def legend_below(axes: list[Axes], given: object, handles: Sequence[Artist], names: Iterable[object]) -> None:
     """One legend under all the panels; or, if the caller has `given` the Axes and so owns the layout, in the first."""
     if given is None or isinstance(given, Figure):
         legend(axes[0].figure, handles, names, loc="outside lower center", ncols=len(handles), columnspacing=1)
@@ -84,7 +90,7 @@ def legend_below(axes: list[Axes], given: Any, handles: Sequence[Artist], names:
         legend(axes[0], handles, names, loc="upper left")
 
 
-def name_ticks(axis: Any, names: Sequence[Any], **options: Any) -> None:
+def name_ticks(axis: Axis, names: Sequence[object], **options: Any) -> None:
     """Name the positions 0, 1, … on an axis, skipping evenly where there are too many to read."""
     step = -(-len(names) // 30)
     axis.set_ticks(range(0, len(names), step), [label(name) for name in names[::step]], **LITERAL, **options)

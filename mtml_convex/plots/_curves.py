@@ -1,6 +1,6 @@
 """Plots of scores."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from mtml_convex._compare.baselines import EUCLIDEAN, PER_TASK, SHARED
 from mtml_convex._compare.comparison import Comparison
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import ByName
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.scores import Retrieval, Verification
 
@@ -19,7 +20,7 @@ Score = TypeVar("Score", Retrieval, Verification)
 _MOST_CORNERS = 2000
 
 
-def cmc(scores: Retrieval | Mapping[Any, Retrieval], *, ranks: int = 20, ax: Any = None) -> Axes:
+def cmc(scores: Retrieval | ByName[Retrieval], *, ranks: int = 20, ax: canvas.Surface = None) -> Axes:
     """Cumulative match curves: the share of queries with a row of their class among the first few found.
 
     Args:
@@ -39,7 +40,7 @@ def cmc(scores: Retrieval | Mapping[Any, Retrieval], *, ranks: int = 20, ax: Any
     return ax
 
 
-def roc(scores: Verification | Mapping[Any, Verification], *, ax: Any = None) -> Axes:
+def roc(scores: Verification | ByName[Verification], *, ax: canvas.Surface = None) -> Axes:
     """ROC curves, each with a dot at its equal error rate.
 
     Args:
@@ -60,7 +61,7 @@ def roc(scores: Verification | Mapping[Any, Verification], *, ax: Any = None) ->
     return ax
 
 
-def comparison(compared: Comparison, *, ax: Any = None) -> Figure:
+def comparison(compared: Comparison, *, ax: canvas.Surface = None) -> Figure:
     """Each task's cross-validated error beside the three baselines, and what sharing changed, in two panels.
 
     The bars on the right reach two standard errors each way.
@@ -90,7 +91,7 @@ def comparison(compared: Comparison, *, ax: Any = None) -> Figure:
     return canvas.figure_of(left)
 
 
-def _named(scores: Any, kind: type[Score], maker: str) -> Mapping[Hashable, Score]:
+def _named(scores: Score | ByName[Score], kind: type[Score], maker: str) -> ByName[Score]:
     named = scores if isinstance(scores, Mapping) else {maker: scores}
     if not named or not all(isinstance(score, kind) for score in named.values()):
         raise TypeError(f"scores must come from mtml_convex.scores.{maker}; got {type(scores).__name__}.")

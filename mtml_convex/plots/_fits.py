@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
+from mtml_convex._fitted import Fit, result_in
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
@@ -16,14 +16,13 @@ from mtml_convex.solvers.core.result import Result
 MOST_PANELS = 12
 
 
-def result_of(fit: Any) -> Result:
-    result = getattr(fit, "result_", fit)
-    if not isinstance(result, Result):
+def result_of(fit: Fit) -> Result:
+    if (result := result_in(fit)) is None:
         raise TypeError(f"Expected a Result or a fitted estimator; got {type(fit).__name__}. Call solve or fit first.")
     return result
 
 
-def solved(fit: Any) -> Result:
+def solved(fit: Fit) -> Result:
     """The result of one problem, with values for its variables."""
     result = result_of(fit)
     if result.nodes is not None:
@@ -52,13 +51,13 @@ def chosen_tasks(tasks: Tasks, names: Iterable[Hashable] | None) -> list[Hashabl
     return chosen
 
 
-def feature_names(fit: Any) -> tuple[str, ...]:
+def feature_names(fit: Fit) -> tuple[str, ...]:
     """The names of the features that the metric acts on."""
     tasks = result_of(fit).problem.tasks
     if tasks.feature_names:
         return tasks.feature_names
-    if not isinstance(tasks, KernelTasks):
-        with suppress(AttributeError):  # there may be no preprocessor, or one that does not name its output
+    if not isinstance(tasks, KernelTasks) and hasattr(fit, "preprocessor_"):
+        with suppress(AttributeError):  # the preprocessor may be None, or may not name its output
             return tuple(map(str, fit.preprocessor_.get_feature_names_out()))
     return tuple(f"x{column}" for column in range(tasks.n_features))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Patch
 
+from mtml_convex._fitted import Fit
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.task import Task
@@ -38,7 +38,7 @@ class _View:
     axis_names: tuple[str, ...]
 
 
-def metrics(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None) -> Figure:
+def metrics(fit: Fit, *, tasks: Iterable[Hashable] | None = None, ax: canvas.Surface = None) -> Figure:
     """Each task's metric as ellipses over its points, one panel a task.
 
     Around a central row of each class, lines go to its target neighbours, and an ellipse marks the distance of the
@@ -67,7 +67,7 @@ def metrics(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None
     return canvas.figure_of(axes[0])
 
 
-def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figure:
+def triplets(fit: Fit, task: Hashable | None = None, *, ax: canvas.Surface = None) -> Figure:
     """One task's active triplets (or pairs) and their multipliers, in two panels.
 
     On the left, lines join each anchor to the rows that press on it, wider for larger multipliers. On the right,
@@ -101,7 +101,7 @@ def triplets(fit: Any, task: Hashable | None = None, *, ax: Any = None) -> Figur
     return canvas.figure_of(left)
 
 
-def _view(fit: Any, name: Hashable) -> _View:
+def _view(fit: Fit, name: Hashable) -> _View:
     result = fits.solved(fit)
     tasks = result.problem.tasks
     metric, rows = fits.matrix(result, name), tasks.X[tasks[name].rows]

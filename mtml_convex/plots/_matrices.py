@@ -1,12 +1,12 @@
 """Plots of the learnt matrices."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mtml_convex._fitted import Fit
 from mtml_convex.formulations.methods.tml import tml_omega_step
 from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
@@ -18,7 +18,7 @@ from mtml_convex.solvers.core.result import Result
 _MOST_NUMBERED = 8
 
 
-def parts(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None) -> Figure:
+def parts(fit: Fit, *, tasks: Iterable[Hashable] | None = None, ax: canvas.Surface = None) -> Figure:
     """The shared matrix, and what each task's metric adds to it, on one colour scale.
 
     The shared matrix is the method's own, such as `M0` or `Mc`; where it has none, the mean of the metrics.
@@ -46,7 +46,7 @@ def parts(fit: Any, *, tasks: Iterable[Hashable] | None = None, ax: Any = None) 
     return canvas.figure_of(axes[0])
 
 
-def relationships(fit: Any, *, ax: Any = None) -> Axes:
+def relationships(fit: Fit, *, ax: canvas.Surface = None) -> Axes:
     """The task-relationship matrix Ω, scaled to correlations.
 
     For a method with no Ω of its own, this is the Ω-step's answer for the fitted metrics. It is computed from PSD
@@ -73,7 +73,7 @@ def relationships(fit: Any, *, ax: Any = None) -> Axes:
     return ax
 
 
-def features(fit: Any, *, top: int = 15, ax: Any = None) -> Axes:
+def features(fit: Fit, *, top: int = 15, ax: canvas.Surface = None) -> Axes:
     """The features that weigh most: a bar for the mean over tasks, and a dot for each task.
 
     A feature's weight is its diagonal entry of the metric times its variance, as a share of all features'. That does
@@ -93,7 +93,7 @@ def features(fit: Any, *, top: int = 15, ax: Any = None) -> Axes:
     canvas.name_ticks(ax.yaxis, [names[column] for column in order])
     ax.set(xlabel="share of the distance", ylim=(len(order) - 0.4, -0.6))
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    canvas.legend_beside(ax, [bars, dots], ["mean", "one task"])
+    canvas.legend_beside(ax, [bars[0], dots], ["mean", "one task"])
     return ax
 
 
@@ -106,7 +106,7 @@ def _shared_part(result: Result) -> tuple[str, Floats]:
     return "mean of the tasks", np.asarray(total) / len(problem.tasks)
 
 
-def _omega(result: Result) -> tuple[list[Any], Floats]:
+def _omega(result: Result) -> tuple[list[Hashable], Floats]:
     problem, names = result.problem, list(result.problem.tasks.names)
     for name, variable in problem.variables.items():
         if isinstance(variable, TaskCovariance):

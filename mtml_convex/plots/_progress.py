@@ -1,15 +1,18 @@
 """Plots of solves: one converging, several racing, and a path of weights."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from mtml_convex._fitted import Fit
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import ByName
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
 
@@ -17,7 +20,7 @@ from mtml_convex.plots import _fits as fits
 _ROUNDING = 1e-16
 
 
-def bounds(fit: Any, *, ax: Any = None) -> Axes:
+def bounds(fit: Fit, *, ax: canvas.Surface = None) -> Axes:
     """The objective from above and the lower bound from below, closing on the optimum.
 
     Args:
@@ -26,7 +29,7 @@ def bounds(fit: Any, *, ax: Any = None) -> Axes:
     """
     steps, upper, lower = (_history(fit, field) for field in ("iteration", "objective", "lower_bound"))
     ax, dots = canvas.panel(ax), "o" if len(steps) <= 40 else ""
-    handles = ax.plot(steps, upper, color=canvas.colour(0), marker=dots, markersize=3)
+    handles: list[Artist] = [*ax.plot(steps, upper, color=canvas.colour(0), marker=dots, markersize=3)]
     names = ["objective"]
     if np.isfinite(lower).any():
         handles += ax.plot(steps, lower, color=canvas.colour(1), marker=dots, markersize=3)
@@ -42,7 +45,7 @@ def bounds(fit: Any, *, ax: Any = None) -> Axes:
     return ax
 
 
-def gaps(fit: Any, *, against: str = "iteration", ax: Any = None) -> Axes:
+def gaps(fit: Fit | ByName[Fit], *, against: str = "iteration", ax: canvas.Surface = None) -> Axes:
     """The proven relative gap, on a logarithmic scale.
 
     Args:
@@ -66,12 +69,12 @@ def gaps(fit: Any, *, against: str = "iteration", ax: Any = None) -> Axes:
 
 
 def path(
-    by_weight: Mapping[float, Any],
-    measure: Callable[[Any], Any] | None = None,
+    by_weight: Mapping[float, Fit],
+    measure: Callable[[Any], float | ByName[float]] | None = None,
     *,
     xlabel: str = "weight",
     ylabel: str = "",
-    ax: Any = None,
+    ax: canvas.Surface = None,
 ) -> Axes:
     """A regularisation path: how the fit changes with one weight.
 
@@ -87,7 +90,7 @@ def path(
         raise TypeError(f"by_weight must map values of a weight to fits, such as {{0.1: result}}; got {by_weight!r}.")
     weights = sorted(by_weight, key=lambda weight: checks.number("each weight", weight))
     measured = [(measure or _departures)(by_weight[weight]) for weight in weights]
-    rows = [dict(row) if hasattr(row, "keys") else {None: row} for row in measured]
+    rows = [dict(cast(ByName[float], row)) if hasattr(row, "keys") else {None: row} for row in measured]
     ax, handles = canvas.panel(ax), []
     for place, name in enumerate(rows[0]):
         handles += ax.plot(weights, [row[name] for row in rows], marker="o", markersize=3, **canvas.line_style(place))
@@ -100,7 +103,7 @@ def path(
     return ax
 
 
-def _departures(fit: Any) -> dict[str, float]:
+def _departures(fit: Fit) -> dict[str, float]:
     result = fits.solved(fit)
     metrics = {name: fits.matrix(result, name) for name in result.problem.tasks.names}
     mean = np.mean(list(metrics.values()), axis=0)
@@ -108,7 +111,7 @@ def _departures(fit: Any) -> dict[str, float]:
     return {f"task {name}": float(np.linalg.norm(metric - mean)) / size for name, metric in metrics.items()}
 
 
-def _history(fit: Any, field: str) -> Floats:
+def _history(fit: Fit, field: str) -> Floats:
     """One field of each iterate, with NaN where it is unknown or infinite."""
     result = fits.result_of(fit)
     if not result.history:

@@ -5,13 +5,15 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from mtml_convex._fitted import Fit
 from mtml_convex.formulations.data.class_tree import ClassTree
+from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.plots import _canvas as canvas
 
 _MOST_NAMED_LEAVES = 120
 
 
-def class_tree(tree: Any, *, ax: Any = None) -> Axes:
+def class_tree(tree: ClassTree | Hierarchy | Fit, *, ax: canvas.Surface = None) -> Axes:
     """A tree of classes, from its root on the left to the classes on the right.
 
     Args:
@@ -37,7 +39,7 @@ def class_tree(tree: Any, *, ax: Any = None) -> Axes:
     return ax
 
 
-def _tree_of(given: Any) -> ClassTree:
+def _tree_of(given: object) -> ClassTree:
     found = given
     for step in ("result_", "problem", "tree"):
         found = getattr(found, step, found)

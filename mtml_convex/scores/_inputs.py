@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from mtml_convex._fitted import Fitted
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.task import Task
@@ -13,10 +14,15 @@ from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.types import ArraysByTask
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
 Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
+
+
+#: What distances are measured by. None is Euclidean distance.
+Metrics: TypeAlias = Result | Fitted | Embed | ArraysByTask | None
 
 _NEGATIVE = 1e-6  # of the largest eigenvalue; external solvers leave errors well below this
 
@@ -80,7 +86,7 @@ def _of_result(result: Result, scored: Tasks) -> Embed:
     return embed
 
 
-def _root(metrics: Any, name: Hashable, order: int) -> Floats:
+def _root(metrics: ArraysByTask, name: Hashable, order: int) -> Floats:
     label = "metrics"
     if isinstance(metrics, Mapping):
         if name not in metrics:

@@ -1,21 +1,19 @@
 """Nearest-neighbour classification within each task."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.scores._inputs import Embed, as_embedding, check_alike, codes_of
+from mtml_convex.scores._inputs import Embed, Metrics, as_embedding, check_alike, codes_of
 
 
-def knn_predict(train: Tasks, test: Tasks, metrics: Any = None, n_neighbors: int = 3) -> dict[Hashable, NDArray[Any]]:
+def knn_predict(train: Tasks, test: Tasks, metrics: Metrics = None, n_neighbors: int = 3) -> dict[Hashable, np.ndarray]:
     """For each task of `test`, the label of each of its `rows` by a vote of the nearest rows of that task in `train`.
 
     A tied vote goes to the tied class with the nearest row, and a tie in distance to the lower row.
@@ -32,7 +30,7 @@ def knn_predict(train: Tasks, test: Tasks, metrics: Any = None, n_neighbors: int
 
 
 def knn_accuracy(
-    train: Tasks, test: Tasks | None = None, metrics: Any = None, n_neighbors: int = 3
+    train: Tasks, test: Tasks | None = None, metrics: Metrics = None, n_neighbors: int = 3
 ) -> dict[Hashable, float]:
     """For each task of `test`, the share of its labelled rows that `knn_predict` gets right.
 
@@ -62,7 +60,7 @@ def vote(codes: Ints) -> Ints:
     return codes[np.arange(len(codes)), support.argmax(axis=1)]
 
 
-def label_array(labels: tuple[Hashable, ...]) -> NDArray[Any]:
+def label_array(labels: tuple[Hashable, ...]) -> np.ndarray:
     """Labels as an array of their natural type. NumPy alone would turn mixed ones into text."""
     if all(isinstance(label, str) for label in labels):
         return np.array(labels, dtype=str)

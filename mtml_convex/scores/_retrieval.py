@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,7 +9,7 @@ from scipy.spatial.distance import cdist
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
-from mtml_convex.scores._inputs import as_embedding, check_alike, codes_of
+from mtml_convex.scores._inputs import Metrics, as_embedding, check_alike, codes_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Retrieval:
         )
 
 
-def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Any = None) -> dict[Hashable, Retrieval]:
+def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Metrics = None) -> dict[Hashable, Retrieval]:
     """For each task, rank its candidates in `gallery` by their distance from each of its anchors in `queries`.
 
     Without `gallery`, the candidates are those of `queries`, and no row retrieves itself. For camera pairs

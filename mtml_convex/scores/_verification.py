@@ -2,16 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.comparisons import listed_pairs
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.scores._inputs import as_embedding
+from mtml_convex.scores._inputs import Metrics, as_embedding
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Verification:
     n_dissimilar: int
 
     @classmethod
-    def from_distances(cls, distances: Any, similar: Any) -> Self:
+    def from_distances(cls, distances: ArrayLike, similar: ArrayLike) -> Self:
         """The curve of some pairs' distances, with `similar` true or +1, or else false, 0 or −1."""
         distances = checks.finite_array("distances", distances, (None,))
         same = checks.finite_array("similar", similar, distances.shape) > 0
@@ -81,7 +82,7 @@ class Verification:
 
 
 def verification(
-    tasks: Tasks, metrics: Any = None, *, sample: int | None = 2_000_000, random_state: int = 0
+    tasks: Tasks, metrics: Metrics = None, *, sample: int | None = 2_000_000, random_state: int = 0
 ) -> dict[Hashable, Verification]:
     """For each task, the ROC curve over its pairs: all pairs of its labelled rows, or those given.
 

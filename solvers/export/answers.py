@@ -121,7 +121,7 @@ def _json(text: str) -> Answer:
     return Answer(_numbers(_field(content, "Task/solutions", "interior", "xx")), "MOSEK", status.upper())
 
 
-def _field(content: Any, *keys: str) -> Any:
+def _field(content: object, *keys: str) -> Any:
     for key in keys:
         if not isinstance(content, dict) or key not in content:
             raise ValueError(f"it lacks the entry {' > '.join(keys)}")
@@ -134,7 +134,7 @@ def _refuse_certificate(status: str) -> None:
         raise ValueError(f"MOSEK ended with {status[:40]!r}, so the file holds a certificate and no solution")
 
 
-def _is_number(word: Any) -> bool:
+def _is_number(word: str | float) -> bool:
     try:
         float(word)
     except (TypeError, ValueError, OverflowError):
@@ -142,13 +142,13 @@ def _is_number(word: Any) -> bool:
     return True
 
 
-def _number(word: Any) -> float:
+def _number(word: str | float) -> float:
     if isinstance(word, bool) or not _is_number(word) or not math.isfinite(float(word)):
         raise ValueError(f"it has {str(word).strip()[:40]!r} where a finite number belongs")
     return float(word)
 
 
-def _numbers(words: Any) -> Floats:
+def _numbers(words: object) -> Floats:
     if not isinstance(words, list):
         raise ValueError(f"it has {str(words)[:40]!r} where a list of numbers belongs")
     return np.array([_number(word) for word in words])

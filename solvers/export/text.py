@@ -4,10 +4,8 @@ import gzip
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
@@ -39,7 +37,7 @@ def printable(text: str) -> str:
     return "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
 
 
-def table(*columns: NDArray[Any]) -> Iterator[str]:
+def table(*columns: np.ndarray) -> Iterator[str]:
     """A line for each row of these columns. Floats get the shortest digits that read back exactly."""
     line = " ".join(["%r"] * len(columns)) + "\n"
     for start in range(0, len(columns[0]), _BLOCK):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +11,12 @@ from mtml_convex.formulations.metrics.trunk import as_array, import_torch, preci
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.solvers.local.batches import Batch, Batches
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
-def checked_device(name: Any) -> Any:
+
+def checked_device(name: str | None) -> "torch.device":
     """The PyTorch device of that name, by default the CPU, once a tensor has been there and back."""
     torch = import_torch()
     try:
@@ -27,7 +31,7 @@ def checked_device(name: Any) -> Any:
 
 
 @contextmanager
-def seeded(device: Any, rng: np.random.Generator) -> Iterator[None]:
+def seeded(device: "torch.device", rng: np.random.Generator) -> Iterator[None]:
     """Makes dropout repeatable and turns gradients on, then gives the user's random state back."""
     torch, seed = import_torch(), int(rng.integers(2**63))
     accelerators = [] if device.type == "cpu" else range(torch.get_device_module(device).device_count())
@@ -42,13 +46,20 @@ class TorchLearner:
 
     default_rate = 0.001
 
-    def __init__(self, batches: Batches, metric: Network, values: Values, device: Any, precision: Any = None) -> None:
+    def __init__(
+        self,
+        batches: Batches,
+        metric: Network,
+        values: Values,
+        device: "torch.device",
+        precision: "torch.dtype | None" = None,
+    ) -> None:
         torch, problem, trunk = import_torch(), batches.problem, metric.trunk
         self.batches, self.problem, self.metric, self.device = batches, problem, metric, device
         self.module = trunk.build(values).to(device) if trunk else None
-        self.precision = precision_of(self.module) if trunk else precision or torch.float32
-        self.tensors: dict[str, list[Any]] = {}
-        if trunk:
+        self.precision = precision_of(self.module) if self.module is not None else precision or torch.float32
+        self.tensors: dict[str, list[Tensor]] = {}
+        if trunk and self.module is not None:
             held = tensors_of(self.module)
             for key, weight, trained in zip(trunk.keys, trunk.variables, trunk.trained, strict=True):
                 self.tensors[weight.name] = [held[key].requires_grad_(trained and weight.name in problem.free)]
@@ -98,12 +109,12 @@ class TorchLearner:
             self.optimiser.step()
             self.optimiser.zero_grad()
 
-    def _of_task(self, index: int) -> dict[str, Any]:
+    def _of_task(self, index: int) -> dict[str, "Tensor"]:
         return {
             name: held[index if self.problem.variables[name].per_task else 0] for name, held in self.tensors.items()
         }
 
-    def _forward(self, own: dict[str, Any], rows: Ints) -> Any:
+    def _forward(self, own: dict[str, "Tensor"], rows: Ints) -> "Tensor":
         hidden = self._tensor(self.problem.tasks.X[rows])
         if self.module is not None and self.metric.trunk is not None:
             hidden = self.module(hidden.reshape(-1, *self.metric.trunk.input_shape))
@@ -114,5 +125,5 @@ class TorchLearner:
             # A module that is fixed must not update its running statistics either.
             self.module.train(training and any(v.name in self.problem.free for v in self.metric.trunk.variables))
 
-    def _tensor(self, array: Floats) -> Any:
+    def _tensor(self, array: Floats) -> "Tensor":
         return import_torch().tensor(np.array(array, order="C"), dtype=self.precision, device=self.device)

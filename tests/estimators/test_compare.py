@@ -114,7 +114,7 @@ def test_every_method_runs_its_path_and_can_set_a_task_apart(method):
     (trials,) = Folds(TASKS, 2, 0, {}, None).run([path], [0])
     assert len(trials) == len(METHODS[method]._path)
     model = path.at(0).fit(TASKS.select([0]))
-    model._add_apart(TASKS.select([1]))
+    model.add_apart(TASKS.select([1]))
     X, y, task = base_data()
     assert model.score(X, y, task=task) > 0.5
     assert np.isfinite(model.transform(X, task)).all()
