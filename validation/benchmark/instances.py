@@ -36,7 +36,12 @@ class Instances:
         )
 
     def mt_lmnn(self, name: str) -> mc.Problem:
-        table: dict[str, tuple[Callable[[], mc.Tasks], float, float]] = {
+        tasks, gamma0, gamma = self.mt_lmnn_parts()[name]
+        return F.mt_lmnn(tasks(), k=3, gamma0=gamma0, gamma=gamma, push=1.0)
+
+    def mt_lmnn_parts(self) -> dict[str, tuple[Callable[[], mc.Tasks], float, float]]:
+        """Each instance's tasks, γ₀ and γ."""
+        return {
             "small-10": (lambda: self.isolet(3, 100, 10), 1, 1),
             "small-20": (lambda: self.isolet(3, 100, 20), 1, 1),
             "one-task": (lambda: self.isolet(1), 1, 1e6),
@@ -48,12 +53,35 @@ class Instances:
             "wide": (self._raw_isolet, 100, 1000),
             "tall": (self.letters, 1, 10),
         }
-        tasks, gamma0, gamma = table[name]
-        return F.mt_lmnn(tasks(), k=3, gamma0=gamma0, gamma=gamma, push=1.0)
 
     def letters(self, rows: int = 20000, tasks: int = 1) -> mc.Tasks:
         data = load("letter_recognition", self.folder)
         return mc.Tasks.from_arrays(_standardised(data["X"])[:rows], data["y"][:rows], np.arange(rows) % tasks)
+
+    def intents(self, per_intent: int) -> mc.Tasks:
+        """Text embeddings, with a task for each domain."""
+        data = load("clinc_minilm", self.folder)
+        rows = np.concatenate([_training_rows(data, intent)[:per_intent] for intent in range(150)])
+        return mc.Tasks.from_arrays(_scaled(data["X"][rows]), data["y"][rows], data["task"][rows])
+
+    def tenants(self, count: int) -> mc.Tasks:
+        """Each task has five intents of one domain, with three examples of each."""
+        data, rng, rows = load("clinc_minilm", self.folder), np.random.default_rng(0), []
+        for t in range(count):
+            for intent in rng.choice(np.unique(data["y"][data["task"] == t % 10]), 5, replace=False):
+                rows += list(rng.choice(_training_rows(data, intent), 3, replace=False))
+        return mc.Tasks.from_arrays(_scaled(data["X"][rows]), data["y"][rows], np.repeat(np.arange(count), 15))
+
+    def faces(self, in_span: bool = False) -> mc.Tasks:
+        """200 rows of 1024 pixels, or with `in_span` the same rows rotated into their span."""
+        data = load("orl32", self.folder)
+        kept = data["y"] < data["y"].min() + 20
+        X, y = _scaled(data["X"][kept]), data["y"][kept]
+        return mc.Tasks.from_arrays(_components(X, 199) if in_span else X, y, y % 4)
+
+    def handwriting(self) -> mc.Tasks:
+        data = load("ocr_letters", self.folder)
+        return mc.Tasks.from_arrays(_scaled(_components(_centred(data["X"]), 16)), data["y"])
 
     def _wine(self, scale: float, rows: int | None) -> mc.Tasks:
         data = load("wine_quality", self.folder)
@@ -67,6 +95,25 @@ class Instances:
     def _raw_isolet(self) -> mc.Tasks:
         data = load("isolet", self.folder)
         return mc.Tasks.from_arrays(data["X"][::4], data["y"][::4], data["task"][::4])
+
+
+def _training_rows(data: dict[str, np.ndarray], label: int) -> np.ndarray:
+    return np.flatnonzero((data["y"] == label) & (data["split"] == 0))
+
+
+def _centred(X: np.ndarray) -> np.ndarray:
+    X = X.reshape(len(X), -1).astype(float)
+    return X - X.mean(axis=0)
+
+
+def _scaled(X: np.ndarray) -> np.ndarray:
+    """Centred, with one factor for all columns that makes their mean variance 1."""
+    X = _centred(X)
+    return X / np.sqrt(X.var(axis=0).mean())
+
+
+def _components(X: np.ndarray, count: int) -> np.ndarray:
+    return X @ np.linalg.svd(X, full_matrices=False)[2][:count].T
 
 
 def _standardised(X: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def compile_kernels() -> None:
     rng = np.random.default_rng(0)
     for features in (3, 40):
         tasks = mc.Tasks.from_arrays(rng.standard_normal((40, features)), np.arange(40) % 2, np.arange(40) // 20)
-        for recipe in (F.mt_lmnn, F.tml):
+        for recipe in (F.mt_lmnn, F.tml, F.mtmcml):
             with warnings.catch_warnings(action="ignore"):
                 mc.solve(recipe(tasks), tol=0, atol=0, max_iter=16)  # long enough for Newton's rounds
 

@@ -1,0 +1,156 @@
+"""Times the benchmark's instances in the release and in this checkout, in turn, and prints the ratios.
+
+It exits with 1 if an instance is more than a tenth slower, is no longer solved, or has brackets that do not meet.
+"""
+
+# The workers import this module before they know their tree, so mtml_convex is imported only inside functions.
+import subprocess
+import sys
+import tarfile
+import time
+import warnings
+from argparse import ArgumentParser, Namespace
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from fnmatch import fnmatch
+from io import BytesIO
+from math import inf
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from validation.data import add_data_argument
+
+RELEASE = "368e10b"
+CHECKOUT = Path(__file__).resolve().parents[2]
+MOST_RATIO = 1.1
+_LEAST_SECONDS = 2.0  # a side's runs go on until they add up to this, since very short ones are mostly noise
+_ROUNDING = 1e-9
+
+
+class Outcome(NamedTuple):
+    """Of a path, the bracket is the last fit's, and the status names those of all."""
+
+    seconds: float
+    status: str
+    lower_bound: float = -inf
+    objective: float = inf
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s | {self.status} | {self.lower_bound:.8g} to {self.objective:.8g}"
+
+
+def faults(release: Outcome, ours: Outcome) -> list[str]:
+    lower, upper = max(release.lower_bound, ours.lower_bound), min(release.objective, ours.objective)
+    was_solved = release.status == "optimal"
+    found = {
+        "brackets do not meet": lower > upper + _ROUNDING * abs(upper),
+        "no longer solved": was_solved and ours.status != "optimal",
+        "slower": was_solved and ours.seconds > MOST_RATIO * release.seconds,
+    }
+    return [fault for fault, holds in found.items() if holds]
+
+
+def _enter(tree: Path) -> None:
+    sys.path.insert(0, str(tree))
+    import mtml_convex
+    from validation.benchmark.measure import compile_kernels
+
+    if not Path(mtml_convex.__file__).is_relative_to(tree):
+        raise RuntimeError(f"Expected the package in {tree}; got {mtml_convex.__file__}.")
+    compile_kernels()
+
+
+def _measure(name: str, arguments: Namespace) -> Outcome:
+    """The time includes building the problem, but not loading its data."""
+    from threadpoolctl import threadpool_limits
+
+    import mtml_convex as mc
+    from validation.benchmark.cases import all_cases
+    from validation.benchmark.instances import Instances
+
+    case = all_cases(Instances(arguments.data))[name]
+    tasks, result, statuses = case.tasks(), None, set()
+    with threadpool_limits(arguments.threads), warnings.catch_warnings(action="ignore"):
+        started = time.perf_counter()
+        try:
+            for recipe in case.recipes:
+                options = {"warm_start": result, "time_limit": arguments.time_limit, "progress": False}
+                result = mc.solve(recipe(tasks), case.solver, case.tol, **options)
+                statuses.add(result.status.value)
+        except mc.TooLargeError:
+            return Outcome(time.perf_counter() - started, "too large")
+        seconds = time.perf_counter() - started
+    bound = -inf if result.lower_bound is None else result.lower_bound
+    return Outcome(seconds, "/".join(sorted(statuses)), bound, result.objective)
+
+
+def _best_of(repeats: int, name: str, trees: list[Path], arguments: Namespace) -> list[Outcome]:
+    """Each tree's fastest run. Each has a new process of its own, and only one is at work at a time."""
+    with ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in trees]
+        for entered in [worker.submit(_enter, tree) for worker, tree in zip(workers, trees, strict=True)]:
+            entered.result()
+        runs: list[list[Outcome]] = [[], []]
+        while len(runs[0]) < repeats or (repeats > 1 and max(map(_total, runs)) < _LEAST_SECONDS):
+            for side in (1, 0) if len(runs[0]) % 2 else (0, 1):  # so that a drift of the machine falls on both
+                runs[side].append(workers[side].submit(_measure, name, arguments).result())
+    return [min(side) for side in runs]
+
+
+def _total(runs: list[Outcome]) -> float:
+    return sum(run.seconds for run in runs)
+
+
+def _unpack(folder: Path) -> Path:
+    done = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASE], capture_output=True)
+    if done.returncode:
+        raise SystemExit(f"git could not unpack {RELEASE}: {done.stderr.decode().strip()}\nPass --release its folder.")
+    with tarfile.open(fileobj=BytesIO(done.stdout)) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="python -m validation.benchmark.against_release", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="instances, or patterns like 'small*'; all by default")
+    parser.add_argument("--release", type=Path, help=f"the release's folder; by default git unpacks {RELEASE}")
+    parser.add_argument("--quick", action="store_true", help="skip the instances that take more than about 20 s")
+    parser.add_argument("--repeats", type=int, default=3, help="the least runs of a quick instance; slow ones run once")
+    parser.add_argument("--threads", type=int, default=1, help="on both sides")
+    parser.add_argument("--time-limit", type=float, default=600, help="seconds after which a solve stops")
+    add_data_argument(parser)
+    return parser
+
+
+def main(command_line: list[str] | None = None) -> int:
+    from validation.benchmark.cases import SLOW, all_cases
+    from validation.benchmark.instances import Instances
+
+    parser = _parser()
+    arguments = parser.parse_args(command_line)
+    known = [name for name in all_cases(Instances()) if not (arguments.quick and name in SLOW)]
+    if unknown := [pattern for pattern in arguments.names if not any(fnmatch(name, pattern) for name in known)]:
+        parser.error(f"the {'quick ' * arguments.quick}instances are {', '.join(known)}; got {', '.join(unknown)}")
+    if not all(value > 0 for value in (arguments.repeats, arguments.threads, arguments.time_limit)):
+        parser.error("--repeats, --threads and --time-limit must be positive")
+    if arguments.release and not (arguments.release / "mtml_convex" / "solvers").is_dir():
+        parser.error(f"--release must be a folder with mtml_convex/solvers/ in it; got {arguments.release}")
+    failed = False
+    with TemporaryDirectory() as folder:
+        trees = [(arguments.release or _unpack(Path(folder))).resolve(), CHECKOUT]
+        print("| Instance | Ratio | Release | Status | Bracket | This checkout | Status | Bracket | Faults |")
+        print("|---" * 9 + "|", flush=True)
+        for name in known:
+            if any(fnmatch(name, pattern) for pattern in arguments.names or ["*"]):
+                release, ours = _best_of(1 if name in SLOW else arguments.repeats, name, trees, arguments)
+                ratio = f"{ours.seconds / release.seconds:.2f}" if release.status == ours.status == "optimal" else "–"
+                found = faults(release, ours)
+                print(f"| {name} | {ratio} | {release} | {ours} | {', '.join(found)} |", flush=True)
+                failed |= bool(found)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""Every solve that is timed beside the release. Both must be able to run this file, so it uses public names only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from validation.benchmark.instances import HARD, METHODS, SIZES, Instances
+
+#: These take the release more than about 20 s.
+SLOW = {
+    *("many-tasks", "wide", "tall", "clarabel/small-20", "rows/20000", "tasks/50"),
+    *("embed", "embed-lmnn", "embed-full", "few-wide", "taller", "tenants-30", "tenants"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each of the `recipes` is solved on the `tasks`, starting from the solution of the one before."""
+
+    tasks: Callable[[], mc.Tasks]
+    recipes: Sequence[Callable[[mc.Tasks], mc.Problem]]
+    tol: float = 1e-4
+    solver: str = "auto"
+
+
+def all_cases(data: Instances) -> dict[str, Case]:
+    def lmnn(tasks: Callable[[], mc.Tasks], gamma0: float, gamma: float, k: int = 3, **options: float | str) -> Case:
+        return Case(tasks, [partial(F.mt_lmnn, k=k, gamma0=gamma0, gamma=gamma)], **options)
+
+    cases, parts = {}, data.mt_lmnn_parts()
+    for name in ("small-10", "small-20"):
+        cases[name] = lmnn(*parts[name], tol=1e-6)
+        cases[f"clarabel/{name}"] = lmnn(*parts[name], tol=1e-6, solver="clarabel")
+    for size, tol in (("small", 1e-4), ("medium", 1e-3)):
+        for name in ("mt_lmnn", *METHODS):
+            cases[f"{size}/{name}"] = Case(partial(data.isolet, *SIZES[size], method=name), [getattr(F, name)], tol)
+    cases |= {name: lmnn(*parts[name]) for name in ("one-task", "full", *HARD)}
+    for first, last in ((10000, 10), (1000, 100)):
+        path = [partial(F.mt_lmnn, gamma=gamma) for gamma in np.geomspace(first, last, 10)]
+        cases[f"path/{first}-{last}"] = Case(partial(data.isolet, *SIZES["medium"]), path)
+    grown = {f"rows/{rows}": partial(data.letters, rows) for rows in (2000, 20000)}
+    grown |= {f"tasks/{count}": partial(data.letters, 400 * count, count) for count in (5, 50)}
+    grown |= {f"features/{columns}": partial(data.isolet, 3, 300, columns) for columns in (16, 160)}
+    cases |= {name: Case(tasks, [F.mt_lmnn]) for name, tasks in grown.items()}
+    return cases | {
+        "embed": Case(partial(data.intents, 20), [F.mtmcml]),
+        "embed-lmnn": lmnn(partial(data.intents, 20), 1e4, 1e5),
+        "embed-full": Case(partial(data.intents, 100), [F.mtmcml]),
+        "few-wide": lmnn(data.faces, 1e4, 1e5),
+        "few-wide-by-hand": lmnn(partial(data.faces, in_span=True), 1e4, 1e5),
+        "taller": lmnn(data.handwriting, 1, 10, tol=1e-3),
+        "tenants-30": lmnn(partial(data.tenants, 30), 1e4, 1e5, k=2),
+        "tenants": lmnn(partial(data.tenants, 1000), 1e4, 1e5, k=2),
+    }
