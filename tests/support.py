@@ -18,6 +18,19 @@ ROUNDING = 1e-8
 known_cases = pytest.mark.parametrize("case", KNOWN_CASES, ids=lambda case: case["method"])
 
 
+def swept(values, quick):
+    """Test parameters, all behind the marker `sweep` but those in `quick`."""
+    assert all(value in values for value in quick), f"{quick} must be among {list(values)}"
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.sweep) for value in values]
+
+
+def for_known_cases(quick):
+    """`known_cases`, with those of other methods than `quick` in the sweep."""
+    cases = [case for case in KNOWN_CASES if case["method"] in quick]
+    assert {case["method"] for case in cases} == set(quick)
+    return pytest.mark.parametrize("case", swept(KNOWN_CASES, cases), ids=lambda case: case["method"])
+
+
 def known_tasks(data="main", views=None, unlabelled=None):
     X, y, task = (np.array(_KNOWN["data"][data][key]) for key in ("X", "y", "task"))
     mask = None if unlabelled is None else np.isin(np.arange(len(y)), unlabelled)

@@ -16,6 +16,7 @@ from mtml_convex.model_selection import scorer
 from tests.estimators.support import (
     CONVEX,
     NEURAL,
+    ONE_OF_EACH_KIND,
     WITH_NEIGHBOURS,
     base_frame,
     caught,
@@ -92,7 +93,7 @@ def test_classes_far_apart(method):
     assert model.score(apart, y, task=task) == 1
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_duplicate_rows_with_conflicting_labels_are_finite_and_deterministic(method):
     data = np.vstack([X, X[:20]]), np.concatenate([y, y[:10], y[10:20] + 1]), np.concatenate([task, task[:20]])
     assert np.array_equal(embedding(method, *data), embedding(method, *data))
@@ -106,7 +107,7 @@ def test_constant_and_repeated_columns(method):
     assert model.score(features, y, task=task) > 0.6
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_more_columns_than_rows(method):
     wide = np.random.default_rng(0).standard_normal((24, 30)) + y[:48:2, None]
     model = small(method).fit(wide, y[:48:2], task[:24] * (y[:48:2] < 2))
@@ -131,7 +132,7 @@ def test_very_wide_data_is_solved_without_a_square_matrix_or_refused_at_once(met
         tracemalloc.stop()
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_the_type_of_the_numbers_does_not_matter(method):
     whole = np.column_stack([np.round(2 * X + 20), X[:, 1] > 0])
     expected = embedding(method, whole)
@@ -140,7 +141,7 @@ def test_the_type_of_the_numbers_does_not_matter(method):
         assert np.array_equal(embedding(method, features), expected)
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_a_large_offset_does_not_matter(method):
     exact = np.round(X * 1024) / 1024  # so that adding the offset rounds nothing
     distances = [
@@ -177,7 +178,7 @@ def test_a_neural_recipe_gives_that_advice_too(rows):
         mc.formulations.dmml(mc.Tasks.from_arrays(rows, y, task))
 
 
-@for_methods(*CONVEX)
+@for_methods(*CONVEX, quick=["mt-lmnn", "mtmcml", "hmml"])
 @extreme_scales
 def test_extreme_scales_give_a_true_gap_or_advice(method, scale):
     with caught(UserWarning) as messages:
@@ -189,7 +190,7 @@ def test_extreme_scales_give_a_true_gap_or_advice(method, scale):
         assert part.lower_bound is None or part.lower_bound <= part.objective * (1 + 1e-9)
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_every_kind_of_label_is_a_class(method):
     expected = fitted(method).predict(base_frame()[0])
     for names in (np.array(["a", "nan", "none"]), np.array([-2, -1, 0]), pd.Categorical([0.5, 1.5, 2.5])):
@@ -198,7 +199,7 @@ def test_every_kind_of_label_is_a_class(method):
     assert small(method).fit(X, y > 0, task).predict(X, task).dtype == bool
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_only_a_missing_label_or_the_mask_means_unlabelled(method):
     hidden = np.arange(60) % 5 == 0
     model = small(method).fit(X, np.where(hidden, -1, y), task, unlabelled=hidden)

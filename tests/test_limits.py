@@ -5,7 +5,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from tests.support import KNOWN_CASES, base_data, known_problem
+from tests.support import KNOWN_CASES, base_data, known_problem, swept
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning", "ignore::mtml_convex.ConvergenceWarning")
 
@@ -23,7 +23,7 @@ SHARED = {
 }
 
 
-@pytest.mark.parametrize("method", SHARED)
+@pytest.mark.parametrize("method", swept(SHARED, quick=["mt_lmnn", "mtmcml", "online_smdm"]))
 def test_a_huge_coupling_gives_one_shared_metric(method):
     tasks, (arguments, objective) = mc.Tasks.from_arrays(X, y, task), SHARED[method]
     result = mc.solve(getattr(F, method)(tasks, **arguments), tol=1e-6)

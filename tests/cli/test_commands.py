@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import mtml_convex as mc
 from mtml_convex._cli import main
 from mtml_convex._methods import METHOD_NAMES
-from tests.support import base_data, shared_file
+from tests.support import base_data, shared_file, swept
 
 FIT = ("fit", "table.csv", "--label", "kind", "--task", "site")
 
@@ -61,7 +61,7 @@ def test_fit_and_predict_match_the_library(frame):
     assert loaded.predict(rows, task=rows.site).tolist() == found.prediction.tolist()
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", swept(METHOD_NAMES, quick=["mt-lmnn", "m2sl", "hmml", "tmtl", "cp-mtml", "dmml"]))
 def test_every_method_fits_and_predicts(method):
     if method in ("dmml", "mtdcml"):
         pytest.importorskip("torch")

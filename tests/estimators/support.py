@@ -9,7 +9,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex._estimators import METHODS
-from tests.support import base_data
+from tests.support import base_data, swept
 
 _SMALL = {
     "dmml": {"hidden": (8, 4), "max_iter": 3},
@@ -20,6 +20,8 @@ _SMALL = {
 NEURAL = ("dmml", "mtdcml")
 CONVEX = ("mt-lmnn", "common-metric", "gpmtml", "m2sl", "tml", "mtmcml", "online-smdm", "mt-scml", "hmml")
 WITH_NEIGHBOURS = ("mt-lmnn", "common-metric", "gpmtml", "mt-scml", "hmml", "mtmlcs")
+#: One for each way in which a fit is solved, and the hierarchy, which has an estimator of its own.
+ONE_OF_EACH_KIND = ("mt-lmnn", "mtmcml", "hmml", "tmtl", "cp-mtml", "dmml")
 
 
 def small(method, **arguments):
@@ -34,8 +36,10 @@ def base_frame(seed=0):
     return pd.DataFrame(X, columns=list("abcde")).assign(site=np.array(["north", "south"])[task]), y
 
 
-def for_methods(*names, but=()):
-    return pytest.mark.parametrize("method", [name for name in names or METHODS if name not in but])
+def for_methods(*names, but=(), quick=None):
+    """With `quick`, the other methods run only in the sweep."""
+    methods = [name for name in names or METHODS if name not in but]
+    return pytest.mark.parametrize("method", swept(methods, methods if quick is None else quick))
 
 
 @contextmanager

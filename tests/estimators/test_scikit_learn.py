@@ -1,5 +1,7 @@
 """The estimators as scikit-learn sees them."""
 
+from collections import Counter
+from functools import wraps
 from inspect import signature
 
 import numpy as np
@@ -16,21 +18,31 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._estimators import METHODS
 from mtml_convex.model_selection import StratifiedTaskKFold, scorer
-from tests.estimators.support import base_frame, for_methods, small, stops_early
+from tests.estimators.support import NEURAL, ONE_OF_EACH_KIND, base_frame, for_methods, small, stops_early
 
 pytestmark = stops_early
 
 COMMON = {"task_column", "n_neighbors", "preprocessor", "unseen_task", "solver", "tol", "max_iter", "time_limit"}
 #: One needs an environment variable, and the other a method that classifiers need not have.
 MAY_SKIP = {"check_array_api_input", "check_classifiers_multilabel_output_format_decision_function"}
+CONVERGED = {"optimal", "stationary", "closed_form"}
+EPOCHS = 10  # a network stops after its epochs, and proves nothing
 
 
-@for_methods()
+@for_methods(quick=["mt-lmnn", "mtmcml", "hmml", "tmtl"])
 @pytest.mark.filterwarnings("ignore")
-def test_every_estimator_check_passes(method):
-    # The checks are about the interface, so one iteration on a few pairs serves.
-    model = small(method, max_iter=1, tol=0.5)
-    model.set_params(**{name: 300 for name in ["sample"] if hasattr(model, name)})
+def test_every_estimator_check_passes(method, monkeypatch):
+    """Neighbours vote well under nearly any metric, so the checks alone would miss a fit that has not converged."""
+    model = small(method, max_iter=EPOCHS, tol=1e-4) if method in NEURAL else METHODS[method]()
+    fit, statuses = type(model).fit, Counter()
+
+    @wraps(fit)
+    def recorded_fit(self, *arguments, **keywords):
+        fitted = fit(self, *arguments, **keywords)
+        statuses[self.result_.status.value] += 1
+        return fitted
+
+    monkeypatch.setattr(type(model), "fit", recorded_fit)
     outcomes = estimator_checks.check_estimator(model, on_fail=None, on_skip=None)
     assert len(outcomes) >= 55
     assert [
@@ -38,6 +50,8 @@ def test_every_estimator_check_passes(method):
         for outcome in outcomes
         if outcome["status"] != "passed" and not (outcome["status"] == "skipped" and outcome["check_name"] in MAY_SKIP)
     ] == []
+    assert statuses.total() > 50
+    assert set(statuses) <= CONVERGED | ({"iteration_limit"} if method in NEURAL else set()), statuses
 
 
 @pytest.mark.parametrize(
@@ -65,7 +79,7 @@ def test_the_arguments_and_defaults_are_the_builders(method):
     assert getattr(mc, METHODS[method].__name__) is METHODS[method]
 
 
-@for_methods()
+@for_methods(quick=ONE_OF_EACH_KIND)
 def test_pipeline_grid_search_and_cross_val_predict(method):
     frame, y = base_frame()
     scale = make_column_transformer(
@@ -76,7 +90,7 @@ def test_pipeline_grid_search_and_cross_val_predict(method):
     search = GridSearchCV(pipeline, {vote: [3]}, scoring="accuracy", cv=folds, refit=False, error_score="raise")
     accuracy = np.mean(cross_val_predict(pipeline, frame, y, cv=folds) == y)
     assert search.fit(frame, y).best_score_ == pytest.approx(accuracy)
-    assert accuracy > 0.4
+    assert accuracy > 0.55  # which guessing among three classes all but never reaches
 
 
 def test_the_task_keyword_is_routed_to_our_scorers():

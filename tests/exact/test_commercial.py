@@ -1,4 +1,5 @@
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -7,10 +8,15 @@ from mtml_convex.solvers.exact import backends
 from tests.support import KNOWN_CASES, known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+COPT_IS_LICENSED = os.environ.get("MTML_TEST_COPT") == "licensed"
 
 
 def case_of(method):
     return next(case for case in KNOWN_CASES if case["method"] == method)
+
+
+def beyond_copts_free_size():
+    return mc.solve(known_problem(case_of("lmnn")), "copt", solver_options={"constraint_generation": False})
 
 
 def mosek_is_licensed():
@@ -69,10 +75,28 @@ def test_copt_is_not_given_the_cones_that_it_misjudges():
 
 
 @pytest.mark.usefixtures("_copt")
-def test_copt_beyond_its_free_size_solves_or_asks_for_a_licence():
-    case = case_of("lmnn")
-    try:
-        outcome = mc.solve(known_problem(case), "copt", solver_options={"constraint_generation": False}).status
-    except mc.UnsupportedError as error:
-        outcome = str(error)
-    assert outcome == "optimal" or "Without a licence" in outcome
+def test_copt_beyond_its_free_size_asks_for_a_licence():
+    if COPT_IS_LICENSED:
+        pytest.skip("COPT has a licence here")
+    with pytest.raises(mc.UnsupportedError, match="Without a licence it takes at most 2000"):
+        beyond_copts_free_size()
+
+
+@pytest.mark.usefixtures("_copt")
+@pytest.mark.skipif(not COPT_IS_LICENSED, reason="needs a COPT licence, and MTML_TEST_COPT=licensed")
+def test_copt_with_a_licence_solves_beyond_its_free_size():
+    result = beyond_copts_free_size()
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(case_of("lmnn")["optimum"], rel=1e-4)
+
+
+def test_only_a_copt_that_never_started_is_taken_to_lack_a_licence():
+    """With a stand-in for CVXPY's call, so that it runs where COPT may not."""
+
+    def call(status):
+        chain = Mock(**{"solve_via_data.return_value": {"model": Mock(status=status)}})
+        return backends.BACKENDS["copt"].call(Mock(), {"dims": Mock(exp=0), "A": Mock(shape=(2500, 30))}, chain, {})
+
+    assert call(1)[0]["model"].status == 1
+    with pytest.raises(mc.UnsupportedError, match=r"Without a licence.*this model has 2,500"):
+        call(0)

@@ -44,6 +44,7 @@ def test_qics_takes_the_joint_divergence_exactly():
     assert result.notes == ()
 
 
+@pytest.mark.sweep
 def test_qics_takes_another_loss_and_a_prior():
     pytest.importorskip("qics")
     M, Mc = F.PSD("M", per_task=True), F.PSD("Mc")

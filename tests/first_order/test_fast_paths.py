@@ -9,7 +9,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate, lower_bound
 from mtml_convex.solvers.first_order import directions, piece, softmax_loss, spans, tuning, working_set
-from tests.support import ROUNDING, base_data, known_cases, known_problem
+from tests.support import ROUNDING, base_data, for_known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 
@@ -23,7 +23,7 @@ SHORTCUTS = {
 }
 
 
-@known_cases
+@for_known_cases(quick=["common_metric", "tml", "mtmcml"])
 @pytest.mark.parametrize("shortcut", SHORTCUTS)
 def test_shortcuts_meet_the_known_optima(case, shortcut, monkeypatch):
     for change in SHORTCUTS[shortcut]:

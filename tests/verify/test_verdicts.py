@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from tests.support import KNOWN_CASES, ROUNDING, base_data, known_cases, known_problem, known_tasks
+from tests.support import KNOWN_CASES, ROUNDING, base_data, for_known_cases, known_problem, known_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 OPTIMUM = KNOWN_CASES[0]["optimum"]
@@ -34,7 +34,7 @@ def worsened(case, excess):
     return problem, answer(brentq(lambda s: problem.objective(answer(s)) / case["optimum"] - 1 - excess, 0, 10))
 
 
-@known_cases
+@for_known_cases(quick=["mt_lmnn", "tml", "mtmcml"])
 def test_a_tenth_of_the_tolerance_is_accepted_and_ten_times_is_not(case):
     near, far = mc.verify(*worsened(case, 1e-5)), mc.verify(*worsened(case, 1e-3))
     assert (near.verdict, far.verdict) == ("optimal", "suboptimal")
