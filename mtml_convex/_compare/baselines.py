@@ -4,16 +4,10 @@ from collections.abc import Hashable
 
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
+from mtml_convex.formulations import PSD, Frobenius, Hierarchy, LMNNLoss, Problem, Weight, identity
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.hierarchy import Hierarchy
-from mtml_convex.formulations.metrics.expressions import identity
-from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective
-from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.terms.triplets import LMNNLoss
-from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.core.result import Result, Status
 
 EUCLIDEAN, PER_TASK, SHARED = "Euclidean", "per task", "one shared metric"

@@ -9,10 +9,8 @@ import numpy as np
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import defaults, parameters
+from mtml_convex.formulations import Problem, dmml, mtdcml, mtmlcs
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.methods.dmml import dmml
-from mtml_convex.formulations.methods.mtdcml import mtdcml
-from mtml_convex.formulations.methods.mtmlcs import mtmlcs
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.numerics.types import (
@@ -22,7 +20,6 @@ from mtml_convex.formulations.numerics.types import (
     Neighbours,
     TaskIds,
 )
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
 if TYPE_CHECKING:

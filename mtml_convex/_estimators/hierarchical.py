@@ -8,14 +8,13 @@ from scipy.special import softmax
 from mtml_convex._estimators.base import Group, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex._estimators.triplets import GAMMA_PATH
+from mtml_convex.formulations import Problem, hmml
 from mtml_convex.formulations.data.class_tree import TreeLike
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.methods.hmml import hmml
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.numerics.types import ByName
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
 _hmml = defaults(hmml)

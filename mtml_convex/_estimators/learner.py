@@ -18,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 from mtml_convex._estimators import inputs, limits
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._solve import solve
+from mtml_convex.formulations import Hierarchy, Problem, Weight
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
-from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import (
@@ -33,8 +33,6 @@ from mtml_convex.formulations.numerics.types import (
     Seed,
     TaskIds,
 )
-from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.core.result import Result
 
 _Class = TypeVar("_Class")

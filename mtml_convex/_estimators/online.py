@@ -14,14 +14,11 @@ from mtml_convex._estimators.factored import FactoredEstimator
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import defaults, make_tasks, parameters, solution
 from mtml_convex._subsets import append_rows, has_both_kinds_of_pair
-from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations import Problem, Task, cp_mtml, online_smdm
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.methods.cp_mtml import cp_mtml
-from mtml_convex.formulations.methods.online_smdm import online_smdm
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.numerics.types import Column, Mask, TaskIds
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result, Status
 
 _smdm, _cp = defaults(online_smdm), defaults(cp_mtml)

@@ -8,18 +8,11 @@ from numpy.typing import ArrayLike
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex.formulations import Constant, Frobenius, Problem, Weight, m2sl, mtmcml, tml, tml_transfer, tmtl
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.methods.m2sl import m2sl
-from mtml_convex.formulations.methods.mtmcml import mtmcml
-from mtml_convex.formulations.methods.tml import tml, tml_transfer
-from mtml_convex.formulations.methods.tmtl import tmtl
-from mtml_convex.formulations.metrics.expressions import Constant
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import PerTask
-from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.quadratic import Frobenius
-from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.core.result import Result
 
 _m2sl, _tml, _mcml, _tmtl = defaults(m2sl), defaults(tml), defaults(mtmcml), defaults(tmtl)

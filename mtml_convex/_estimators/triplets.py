@@ -7,13 +7,10 @@ from numpy.typing import ArrayLike
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex.formulations import Problem, common_metric, gpmtml, mt_lmnn, mt_scml
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.methods.common_metric import common_metric, gpmtml
-from mtml_convex.formulations.methods.mt_lmnn import mt_lmnn
-from mtml_convex.formulations.methods.mt_scml import mt_scml
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
 _lmnn, _common, _gp, _scml = defaults(mt_lmnn), defaults(common_metric), defaults(gpmtml), defaults(mt_scml)

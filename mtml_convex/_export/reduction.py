@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from mtml_convex._solve import solve
+from mtml_convex.formulations import Point, Problem
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.exact.losses import variable_threshold

@@ -14,10 +14,9 @@ from mtml_convex import __version__
 from mtml_convex._export.formats import Format, in_words, script_bytes
 from mtml_convex._export.reduction import choose_working_set
 from mtml_convex._export.sidecar import Sidecar, digest, sidecar_path
+from mtml_convex.formulations import BasisMetric, Problem
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, warn
-from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.exact.points import feature_units
 from mtml_convex.solvers.exact.size import Size, estimate

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mtml_convex._fitted import Fit
-from mtml_convex.formulations.methods.tml import tml_omega_step
-from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
+from mtml_convex.formulations import PSD, TaskCovariance, tml_omega_step
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.plots import _canvas as canvas

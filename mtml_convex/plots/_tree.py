@@ -6,8 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from mtml_convex._fitted import Fit
-from mtml_convex.formulations.data.class_tree import ClassTree
-from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations import ClassTree, Hierarchy
 from mtml_convex.plots import _canvas as canvas
 
 _MOST_NAMED_LEAVES = 120

@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 
 from mtml_convex._fitted import Fitted
+from mtml_convex.formulations import Problem, Task
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.kernels import KernelTasks
-from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.numerics.types import ArraysByTask
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.result import Result
 
 Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
