@@ -6,9 +6,8 @@ import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Metric
+from mtml_convex.formulations.metrics.expressions import Metric, Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, Variable
 from mtml_convex.formulations.term import Term
 
 
@@ -38,7 +37,7 @@ def _check_auxiliary(owner: str, metric: Metric, terms: Mapping[str, Term]) -> N
 
 
 def _check_base(kind: type[Term]) -> None:
-    """Solvers know a built-in term by its class, and never call its `value`."""
+    """A built-in term's gradient, prox and kernels would not follow another `value`."""
     for base in kind.__mro__:
         if _is_built_in(base) and base is not Term:
             raise UnsupportedError(
@@ -61,10 +60,7 @@ def _check_reads(name: str, term: Term, tasks: Tasks, metric: Metric, variables:
     declared = {*term.variables, *(metric.variables if term.uses_metric else ())}
     if len(declared) == len(variables):
         return
-    values = {}
-    for variable in declared:
-        item = np.eye(tasks.n_features) if isinstance(variable, PSD) else 1.0
-        values[variable.name] = variable.project(np.zeros(variable.shape(tasks)) + item, tasks)
+    values = {variable.name: variable.start(tasks) for variable in declared}
     try:
         with np.errstate(all="ignore"):
             term.value(Point(tasks, metric, values))

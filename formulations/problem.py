@@ -1,17 +1,21 @@
 """A problem: tasks, a metric, and an objective over constrained variables."""
 
-from collections.abc import Hashable, Iterator, Mapping
+import warnings
+from collections.abc import Container, Hashable, Iterator, Mapping
 from copy import copy
-from typing import Any
+from itertools import count
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.neighbours import split_by_task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.declaration import check_terms
-from mtml_convex.formulations.metrics.expressions import Metric, require_psd_constants
+from mtml_convex.formulations.errors import DataWarning, NotConvexError
+from mtml_convex.formulations.metrics.expressions import Metric, Variable, require_psd_constants
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.term import Objective, Term
@@ -58,6 +62,31 @@ class Problem:
         return {v.name: v for term in self.terms.values() for v in term.auxiliary if v.name not in self.fixed}
 
     @property
+    def primary(self) -> dict[str, Variable]:
+        """The free variables that are not auxiliary."""
+        auxiliary = self.auxiliary
+        return {name: variable for name, variable in self.free.items() if name not in auxiliary}
+
+    @property
+    def varying_terms(self) -> dict[str, Term]:
+        """The terms that have some weight and depend on a primary variable."""
+        primary = self.primary
+        return {
+            name: term
+            for name, term in self.terms.items()
+            if any(v.name in primary for v in term.depends_on(self.metric)) and term.weights(self.tasks).any()
+        }
+
+    @property
+    def fixed_point(self) -> Point:
+        """The fixed variables alone."""
+        return Point(self.tasks, self.metric, self.fixed)
+
+    def start(self) -> dict[str, Floats]:
+        """A plain point inside the sets of the primary variables."""
+        return {name: variable.start(self.tasks) for name, variable in self.primary.items()}
+
+    @property
     def nonconvex_parts(self) -> tuple[str, ...]:
         """In words, whatever keeps the problem from being convex."""
         parts = [
@@ -78,12 +107,11 @@ class Problem:
     def neighbours(self) -> dict[Hashable, Ints] | None:
         """Each task's (anchor, target) pairs of table rows, if a loss uses target neighbours."""
         for term in self.terms.values():
-            targets = getattr(term, "targets", None)
-            if targets is not None:
+            if (targets := term.chosen_targets()) is not None:
                 return split_by_task(self.tasks, targets)
         return None
 
-    def point(self, values: Mapping[str, Any]) -> Point:
+    def point(self, values: Mapping[str, object]) -> Point:
         """`values` checked, with the fixed variables and any auxiliary ones left out filled in."""
         known = {**self.fixed, **self.check_values(values)}
         missing = [name for name in self.free if name not in known and name not in self.auxiliary]
@@ -98,7 +126,7 @@ class Problem:
                 known.update(term.best_auxiliary(point) | known)
         return point
 
-    def check_values(self, values: Mapping[str, Any]) -> dict[str, Floats]:
+    def check_values(self, values: Mapping[str, object]) -> dict[str, Floats]:
         """Values for some variables, as arrays of the right shapes. A per-task one may be keyed by task."""
         if not isinstance(values, Mapping):
             raise TypeError(f"Values must map the names {checks.listing(self.free)} to arrays; got {type(values)}.")
@@ -113,27 +141,31 @@ class Problem:
                         f"{name} must name the tasks {checks.listing(self.tasks.names)}; got {checks.listing(value)}."
                     )
                 value = [value[task] for task in self.tasks.names]
-            elif variable.per_task and len(self.tasks) == 1 and np.shape(value) == variable.item_shape(self.tasks):
+            elif (
+                variable.per_task
+                and len(self.tasks) == 1
+                and np.shape(cast(ArrayLike, value)) == variable.item_shape(self.tasks)
+            ):
                 value = [value]
             checked[name] = checks.finite_array(name, value, variable.shape(self.tasks))
             if name in self.fixed and not np.array_equal(checked[name], self.fixed[name]):
                 raise ValueError(f"{name} is fixed in this problem; got another value for it. Leave it out.")
         return checked
 
-    def term_values(self, values: Mapping[str, Any]) -> dict[str, float]:
+    def term_values(self, values: Mapping[str, object]) -> dict[str, float]:
         """Each weighted term, over all pairs or triplets."""
         point = self.point(values)
         return {name: term.weighted_value(point) for name, term in self.terms.items()}
 
-    def objective(self, values: Mapping[str, Any]) -> float:
+    def objective(self, values: Mapping[str, object]) -> float:
         """The objective, over all pairs or triplets. Whether `values` are feasible is for `verify` to say."""
         return sum(self.term_values(values).values())
 
-    def metrics(self, values: Mapping[str, Any]) -> Mapping[Hashable, Floats]:
+    def metrics(self, values: Mapping[str, object]) -> Mapping[Hashable, Floats]:
         """Each task's whole metric, by task name."""
         return _Metrics(self.tasks, self.metric, {**self.fixed, **self.check_values(values)})
 
-    def fix(self, /, **values: Any) -> "Problem":
+    def fix(self, /, **values: object) -> "Problem":
         """The same problem with some variables held at given values."""
         fixed = copy(self)
         fixed.fixed = {name: value for name, value in self.fixed.items() if name not in values}
@@ -149,12 +181,32 @@ class Problem:
         return fixed
 
     def relaxation(self) -> "Problem":
-        """A convex problem whose optimum is at most this one's. A convex problem is its own."""
+        """A convex problem whose optimum is at most this one's. A convex problem is its own.
+
+        Factors give way to full PSD matrices `M`, so the bound holds at every rank. A non-negative penalty on them is
+        dropped, and fixed ones are set free. A closed-form estimate becomes the projection that it is.
+        """
         if self.convex:
             return self
-        from mtml_convex.formulations.relaxation import relax  # it builds Problems itself
-
-        return relax(self)
+        metric, refusal = self.metric, f"{self.name} has no convex relaxation: "
+        if not metric.has_matrix:
+            raise NotConvexError(f"{refusal}its metric ({type(metric).__name__}) is not a matrix.")
+        factors = set() if metric.convex else set(metric.variables)
+        if factors:
+            metric = PSD(
+                next(n for n in ("M" + "_" * k for k in count()) if n not in self.variables), per_task=metric.per_task
+            )
+        terms = []
+        for name, term in self.terms.items():
+            if (relaxed := term.convex_relaxation()) is not None and factors.isdisjoint(term.variables):
+                terms.append(relaxed.named(name))
+            elif term.floor < 0:
+                raise NotConvexError(f"{refusal}the term {name!r} is not convex in the metric.")
+        if not terms:
+            raise NotConvexError(f"{refusal}none of its terms is convex in the metric.")
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # given when this problem was built
+            relaxation = Problem(self.tasks, metric, Objective(tuple(terms)), f"{self.name}_relaxation")
+        return relaxation.fix(**{name: value for name, value in self.fixed.items() if name in relaxation.variables})
 
     def latex(self) -> str:
         """The problem as a LaTeX formula, without the delimiters of math mode."""
@@ -170,7 +222,7 @@ class Problem:
         )
 
 
-def check_problem(problem: Any) -> Problem:
+def check_problem(problem: object) -> Problem:
     if not isinstance(problem, Problem):
         raise TypeError(
             f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
@@ -209,9 +261,14 @@ def _terms_by_name(terms: list[Term], reserved: set[str]) -> dict[str, Term]:
     """Multipliers are keyed by the names of terms and of variables, so the two must not collide."""
     named: dict[str, Term] = {}
     for term in terms:
-        name, repeat = term.name, 1
-        while name in named or name in reserved:
-            repeat += 1
-            name = f"{term.name}_{repeat}"
+        name = _unused(term.name, {*named, *reserved})
         named[name] = term if name == term.name else term.named(name)
     return named
+
+
+def _unused(wish: str, taken: Container[str]) -> str:
+    name, repeat = wish, 1
+    while name in taken:
+        repeat += 1
+        name = f"{wish}_{repeat}"
+    return name

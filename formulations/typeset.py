@@ -3,8 +3,7 @@
 from collections.abc import Container, Iterable
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Metric
-from mtml_convex.formulations.metrics.variables import Variable
+from mtml_convex.formulations.metrics.expressions import Metric, Variable
 from mtml_convex.formulations.numerics import latex
 from mtml_convex.formulations.term import Term
 

@@ -39,7 +39,7 @@ from .formulations.errors import NotConvexError as NotConvexError
 from .formulations.errors import TooLargeError as TooLargeError
 from .formulations.errors import UnsupportedError as UnsupportedError
 from .formulations.problem import Problem as Problem
-from .solvers.core.multipliers import HingeMultipliers as HingeMultipliers
+from .formulations.terms.comparison_loss import HingeMultipliers as HingeMultipliers
 from .solvers.core.result import Iterate as Iterate
 from .solvers.core.result import Result as Result
 from .solvers.core.result import Status as Status

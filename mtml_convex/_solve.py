@@ -2,31 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib import import_module
-from typing import Any
+
+import numpy as np
 
 from mtml_convex.formulations.errors import ConvergenceWarning, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem, check_problem
+from mtml_convex.solvers.core import hierarchy, routes
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Iterate, Result, Status
 
-# Each module has solve(problem, options). They load on demand: most pull in Numba, CVXPY or PyTorch.
-_ROUTES = {
-    "first-order": "first_order",
-    "clarabel": "exact",
-    "scs": "exact",
-    "mosek": "exact",
-    "copt": "exact",
-    "qics": "exact.entropy_cones",
-    "projected-gradient": "classic.projected_gradient",
-    "alternating": "classic.alternating",
-    "online": "classic.online",
-    "dual-averaging": "classic.dual_averaging",
-    "gradient": "local",
-}
-SOLVERS = ("auto", *_ROUTES)
+SOLVERS = ("auto", *routes.CONVEX_ROUTES)
 
 _ADVICE = {
     Status.INACCURATE: "It could get no closer. Standardise the features, loosen tol or try another solver.",
@@ -39,19 +27,19 @@ _ADVICE = {
 
 
 def solve(
-    problem: Any,
+    problem: Problem | Hierarchy,
     solver: str = "auto",
     tol: float = 1e-4,
     *,
     atol: float = 1e-9,
     max_iter: int | None = None,
     time_limit: float | None = None,
-    warm_start: Result | Mapping[str, Any] | None = None,
-    random_state: Any = 0,
-    callback: Callable[[Iterate], Any] | None = None,
+    warm_start: Result | Mapping[str, object] | None = None,
+    random_state: Seed | np.random.Generator = 0,
+    callback: Callable[[Iterate], object] | None = None,
     progress: bool | None = None,
     device: str | None = None,
-    solver_options: Mapping[str, Any] | None = None,
+    solver_options: Mapping[str, object] | None = None,
 ) -> Result:
     """Solve a problem, and say how far the answer is from optimal.
 
@@ -88,7 +76,7 @@ def solve(
         solver_options={} if solver_options is None else solver_options,
     )
     if isinstance(problem, Hierarchy):
-        result: Result = _route("core.hierarchy").solve(problem, options, warm_start, solve_quietly)
+        result = hierarchy.solve(problem, options, warm_start, solve_quietly)
     else:
         result = solve_quietly(check_problem(problem), options, warm_start)
     if result.status in _ADVICE:
@@ -101,10 +89,10 @@ def solve(
     return result
 
 
-def solve_quietly(problem: Problem, options: Options, warm_start: Result | Mapping[str, Any] | None = None) -> Result:
+def solve_quietly(
+    problem: Problem, options: Options, warm_start: Result | Mapping[str, object] | None = None
+) -> Result:
     """Solve one problem, leaving any warning to the caller."""
-    if options.solver == "auto":
-        options = replace(options, solver=_choose(problem))
     if warm_start is not None:
         is_result = isinstance(warm_start, Result)
         values = warm_start.variables if isinstance(warm_start, Result) else warm_start
@@ -113,16 +101,4 @@ def solve_quietly(problem: Problem, options: Options, warm_start: Result | Mappi
         start = problem.check_values({name: v for name, v in values.items() if name not in problem.fixed})
         multipliers = getattr(warm_start, "multipliers", None) if is_result else None
         options = replace(options, start=start, start_multipliers=multipliers)
-    is_local = not problem.convex and options.solver in ("alternating", "online")
-    result: Result = _route("local" if is_local else _ROUTES[options.solver]).solve(problem, options)
-    return result
-
-
-def _choose(problem: Problem) -> str:
-    if not problem.convex:
-        return "gradient"
-    return "clarabel" if _route("first_order").obstacles(problem) else "first-order"
-
-
-def _route(module: str) -> Any:
-    return import_module(f"mtml_convex.solvers.{module}")
+    return routes.run(problem, options)

@@ -10,12 +10,6 @@ import pytest
 import mtml_convex
 
 PACKAGE = Path(mtml_convex.__file__).parent
-KNOWN_CYCLES = {
-    frozenset({"formulations.metrics.expressions", "formulations.metrics.variables"}),
-    frozenset({"formulations.problem", "formulations.relaxation"}),
-    frozenset({"solvers.core.result", "solvers.core.result_html"}),
-    frozenset({"_verify.display", "_verify.report"}),
-}
 
 
 def test_no_module_imports_in_a_cycle():
@@ -23,13 +17,7 @@ def test_no_module_imports_in_a_cycle():
     graph = grimp.build_graph("mtml_convex", cache_dir=None)
     assert {"mtml_convex.formulations.problem", "mtml_convex.solvers.core.result"} <= graph.modules
     imports = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
-    cycles = set()
-    while cycle := first_cycle(imports):
-        cycles.add(frozenset(name.removeprefix("mtml_convex.") for name in cycle))
-        imports[cycle[1]].remove(cycle[0])
-    assert not cycles - KNOWN_CYCLES
-    if cycles:
-        pytest.xfail(f"Still to be broken: {sorted(map(sorted, cycles))}")
+    assert not first_cycle(imports)
 
 
 def first_cycle(imports):

@@ -48,3 +48,9 @@ def scatter(rows: Floats, first: Ints, second: Ints, weights: Floats | float = 1
     degrees = np.bincount(first, weights, n) + np.bincount(second, weights, n)
     links = sparse.coo_array((weights, (first, second)), shape=(n, n))
     return symmetrise(rows.T @ (degrees[:, None] * rows - 2 * (links @ rows)))
+
+
+def twins(rows: Floats) -> Ints:
+    """For each row, the position of the first row that equals it."""
+    _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return first[inverse.ravel()]

@@ -1,28 +1,31 @@
 """Sets of hinges [offset + d(i, j) − d(i, l)]₊ over positions in one task's rows.
 
 This one form holds triplets and pairs alike: a similar pair is (i, j, i) and a dissimilar one is
-(i, i, l), because d(i, i) = 0. Solvers and certificates see a hinge loss only through these sets.
+(i, i, l), because d(i, i) = 0. A set's `shape` may replace [·]₊.
+Solvers and certificates see a loss on pairs or triplets only through these sets.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from mtml_convex.formulations.data.comparisons import PairGrid
-from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.distances import Distances, scatter, twins
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
+from mtml_convex.formulations.numerics.shapes import HINGE, Shape
 
 
 @dataclass(frozen=True, eq=False)
 class Hinges(ABC):
-    """`weight` times the sum of some hinges, over a task of `size` rows."""
+    """`weight` times the sum of some hinges, each counted by its mass, over a task of `size` rows."""
 
     size: int
     weight: float
+    shape: Shape = field(default=HINGE, kw_only=True)
 
     @property
     @abstractmethod
@@ -34,8 +37,8 @@ class Hinges(ABC):
         """The hinges whose residual exceeds `above`, with those residuals, a few megabytes at a time."""
 
     @abstractmethod
-    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
-        """For each triple, its offset and how often the set holds it (0 if it is no hinge of the set)."""
+    def look_up(self, triples: Ints) -> "ListedHinges":
+        """These triples as the set holds them. A repeat adds to the mass, which is 0 for a stranger to the set."""
 
     def chunks(self) -> Iterator["ListedHinges"]:
         """Every hinge, a few megabytes at a time."""
@@ -49,13 +52,18 @@ class Hinges(ABC):
     def join(self, chunks: Iterable["ListedHinges"]) -> "ListedHinges":
         """Some chunks of this set as one list."""
         parts = [self.subset(np.empty((0, 3), dtype=np.int64), np.empty(0)), *chunks]
-        return self.subset(np.concatenate([p.triples for p in parts]), np.concatenate([p.offsets for p in parts]))
+        return self.subset(*map(np.concatenate, zip(*((p.triples, p.offsets, p.masses) for p in parts), strict=True)))
 
-    def subset(self, triples: Ints, offsets: Floats) -> "ListedHinges":
-        return ListedHinges(self.size, self.weight, triples, offsets)
+    def subset(self, triples: Ints, offsets: Floats, masses: Floats | None = None) -> "ListedHinges":
+        masses = np.ones(len(triples)) if masses is None else masses
+        return ListedHinges(self.size, self.weight, triples, offsets, masses, shape=self.shape)
+
+    def active(self, distances: Distances) -> Iterator[tuple["ListedHinges", Floats]]:
+        """As `scan`, for the hinges whose value or slope may not be zero."""
+        return self.scan(distances, self.shape.onset)
 
     def total(self, distances: Distances) -> float:
-        return self.weight * sum(float(residuals.sum()) for _, residuals in self.scan(distances))
+        return self.weight * sum(chunk.shape.total(found, chunk.masses) for chunk, found in self.active(distances))
 
     def shifted(self, threshold: float) -> Self:
         """The set with the threshold of its pairs raised. Triplets have none."""
@@ -72,13 +80,19 @@ class ListedHinges(Hinges):
 
     triples: Ints
     offsets: Floats
+    masses: Floats
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", self.shape.at_offsets(self.offsets))
 
     @classmethod
-    def of_pairs(cls, size: int, weight: float, pairs: Ints, similar: Bools, margin: Floats | float) -> Self:
+    def of_pairs(
+        cls, size: int, weight: float, pairs: Ints, similar: Bools, margin: Floats | float, shape: Shape = HINGE
+    ) -> Self:
         """[margin + d]₊ for the similar pairs and [margin − d]₊ for the others."""
         i, j = pairs.T
         triples = np.column_stack([i, np.where(similar, j, i), np.where(similar, i, j)])
-        return cls(size, weight, triples, np.zeros(len(pairs)) + margin)
+        return cls(size, weight, triples, np.zeros(len(pairs)) + margin, np.ones(len(pairs)), shape=shape)
 
     @property
     def count(self) -> int:
@@ -90,33 +104,49 @@ class ListedHinges(Hinges):
         i, j, l = self.triples.T
         return (i == l).astype(np.float64) - (i == j)
 
+    @property
+    def pairs(self) -> Ints:
+        """The two ends of hinges that are on pairs."""
+        i, j, l = self.triples.T
+        return np.column_stack([i, np.where(i == j, l, j)])
+
+    def line(self, rows: Floats, multipliers: Floats) -> tuple[float, Floats]:
+        """The c and G with c + ⟨G, M⟩ below these hinges at every M, for multipliers in the shape's range."""
+        loads = self.weight * self.masses * multipliers
+        conjugates = np.where(self.masses > 0, self.shape.conjugate(multipliers), 0.0)
+        # An unbounded multiplier on equal rows would leave its rounding in G.
+        i, j, l = (self.triples if np.all(np.isfinite(self.shape.most)) else twins(rows)[self.triples]).T
+        slope = scatter(rows, np.concatenate([i, i]), np.concatenate([j, l]), np.concatenate([loads, -loads]))
+        return float(loads @ self.offsets - self.weight * (self.masses @ conjugates)), slope
+
     def residuals(self, distances: Distances) -> Floats:
         i, j, l = self.triples.T
         return self.offsets + distances.pairs(i, j) - distances.pairs(i, l)
 
     def take(self, chosen: Bools | Ints) -> "ListedHinges":
-        return self.subset(self.triples[chosen], self.offsets[chosen])
+        return self.subset(self.triples[chosen], self.offsets[chosen], self.masses[chosen])
 
     def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple["ListedHinges", Floats]]:
         residuals = self.residuals(distances)
         yield self.take(residuals > above), residuals[residuals > above]
 
-    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
-        keys, offsets = self._sorted
-        start, stop = (np.searchsorted(keys, self.keys(triples), side=side) for side in ("left", "right"))
-        # Repeats of a triple may differ in offset. Their mean keeps a bound true, by convexity.
-        padded = np.append(offsets, 0.0)
-        total = np.add.reduceat(padded, np.column_stack([start, stop]).ravel())[::2] if len(triples) else padded[:0]
-        return np.where(stop > start, total, 0.0) / np.maximum(stop - start, 1), stop - start
+    def look_up(self, triples: Ints) -> "ListedHinges":
+        keys, offsets, masses = self._merged
+        place = np.searchsorted(keys, wanted := self.keys(triples))
+        return self.subset(triples, offsets[place], masses[place] * (keys[place] == wanted))
 
     def shifted(self, threshold: float) -> Self:
         return replace(self, offsets=self.offsets - threshold * self.signs)
 
     @cached_property
-    def _sorted(self) -> tuple[Ints, Floats]:
-        keys = self.keys(self.triples)
-        order = np.argsort(keys)
-        return keys[order], self.offsets[order]
+    def _merged(self) -> tuple[Ints, Floats, Floats]:
+        """The distinct keys, ending in one that is larger than any, with their offsets and masses."""
+        keys, first, place = np.unique(np.append(self.keys(self.triples), np.iinfo(np.int64).max), True, True)
+        offsets, each = np.append(self.offsets, 1.0), np.append(self.masses, 0.0)
+        masses = np.bincount(place, each).astype(np.float64)
+        # Repeats of a triple may differ in offset. Their mean keeps a bound true, by convexity.
+        shifts = np.bincount(place, each * (offsets - offsets[first][place])) / np.where(masses > 0, masses, 1.0)
+        return keys, offsets[first] + shifts, masses
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,27 +188,31 @@ class AllTriplets(Hinges):
             triples = np.column_stack([i, self.slots[i, slot], candidates[column[pair]]])
             yield self.subset(triples, np.ones(len(triples))), residuals[pair, slot]
 
-    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+    def look_up(self, triples: Ints) -> ListedHinges:
         i, j, l = triples.T
         is_target = (self.slots[i] == j[:, None]).any(axis=1)
         held = is_target & self.grid.is_candidate[l] & (self.grid.codes[i] != self.grid.codes[l])
-        return np.ones(len(triples)), held.astype(np.int64)
+        return self.subset(triples, np.ones(len(triples)), held.astype(np.float64))
 
 
 @dataclass(frozen=True, eq=False)
 class AllPairs(Hinges):
     """[margin − s(threshold + baseline(i, j) − d(i, j))]₊ over every pair of a grid.
 
-    The baseline is the squared Euclidean distance between `baseline_rows`, or 0 without them.
+    The baseline is the squared Euclidean distance between `baseline_rows`, or 0 without them. With
+    `dissimilar_only` the similar pairs are left out.
     """
 
     grid: PairGrid
     margin: float
     threshold: float
     baseline_rows: Floats | None = None
+    dissimilar_only: bool = False
 
     @property
     def count(self) -> int:
+        if self.dissimilar_only:
+            return sum(int((counted & ~similar).sum()) for _, counted, similar in self.grid.blocks())
         return self.grid.count
 
     def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple[ListedHinges, Floats]]:
@@ -190,23 +224,23 @@ class AllPairs(Hinges):
             signs = np.where(similar, 1.0, -1.0)
             offsets = self.margin - signs * level
             residuals = offsets + signs * distances.block(anchors, candidates)
-            found = row, column = np.nonzero(counted & (residuals > above))
+            found = row, column = np.nonzero(counted & (residuals > above) & ~(similar & self.dissimilar_only))
             pairs = np.column_stack([anchors[row], candidates[column]])
             yield (
-                ListedHinges.of_pairs(self.size, self.weight, pairs, similar[found], offsets[found]),
+                ListedHinges.of_pairs(self.size, self.weight, pairs, similar[found], offsets[found], self.shape),
                 residuals[found],
             )
 
-    def look_up(self, triples: Ints) -> tuple[Floats, Ints]:
+    def look_up(self, triples: Ints) -> ListedHinges:
         i, j, l = triples.T
         similar = i == l
         other = np.where(similar, j, l)
-        held = (similar != (i == j)) & self.grid.holds(i, other)
+        held = (similar != (i == j)) & self.grid.holds(i, other) & ~(similar & self.dissimilar_only)
         held &= (self.grid.codes[i] == self.grid.codes[other]) == similar
         level: Floats | float = self.threshold
         if self.baseline_rows is not None:
             level = level + Distances.euclidean(self.baseline_rows).pairs(i, other)
-        return self.margin - np.where(similar, 1.0, -1.0) * level, held.astype(np.int64)
+        return self.subset(triples, self.margin - np.where(similar, 1.0, -1.0) * level, held.astype(np.float64))
 
     def shifted(self, threshold: float) -> Self:
         return replace(self, threshold=self.threshold + threshold)

@@ -4,7 +4,7 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.types import Neighbours, PerTask
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.row_sparsity import RowSparsity
+from mtml_convex.formulations.terms.sparsity import RowSparsity
 from mtml_convex.formulations.terms.triplets import TripletLoss
 from mtml_convex.formulations.weight import Weight
 

@@ -1,19 +1,26 @@
 """What terms take as arguments and problems as their metric."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from enum import Enum, auto
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks, latex
-from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.linalg import square_root
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
+from mtml_convex.formulations.numerics.linalg import as_stack, square_root, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
 
-if TYPE_CHECKING:
-    from mtml_convex.formulations.metrics.variables import Variable
+
+class Cone(Enum):
+    FREE = auto()
+    NON_NEGATIVE = auto()
+    SEMIDEFINITE = auto()
 
 
 class Expression(ABC):
@@ -31,6 +38,104 @@ class Expression(ABC):
 
     def check(self, tasks: Tasks) -> None:  # noqa: B027
         """Raise if the expression does not fit these tasks."""
+
+
+class Operand(Expression):
+    """An array that is affine in the variables."""
+
+    @abstractmethod
+    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
+        """The value, with a first axis over the tasks if `per_task`."""
+
+    @abstractmethod
+    def adjoint(self, slope: Floats) -> Slopes:
+        """The gradient of ⟨slope, self⟩ in each variable."""
+
+    def change(self, direction: Values, tasks: Tasks) -> Floats | float:
+        """How the value changes along `direction`, which may leave variables out. It may lack the tasks' axis."""
+        return self.evaluate(direction, tasks) if any(v.name in direction for v in self.variables) else 0.0
+
+    def at_zero(self, tasks: Tasks) -> Floats:
+        """The value where every variable is zero."""
+        return self.evaluate({v.name: np.zeros(v.shape(tasks)) for v in self.variables}, tasks)
+
+
+@dataclass(frozen=True)
+class Variable(Operand):
+    """A named array to be learnt. With `per_task` its first axis runs over the tasks."""
+
+    name: str
+    per_task: bool = False
+    #: The smallest cone that is known to hold the variable's set, and whether the set is the whole of that.
+    cone: ClassVar[Cone] = Cone.FREE
+    fills_cone: ClassVar[bool] = True
+    #: Whether the value is a symmetric matrix over the features.
+    is_matrix: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isidentifier():
+            raise ValueError(f"A variable's name must be a Python identifier such as 'M0'; got {self.name!r}.")
+
+    @abstractmethod
+    def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
+        """The shape of one task's value, or of the one shared value."""
+
+    def shape(self, tasks: Tasks) -> tuple[int, ...]:
+        return (len(tasks),) * self.per_task + self.item_shape(tasks)
+
+    def start(self, tasks: Tasks) -> Floats:
+        """A plain point inside the variable's set."""
+        return np.zeros(self.shape(tasks))
+
+    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
+        """The diagonal blocks, outside which a matrix is zero."""
+        return (slice(0, tasks.n_features),)
+
+    def present(self, tasks: Tasks) -> Bools:
+        """Which entries of one task's value can differ from zero."""
+        return np.ones(self.item_shape(tasks), dtype=bool)
+
+    def in_span(self, value: Floats, tasks: Tasks) -> Floats:
+        """`value` made symmetric and block diagonal, if the variable is."""
+        return symmetrise(value) * self.present(tasks) if self.is_matrix else value
+
+    def project(self, value: Floats, tasks: Tasks) -> Floats:
+        """A point of the variable's set near `value`: the nearest, if the set `fills_cone`."""
+        return self.project_cone(value, tasks)
+
+    def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
+        return value
+
+    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
+        """A slope near `slope` whose product with every point of the cone is at least 0."""
+        return np.zeros_like(slope)
+
+    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
+        """Whether ⟨slope, x⟩ ≥ 0 for every x of the cone. `slope` may be a stack of any length."""
+        return not slope.any()
+
+    def violation(self, value: Floats, tasks: Tasks) -> float:
+        """How far `value` lies outside the variable's set, relative to its own size; the worst task's if per task."""
+        count = len(value) if self.per_task else 1
+        sizes = np.linalg.norm(value.reshape(count, -1), axis=1)
+        distances = np.linalg.norm((value - self.project(value, tasks)).reshape(count, -1), axis=1)
+        return float((distances / np.where(sizes > 0, sizes, 1.0)).max())
+
+    def constraint_latex(self) -> str | None:
+        return None
+
+    @property
+    def variables(self) -> tuple["Variable", ...]:
+        return (self,)
+
+    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
+        return values[self.name]
+
+    def adjoint(self, slope: Floats) -> Slopes:
+        return {self.name: slope}
+
+    def latex(self) -> str:
+        return latex.symbol(self.name, "t" if self.per_task else "")
 
 
 class Metric(Expression):
@@ -58,22 +163,25 @@ class Metric(Expression):
         return self.latex()
 
 
-class Affine(Metric):
+class Affine(Operand, Metric):
     """A symmetric matrix that is affine in the variables. Adding two gives another."""
 
     convex = True
 
     @abstractmethod
-    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
-        """Shape (T, d, d) if `per_task`, else (d, d)."""
-
-    @abstractmethod
-    def pull_back(self, slopes: Floats) -> dict[str, Floats]:
+    def pull_back(self, slopes: Floats) -> Slopes:
         """The gradient of Σ_t ⟨slopes[t], self_t⟩ in each variable; `slopes` has three axes."""
+
+    def adjoint(self, slope: Floats) -> Slopes:
+        return self.pull_back(symmetrise(as_stack(slope)))
 
     @property
     def summands(self) -> tuple["Affine", ...]:
         return (self,)
+
+    def coefficients(self, fixed: Container[str]) -> dict[Variable, float] | None:
+        """The multiple that the matrix holds of each free variable; None if it is not made of such multiples."""
+        return {} if all(variable.name in fixed for variable in self.variables) else None
 
     def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
         value = self.evaluate(values, tasks)
@@ -91,7 +199,7 @@ class Affine(Metric):
 class Constant(Affine):
     """A given symmetric matrix, such as a prior, or a stack of one per task. None is the identity."""
 
-    value: Any = None
+    value: ArrayLike | None = None
     name: str = "P"
 
     def __post_init__(self) -> None:
@@ -102,10 +210,10 @@ class Constant(Affine):
 
     @property
     def per_task(self) -> bool:  # type: ignore[override]
-        return np.ndim(self.value) == 3
+        return self.value is not None and np.ndim(self.value) == 3
 
     @property
-    def variables(self) -> tuple["Variable", ...]:
+    def variables(self) -> tuple[Variable, ...]:
         return ()
 
     def check(self, tasks: Tasks) -> None:
@@ -114,9 +222,9 @@ class Constant(Affine):
             checks.finite_array(self.name, self.value, shape)
 
     def evaluate(self, values: Values, tasks: Tasks) -> Floats:
-        return np.eye(tasks.n_features) if self.value is None else self.value
+        return np.eye(tasks.n_features) if self.value is None else np.asarray(self.value)
 
-    def pull_back(self, slopes: Floats) -> dict[str, Floats]:
+    def pull_back(self, slopes: Floats) -> Slopes:
         return {}
 
     def latex(self) -> str:
@@ -137,7 +245,7 @@ class Sum(Affine):
         return any(part.per_task for part in self.parts)
 
     @property
-    def variables(self) -> tuple["Variable", ...]:
+    def variables(self) -> tuple[Variable, ...]:
         return tuple(variable for part in self.parts for variable in part.variables)
 
     @property
@@ -156,11 +264,19 @@ class Sum(Affine):
         first, *rest = (part.matrix(values, tasks, index) for part in self.parts)
         return sum(rest, first)
 
-    def pull_back(self, slopes: Floats) -> dict[str, Floats]:
-        total: dict[str, Floats] = {}
-        for part in self.parts:
-            for name, slope in part.pull_back(slopes).items():
-                total[name] = total[name] + slope if name in total else slope
+    def pull_back(self, slopes: Floats) -> Slopes:
+        return add_slopes(*(part.pull_back(slopes) for part in self.parts))
+
+    def change(self, direction: Values, tasks: Tasks) -> Floats | float:
+        first, *rest = (part.change(direction, tasks) for part in self.parts)
+        return sum(rest, first)
+
+    def coefficients(self, fixed: Container[str]) -> dict[Variable, float] | None:
+        total: dict[Variable, float] = {}
+        for found in (part.coefficients(fixed) for part in self.parts):
+            if found is None:
+                return None
+            total |= {variable: total.get(variable, 0.0) + multiple for variable, multiple in found.items()}
         return total
 
     def latex(self) -> str:
@@ -170,7 +286,7 @@ class Sum(Affine):
         return f"({self.latex()})"
 
 
-def as_affine(name: str, value: Any) -> Affine:
+def as_affine(name: str, value: Affine | ArrayLike | None) -> Affine:
     """`value` itself, or a Constant if it is an array."""
     if isinstance(value, Affine):
         return value
@@ -183,6 +299,6 @@ def require_psd_constants(expression: Expression) -> None:
     """Refuse a given summand that could make a distance or a trace negative."""
     for part in getattr(expression, "summands", ()):
         if isinstance(part, Constant) and part.value is not None:
-            values = np.linalg.eigvalsh(part.value)
+            values = np.linalg.eigvalsh(np.asarray(part.value))
             if values.min() < -1e-9 * values.max():
                 raise ValueError(f"{part.name} must be positive semidefinite; got an eigenvalue of {values.min():g}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError
-from mtml_convex.formulations.metrics.expressions import Affine, Expression, Metric
+from mtml_convex.formulations.metrics.expressions import Affine, Expression, Metric, Operand
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 
 
@@ -18,14 +18,18 @@ class Point:
     values: Values
 
     def __getitem__(self, expression: Expression) -> Floats:
-        if isinstance(expression, Affine):
+        if isinstance(expression, Operand):
             return expression.evaluate(self.values, self.tasks)
         return self.values[expression.variables[0].name]
+
+    def moved(self, values: Values) -> "Point":
+        """The point with other values for some variables."""
+        return Point(self.tasks, self.metric, {**self.values, **values})
 
     @property
     def metrics(self) -> Floats:
         """Every task's whole metric, shape (T, d, d)."""
-        return self._affine.matrices(self.values, self.tasks)
+        return self.affine.matrices(self.values, self.tasks)
 
     def distances(self, index: int) -> Distances:
         """The squared distances of the task at `index`: `.pairs(first, second)` takes positions in its rows."""
@@ -33,10 +37,11 @@ class Point:
 
     def pull_back(self, slopes: Floats) -> dict[str, Floats]:
         """A gradient in `metrics` as a gradient in each variable, by name."""
-        return self._affine.pull_back(slopes)
+        return self.affine.pull_back(slopes)
 
     @property
-    def _affine(self) -> Affine:
+    def affine(self) -> Affine:
+        """The metric, for what needs it to be affine in the variables."""
         if not isinstance(self.metric, Affine):
             raise NotConvexError(f"The metric must be affine in its variables; got {type(self.metric).__name__}.")
         return self.metric

@@ -1,56 +1,19 @@
 """Variables, each with the set that it must lie in."""
 
-from abc import abstractmethod
+from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Affine, Expression
+from mtml_convex.formulations.metrics.expressions import Affine, Cone, Variable
 from mtml_convex.formulations.numerics import checks, latex
-from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.linalg import project_psd, symmetrise
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
+from mtml_convex.formulations.numerics.linalg import diagonal_scale, project_psd, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes
 
-
-@dataclass(frozen=True)
-class Variable(Expression):
-    """A named array to be learnt. With `per_task` its first axis runs over the tasks."""
-
-    name: str
-    per_task: bool = False
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.isidentifier():
-            raise ValueError(f"A variable's name must be a Python identifier such as 'M0'; got {self.name!r}.")
-
-    @abstractmethod
-    def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
-        """The shape of one task's value, or of the one shared value."""
-
-    def shape(self, tasks: Tasks) -> tuple[int, ...]:
-        return (len(tasks),) * self.per_task + self.item_shape(tasks)
-
-    def project(self, value: Floats, tasks: Tasks) -> Floats:
-        """A point of the variable's set near `value`."""
-        return value
-
-    def violation(self, value: Floats, tasks: Tasks) -> float:
-        """How far `value` lies outside the variable's set, relative to its own size; the worst task's if per task."""
-        count = len(value) if self.per_task else 1
-        sizes = np.linalg.norm(value.reshape(count, -1), axis=1)
-        distances = np.linalg.norm((value - self.project(value, tasks)).reshape(count, -1), axis=1)
-        return float((distances / np.where(sizes > 0, sizes, 1.0)).max())
-
-    def constraint_latex(self) -> str | None:
-        return None
-
-    @property
-    def variables(self) -> tuple["Variable", ...]:
-        return (self,)
-
-    def latex(self) -> str:
-        return latex.symbol(self.name, "t" if self.per_task else "")
+#: A matrix with a unit diagonal counts as PSD down to this eigenvalue, which is rounding.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -58,24 +21,41 @@ class PSD(Variable, Affine):
     """A positive semidefinite d × d matrix. With `by_view` it is block diagonal, one block per view."""
 
     by_view: bool = False
+    cone = Cone.SEMIDEFINITE
+    is_matrix = True
+    adjoint = Affine.adjoint
 
     def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
         return (tasks.n_features, tasks.n_features)
 
-    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
-        """The columns of each diagonal block."""
-        return tasks.view_slices if self.by_view else (slice(0, tasks.n_features),)
+    def start(self, tasks: Tasks) -> Floats:
+        return np.zeros(self.shape(tasks)) + np.eye(tasks.n_features)
 
-    def project(self, value: Floats, tasks: Tasks) -> Floats:
+    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
+        return tasks.view_slices if self.by_view else super().blocks(tasks)
+
+    def present(self, tasks: Tasks) -> Bools:
+        block = np.repeat(*np.array([(own.start, own.stop - own.start) for own in self.blocks(tasks)]).T)
+        return block[:, None] == block
+
+    def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
         projected = np.zeros_like(value)
         for block in self.blocks(tasks):
             projected[..., block, block] = project_psd(value[..., block, block])
         return projected
 
-    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
-        return values[self.name]
+    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
+        scale = diagonal_scale(slope)
+        return self.project_cone(slope / scale, tasks) * scale
 
-    def pull_back(self, slopes: Floats) -> dict[str, Floats]:
+    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
+        own = self.in_span(slope, tasks)
+        return bool(np.linalg.eigvalsh(own / diagonal_scale(own)).min() >= -_ROUNDING)
+
+    def coefficients(self, fixed: Container[str]) -> dict[Variable, float]:
+        return {} if self.name in fixed else {self: 1.0}
+
+    def pull_back(self, slopes: Floats) -> Slopes:
         return {self.name: slopes if self.per_task else slopes.sum(axis=0)}
 
     def constraint_latex(self) -> str:
@@ -87,12 +67,22 @@ class NonNegative(Variable):
     """A vector of `size` numbers, none negative."""
 
     size: int = 1
+    cone = Cone.NON_NEGATIVE
 
     def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
         return (self.size,)
 
-    def project(self, value: Floats, tasks: Tasks) -> Floats:
+    def start(self, tasks: Tasks) -> Floats:
+        return np.ones(self.shape(tasks))
+
+    def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
         return np.maximum(value, 0.0)
+
+    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
+        return np.maximum(slope, 0.0)
+
+    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
+        return bool((slope >= 0).all())
 
     def constraint_latex(self) -> str:
         return rf"{self.latex()} \ge 0"
@@ -116,9 +106,14 @@ class TaskCovariance(Variable):
     """
 
     sources: int = 0
+    fills_cone = False
 
     def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
         return (len(tasks) + self.sources,) * 2
+
+    def start(self, tasks: Tasks) -> Floats:
+        order = len(tasks) + self.sources
+        return np.zeros(self.shape(tasks)) + np.eye(order) / order
 
     def project(self, value: Floats, tasks: Tasks) -> Floats:
         projected = self._with_structure(symmetrise(value)) if self.sources else project_psd(value)
@@ -145,7 +140,7 @@ class BasisMetric(Affine):
     """Σ_b W_b · b bᵀ over the rows b of `basis`, with non-negative weights W."""
 
     weights: NonNegative
-    basis: Any
+    basis: Floats
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "basis", checks.finite_array("basis", self.basis, (self.weights.size, None)))
@@ -168,7 +163,7 @@ class BasisMetric(Affine):
         weights = values[self.weights.name]
         return (self.basis.T * (weights[index] if self.per_task else weights)) @ self.basis
 
-    def pull_back(self, slopes: Floats) -> dict[str, Floats]:
+    def pull_back(self, slopes: Floats) -> Slopes:
         along = np.einsum("tbi,bi->tb", self.basis @ slopes, self.basis)
         return {self.weights.name: along if self.per_task else along.sum(axis=0)}
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,7 +60,7 @@ def choice(name: str, value: object, options: Sequence[str]) -> str:
     return value
 
 
-def finite_array(name: str, value: ArrayLike, shape: tuple[int | None, ...] | None = None) -> Floats:
+def finite_array(name: str, value: Any, shape: tuple[int | None, ...] | None = None) -> Floats:
     """A float64 array with no NaN or infinity. None in `shape` stands for any length."""
     if np.iscomplexobj(value):
         raise TypeError(f"{name} must hold real numbers; got complex ones. Pass its real part if that is meant.")

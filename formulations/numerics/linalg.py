@@ -42,3 +42,15 @@ def log_differences(values: Floats) -> Floats:
     low = np.minimum(a, b)
     ratio = np.maximum(np.abs(a - b) / low, EPSILON)
     return np.log1p(ratio) / ratio / low
+
+
+def as_stack(matrices: Floats) -> Floats:
+    """One matrix or a stack of them, as a stack."""
+    return matrices.reshape(-1, *matrices.shape[-2:])
+
+
+def laplacian_root(laplacian: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues of a graph's Laplacian that are not zero, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(laplacian)
+    kept = values > len(values) * EPSILON * values.max()
+    return values[kept], vectors.T[kept]

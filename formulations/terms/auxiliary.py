@@ -16,6 +16,7 @@ from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.terms.loss import Slope, View
 from mtml_convex.formulations.terms.smooth_pairs import PairSum
 
 
@@ -62,6 +63,11 @@ class AuxiliaryLoss(PairSum):
             head = task_values([self.head], point.values, index)[self.head.name]
             losses[index] = self.cross_entropy(point.tasks, index, point.distances(index).left, head)[0]
         return losses
+
+    def embedded_slope(self, view: View) -> Slope:
+        embedded, head = view.distances.right, view.own[self.head.name]
+        value, in_scores = self.cross_entropy(view.tasks, view.index, embedded, head)
+        return Slope(in_scores @ head, value, value, {self.head.name: in_scores.T @ embedded})
 
     def _pairs_per_row(self, task: Task) -> Ints:
         if not task.has_labels or self.sample is not None:

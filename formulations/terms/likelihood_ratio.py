@@ -9,12 +9,14 @@ from scipy import sparse
 from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
 from mtml_convex.formulations.data.distances import scatter
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Constant
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, symmetrise
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.quadratic import Frobenius
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +72,11 @@ class LikelihoodRatio(Term):
             )
         return compose(1 / values, vectors) / units
 
-    def estimate(self, tasks: Tasks) -> Floats:
-        """The M that minimises the term."""
-        return self.M.project(np.asarray(self.target), tasks)
+    def convex_relaxation(self) -> Term:
+        return self.weight * Frobenius(self.M, Constant(self.target, "K" if self.per_task else "K0"))
+
+    def closed_form_values(self, tasks: Tasks) -> dict[str, Floats]:
+        return {self.M.name: self.M.project(np.asarray(self.target), tasks)}
 
     def value(self, point: Point) -> float | Floats:
         return np.square(point[self.M] - np.asarray(self.target)).sum(axis=(-2, -1))

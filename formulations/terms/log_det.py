@@ -1,29 +1,29 @@
 """The terms of information-theoretic metric learning."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Floats
-from mtml_convex.formulations.numerics.linalg import compose, symmetrise
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, symmetrise
+from mtml_convex.formulations.numerics.shapes import Overshoot, burg
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.pairwise import PairwiseLoss
+from mtml_convex.formulations.terms.offers import Conjugate, LinearMap, Minorant, Proximal
+from mtml_convex.formulations.terms.pairs import similar_pairs
+from mtml_convex.formulations.terms.smooth_pairs import MovablePairSum
 
 #: The percentiles of a task's distances under the prior that are its default bounds.
 PERCENTILES = (5, 95)
-
-
-def burg(ratios: Floats) -> Floats:
-    """r − log r − 1, which is +∞ unless r > 0."""
-    positive = np.where(ratios > 0, ratios, 1.0)
-    return np.where(ratios > 0, positive - 1 - np.log(positive), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +64,65 @@ class LogDet(Term):
         whitener = self.whitener(point.tasks)
         return burg(np.linalg.eigvalsh(symmetrise(whitener @ point[self.M] @ whitener))).sum(axis=-1)
 
+    def proximal_map(self, fixed: Point) -> Proximal:
+        return _LogDetProximal(self, fixed.tasks)
+
+    def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
+        """The tangent at `point`. A subgradient adds nothing, since the conjugate gives the bound."""
+        weights, whitener = self.weights(point.tasks), self.whitener(point.tasks)
+        values, vectors = np.linalg.eigh(symmetrise(whitener @ as_stack(point[self.M]) @ whitener))
+        values = np.maximum(values, np.sqrt(EPSILON))
+        slopes = weights[:, None, None] * (whitener @ compose(1 - 1 / values, vectors) @ whitener)
+        return Minorant(-float(weights @ np.log(values).sum(axis=1)), self.M.pull_back(slopes))
+
+    def conjugate_map(self, fixed: Point) -> Conjugate | None:
+        weights, root = self.weights(fixed.tasks), np.linalg.inv(self.whitener(fixed.tasks))
+
+        def minimum(slopes: Slopes, point: Point, multiplier: object) -> float:
+            """The least of w·LogDet(M, P) + ⟨G, M⟩ is w·log det(I + P^½ G P^½/w)."""
+            tilts = np.linalg.eigvalsh(symmetrise(root @ as_stack(slopes[self.M.name]) @ root)) / weights[:, None]
+            return float(weights @ np.log1p(tilts).sum(axis=1)) if tilts.min() > -1 else -np.inf
+
+        return Conjugate((self.M,), minimum) if weights.all() else None
+
     def latex(self) -> str:
         ratio = self.M.latex() if self.prior is identity else f"{self.M.latex()} {self.prior.bracketed()}^{{-1}}"
         return rf"\big(\operatorname{{tr}}({ratio}) - \log\det({ratio}) - d\big)"
 
 
+class _LogDetProximal(Proximal):
+    def __init__(self, term: LogDet, tasks: Tasks) -> None:
+        super().__init__(term.M, term.weights(tasks))
+        self._whitener = term.whitener(tasks)
+
+    def values(self, at: Floats) -> Floats:
+        losses = burg(np.linalg.eigvalsh(symmetrise(self._whitener @ as_stack(at) @ self._whitener))).sum(axis=1)
+        return self.weights * np.where(self.weights > 0, losses, 0.0)
+
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        """With the trace moved into `value`, each eigenvalue v goes to the positive root of x² − v·x = step."""
+        steps = step * self.weights[:, None]
+        given, vectors = np.linalg.eigh(as_stack(value) - steps[:, :, None] * (self._whitener @ self._whitener))
+        roots = np.sqrt(given**2 + 4 * steps) + 1e-300
+        image = np.where(given > 0, (given + roots) / 2, 2 * steps / (roots + np.abs(given)))
+        kept = (image[:, :, None] + image[:, None]) / (roots[:, :, None] + roots[:, None])
+
+        def derivative(direction: Floats) -> Floats:
+            return (vectors @ (kept * (vectors.mT @ direction @ vectors)) @ vectors.mT).reshape(value.shape)
+
+        return compose(image, vectors).reshape(value.shape), derivative
+
+
 @dataclass(frozen=True, eq=False)
-class BoundLoss(PairwiseLoss):
+class BoundLoss(MovablePairSum):
     """Σ_S φ(max(d/u, 1)) + Σ_D φ(min(d/l, 1)) with φ(r) = r − log r − 1: the least price of ITML's slack.
 
     `bounds` is (u, l), or one such pair per task. By default they are the 5th and 95th percentiles of the
     distances of each task's pairs under `prior`.
     """
 
-    bounds: Any = None
-    prior: Any = field(default=None, repr=False)
+    bounds: ArrayLike | None = None
+    prior: Affine | None = field(default=None, repr=False)
 
     def bind(self, tasks: Tasks) -> Self:
         super().bind(tasks)
@@ -88,17 +132,18 @@ class BoundLoss(PairwiseLoss):
             raise ValueError(f"bounds must be positive squared distances (upper, lower); got {bounds.min():g}.")
         return self._with(bounds=np.array(np.broadcast_to(bounds, (len(tasks), 2))))
 
-    def targets(self, similar: Bools, index: int) -> Floats:
-        """Each pair's own bound."""
-        return np.where(similar, *self.bounds[index])
+    def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
+        (pairs, similar), (upper, lower) = self.pairs(tasks, index), np.asarray(self.bounds)[index]
+        offsets = np.where(similar, -upper, lower)
+        return ListedHinges.of_pairs(len(tasks.members[index].rows), 1.0, pairs, similar, offsets, Overshoot())
 
-    def of_distances(self, distances: Floats, similar: Bools, index: int) -> Floats:
-        ratios = distances / self.targets(similar, index)
-        return burg(np.where(similar, np.maximum(ratios, 1.0), np.minimum(ratios, 1.0)))
+    def safe_minorant(self, point: Point) -> Minorant:
+        similar = (similar_pairs(self.hinges(point.tasks, index)) for index in range(len(point.tasks)))
+        return self.of_priced(point, ([(c, np.asarray(c.shape.most) / 2) for c, _ in own] for own in similar))
 
     def settings(self) -> dict[str, float]:
-        is_common = self.bounds is not None and len(np.unique(np.atleast_2d(self.bounds), axis=0)) == 1
-        return dict(zip("ul", np.ravel(self.bounds).tolist(), strict=False)) if is_common else {}
+        distinct = np.unique(np.reshape([] if self.bounds is None else self.bounds, (-1, 2)), axis=0)
+        return dict(zip("ul", distinct[0].tolist(), strict=True)) if len(distinct) == 1 else {}
 
     def latex(self) -> str:
         return (

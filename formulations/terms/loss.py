@@ -1,19 +1,74 @@
-"""What the losses have in common."""
+"""What the losses have in common: each is a sum over tasks of a function of the task's distances."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from mtml_convex.formulations.data.distances import scatter
-from mtml_convex.formulations.data.hinges import Hinges
+from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Minorant
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What a loss sees of the task at `index`.
+
+    `own` holds that task's values of the loss's variables. A hinge is rounded off between 0 and `smoothing`.
+    """
+
+    tasks: Tasks
+    index: int
+    distances: Distances
+    own: Values
+    smoothing: float = 0.0
+
+
+@dataclass(eq=False)
+class Slope:
+    """A loss, and its smoothed form with that form's gradient.
+
+    `rows` is the gradient in the embedded rows, and `own` that in the loss's own variables.
+    """
+
+    rows: Floats
+    value: float = 0.0
+    smoothed: float = 0.0
+    own: Slopes = field(default_factory=dict)
+
+    @classmethod
+    def zero(cls, view: View) -> Self:
+        return cls(np.zeros(view.distances.right.shape))
+
+    def add(self, value: float, smoothed: float | None = None) -> None:
+        self.value += float(value)
+        self.smoothed += float(value if smoothed is None else smoothed)
+
+    def add_pairs(self, view: View, first: Ints, second: Ints, weights: Floats) -> None:
+        """Add the gradient of Σ weights · d(first, second), which is twice a Laplacian times the rows."""
+        points, n = view.distances.right, len(self.rows)
+        acting = (weights != 0) & (first != second)
+        first, second, weights = first[acting], second[acting], weights[acting]
+        links = sparse.coo_array((weights, (first, second)), shape=(n, n))
+        degrees = np.bincount(first, weights, n) + np.bincount(second, weights, n)
+        self.rows += 2 * (degrees[:, None] * points - links @ points - links.T @ points)
+
+    def add_block(self, view: View, first: Ints, second: Ints, weights: Floats) -> None:
+        """As `add_pairs`, for a matrix of weights between distinct `first` and distinct `second`."""
+        left, right = view.distances.right[first], view.distances.right[second]
+        self.rows[first] += 2 * (weights.sum(axis=1)[:, None] * left - weights @ right)
+        self.rows[second] += 2 * (weights.sum(axis=0)[:, None] * right - weights.T @ left)
 
 
 class Loss(Term):
-    """A sum over tasks of a function of the task's distances."""
+    """It is differentiated in a task's embedded rows, which serves whatever the metric is made of."""
 
     uses_metric = True
     floor = 0.0
@@ -22,30 +77,37 @@ class Loss(Term):
     def per_task(self) -> bool:
         return True
 
-
-class HingeLoss(Loss):
-    """For each task, the distances of some pulled pairs plus a set of hinges."""
-
     @abstractmethod
-    def hinges(self, tasks: Tasks, index: int) -> Hinges:
-        """The hinges of the task at `index`, without the term's weight."""
+    def embedded_slope(self, view: View) -> Slope:
+        """One task's loss, without the term's weight."""
 
-    def hinges_at(self, point: Point, index: int) -> Hinges:
-        """`hinges`, with any variable that they hold besides the metric at its value."""
-        return self.hinges(point.tasks, index)
+    def comparison_count(self, tasks: Tasks, index: int) -> int:
+        """How many pairs or triplets the task at `index` has."""
+        return len(tasks.members[index].rows) ** 2
 
-    def pulled(self, tasks: Tasks, index: int) -> Ints:
-        """The pairs, as positions in the task's rows, whose distances count in full."""
-        return np.empty((0, 2), dtype=np.int64)
+    def summed_pairs(self) -> tuple[int | None, int] | None:
+        """If the loss is a plain sum over pairs, the size and seed of their sample; a mini-batch can then stand in."""
+        return None
 
-    def pull_matrix(self, tasks: Tasks, index: int) -> Floats:
-        """C with ⟨C, M⟩ the sum of the pulled pairs' distances."""
-        return scatter(tasks.centred(index), *self.pulled(tasks, index).T)
+    def of_lines(self, point: Point, lines: Iterable[tuple[float, Floats]]) -> Minorant:
+        """From a c and G for each task, with c + ⟨G, M⟩ below its loss without the term's weight."""
+        weights = self.weights(point.tasks)
+        constants, slopes = (np.array(part) for part in zip(*lines, strict=True))
+        constants = weights * np.where(weights > 0, constants, 0.0)
+        return Minorant.of_tasks(point.affine, constants, weights[:, None, None] * slopes, point.tasks)
 
-    def value(self, point: Point) -> Floats:
-        losses = np.empty(len(point.tasks))
-        for index in range(len(losses)):
-            distances = point.distances(index)
-            pull = distances.pairs(*self.pulled(point.tasks, index).T).sum()
-            losses[index] = pull + self.hinges_at(point, index).total(distances)
-        return losses
+
+def losses_among(terms: Mapping[str, Term]) -> dict[str, Loss]:
+    return {name: term for name, term in terms.items() if isinstance(term, Loss)}
+
+
+def total_slope(losses: Iterable[tuple[float, Loss]], view: View) -> Slope:
+    """The sum of some losses, each with its weight."""
+    total = Slope.zero(view)
+    for weight, term in losses:
+        if weight:
+            part = term.embedded_slope(view)
+            total.add(weight * part.value, weight * part.smoothed)
+            total.rows += weight * part.rows
+            total.own = add_slopes(total.own, scale_slopes(weight, part.own))
+    return total

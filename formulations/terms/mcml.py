@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import entr
 
 from mtml_convex.formulations.data.comparisons import PairGrid, warn_of_idle_tasks
 from mtml_convex.formulations.data.distances import Distances
@@ -12,7 +13,11 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
-from mtml_convex.formulations.terms.loss import Loss
+from mtml_convex.formulations.numerics.linalg import diagonal_scale, symmetrise
+from mtml_convex.formulations.terms.loss import Loss, Slope, View
+from mtml_convex.formulations.terms.offers import Minorant
+
+_FAR = 1e3  # a multiple of the whitening metric under which each softmax picks the nearest row
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +46,21 @@ class SoftNeighbours:
         totals = scores.sum(axis=1, keepdims=True)
         return scores / totals, (top + np.log(totals))[:, 0]
 
-    def total(self, distances: Distances) -> float:
-        total = 0.0
+    def measured(self, distances: Distances) -> Iterator[tuple[Ints, float, Floats]]:
+        """A few anchors at a time: they, their loss, and its slope in each distance."""
         for anchors in self.blocks():
-            block = distances.block(anchors, self.candidates)
-            total += np.vdot(self.mates(anchors), block) + self.softmax(anchors, block)[1].sum()
-        return float(total)
+            block, mates = distances.block(anchors, self.candidates), self.mates(anchors)
+            picked, logs = self.softmax(anchors, block)
+            yield anchors, float(np.vdot(mates, block) + logs.sum()), mates - picked
+
+    def tangent(self, rows: Floats, metric: Floats) -> tuple[float, Floats]:
+        """log Σ exp(−d) ≥ entropy(p) − p·d for any probabilities p; take those of `metric`."""
+        candidates, constant, slope = rows[self.candidates], 0.0, np.zeros_like(metric)
+        for anchors, _, weights in self.measured(Distances.under(rows, metric)):
+            constant += float(entr(np.maximum(self.mates(anchors) - weights, 0.0)).sum())
+            # Each row of the weights adds up to 0, so the anchors' own squares drop out.
+            slope += (candidates.T * weights.sum(axis=0)) @ candidates - 2 * rows[anchors].T @ (weights @ candidates)
+        return constant, symmetrise(slope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +99,39 @@ class MCMLLoss(Loss):
         return SoftNeighbours(anchors, grid.candidates, grid.codes)
 
     def value(self, point: Point) -> Floats:
-        indices = range(len(point.tasks))
-        return np.array([self.neighbourhoods(point.tasks, t).total(point.distances(t)) for t in indices])
+        sets = (self.neighbourhoods(point.tasks, t).measured(point.distances(t)) for t in range(len(point.tasks)))
+        return np.array([sum(loss for _, loss, _ in blocks) for blocks in sets], dtype=np.float64)
+
+    def comparison_count(self, tasks: Tasks, index: int) -> int:
+        sets = self.neighbourhoods(tasks, index)
+        return len(sets.anchors) * len(sets.candidates)
+
+    def embedded_slope(self, view: View) -> Slope:
+        slope, sets = Slope.zero(view), self.neighbourhoods(view.tasks, view.index)
+        for anchors, loss, weights in sets.measured(view.distances):
+            slope.add(loss)
+            slope.add_block(view, anchors, sets.candidates, weights)
+        return slope
+
+    def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
+        tasks, metrics = point.tasks, point.metrics
+        if multiplier is not None:
+            metrics = checks.finite_array(self._multiplier_name, multiplier, metrics.shape)
+        return self.of_lines(
+            point, (self.neighbourhoods(tasks, t).tangent(tasks.centred(t), m) for t, m in enumerate(metrics))
+        )
+
+    def safe_minorant(self, point: Point) -> Minorant:
+        lines = []
+        for index in range(len(point.tasks)):
+            sets, rows = self.neighbourhoods(point.tasks, index), point.tasks.centred(index)
+            spread = rows.T @ rows / len(rows)
+            scale = diagonal_scale(spread)
+            constant, slope = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
+            if np.linalg.eigvalsh(slope / scale)[0] < 0:  # a softmax equal to the class-mates' weights has no slope
+                constant, slope = sum(float(entr(sets.mates(anchors)).sum()) for anchors in sets.blocks()), 0 * slope
+            lines.append((constant, slope))
+        return self.of_lines(point, lines)
 
     def latex(self) -> str:
         return r"\sum_i \Big( \frac{1}{|C_i|} \sum_{j \in C_i} d_t(i, j) + \log \sum_{l \ne i} e^{-d_t(i, l)} \Big)"

@@ -1,5 +1,6 @@
 """Hinge losses on pairs, with s = +1 for a similar pair and −1 for a dissimilar one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,15 +12,18 @@ from mtml_convex.formulations.data.hinges import AllPairs, Hinges, ListedHinges
 from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.numerics.shapes import HINGE, Shape
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, Priced
+from mtml_convex.formulations.terms.offers import Minorant
 
 
 @dataclass(frozen=True, eq=False)
-class PairLoss(HingeLoss):
+class PairLoss(ComparisonLoss):
     """[margin − s(threshold − d(i, j))]₊ over all pairs i < j of a task, or the user's pairs.
 
     Attributes:
@@ -50,33 +54,34 @@ class PairLoss(HingeLoss):
     def bind(self, tasks: Tasks) -> Self:
         counts = np.array([PairGrid(task).count if task.has_labels else len(listed_pairs(task)[0]) for task in tasks])
         counts = counts if self.sample is None else np.minimum(counts, self.sample)
-        warn_of_idle_tasks(tasks, [_has_dissimilar_pair(task) for task in tasks], "a pair of rows of different classes")
+        warn_of_one_class(tasks)
         if np.ndim(self.margin) == 0:
             return self._with(counts=counts, margin=checks.number("margin", self.margin, least=0))
         return self._with(counts=counts, margin=checks.finite_array("margin", self.margin, (int(counts.sum()),)))
 
     def hinges(self, tasks: Tasks, index: int) -> Hinges:
-        """The hinges, with a variable threshold taken as 0."""
-        task = tasks.members[index]
         divisor = {"task": self.counts[index], "all": self.counts.sum(), "none": 1}[self.average]
         weight = 1 / max(int(divisor), 1)
         threshold = 0.0 if isinstance(self.threshold, str | Free) else float(self.threshold)
         baseline = tasks.centred(index) if isinstance(self.threshold, str) else None
-        if task.has_labels and self.sample is None and np.ndim(self.margin) == 0:
-            return AllPairs(len(task.rows), weight, PairGrid(task), self.margin, threshold, baseline)
-        pairs, similar = listed_pairs(task, self.sample, self.random_state)
-        start = self.counts[:index].sum()
-        margin = self.margin[start : start + len(pairs)] if np.ndim(self.margin) else self.margin
-        if baseline is not None:
-            margin = margin - np.where(similar, 1, -1) * Distances.euclidean(baseline).pairs(*pairs.T)
-        return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, margin).shifted(threshold)
+        margin, start = self.margin, self.counts[:index].sum()
+        margin = margin[start : start + self.counts[index]] if isinstance(margin, np.ndarray) else margin
+        return pair_hinges(tasks.members[index], self.sample, self.random_state, weight, margin, threshold, baseline)
 
-    def hinges_at(self, point: Point, index: int) -> Hinges:
-        hinges = self.hinges(point.tasks, index)
-        return hinges.shifted(float(point[self.threshold][index])) if isinstance(self.threshold, Free) else hinges
+    @property
+    def threshold_variable(self) -> Variable | None:
+        return self.threshold if isinstance(self.threshold, Free) else None
+
+    def summed_pairs(self) -> tuple[int | None, int] | None:
+        return None if np.ndim(self.margin) else (self.sample, self.random_state)
+
+    def safe_minorant(self, point: Point) -> Minorant:
+        if self.threshold_variable is not None:
+            return super().safe_minorant(point)
+        return self.of_priced(point, (similar_pairs(self.hinges(point.tasks, t)) for t in range(len(point.tasks))))
 
     def settings(self) -> dict[str, float]:
-        return {} if np.ndim(self.margin) else {"m": self.margin}
+        return {} if np.ndim(self.margin) else {"m": float(self.margin)}
 
     def latex(self) -> str:
         if isinstance(self.threshold, Free):
@@ -89,7 +94,7 @@ class PairLoss(HingeLoss):
 
 
 @dataclass(frozen=True, eq=False)
-class UnlabelledLoss(HingeLoss):
+class UnlabelledLoss(ComparisonLoss):
     """2/(U(U − 1)) · Σ [margin − 1 + d(i, j)]₊ over neighbouring pairs of a task's U unlabelled rows.
 
     A pair counts if either row is among the other's k nearest unlabelled rows.
@@ -119,6 +124,36 @@ class UnlabelledLoss(HingeLoss):
 
     def latex(self) -> str:
         return r"\frac{2}{U_t (U_t - 1)} \sum_{i \sim_k j \text{ unlabelled}} \big[m - 1 + d_t(i, j)\big]_+"
+
+
+def pair_hinges(
+    task: Task,
+    sample: int | None,
+    seed: int,
+    weight: float,
+    margin: float | Floats,
+    threshold: float,
+    baseline: Floats | None = None,
+    shape: Shape = HINGE,
+) -> AllPairs | ListedHinges:
+    """shape(margin − s(threshold + baseline(i, j) − d(i, j))) over a task's pairs, listed only if they have to be."""
+    if task.has_labels and sample is None and not isinstance(margin, np.ndarray):
+        return AllPairs(len(task.rows), weight, PairGrid(task), margin, threshold, baseline, shape=shape)
+    pairs, similar = listed_pairs(task, sample, seed)
+    if baseline is not None:
+        margin = margin - np.where(similar, 1, -1) * Distances.euclidean(baseline).pairs(*pairs.T)
+    return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, margin, shape).shifted(threshold)
+
+
+def similar_pairs(hinges: Hinges) -> Iterator[Priced]:
+    """The similar pairs at a slope of 1, or as near as the shape goes. Their sum is PSD."""
+    for chunk in hinges.chunks():
+        similar = chunk.take(chunk.signs > 0)
+        yield similar, np.minimum(np.ones(similar.count), similar.shape.most)
+
+
+def warn_of_one_class(tasks: Tasks) -> None:
+    warn_of_idle_tasks(tasks, [_has_dissimilar_pair(task) for task in tasks], "a pair of rows of different classes")
 
 
 def _has_dissimilar_pair(task: Task) -> bool:

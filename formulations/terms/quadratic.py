@@ -1,9 +1,10 @@
 """Linear and quadratic terms."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity, require_psd_constants
@@ -11,7 +12,10 @@ from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import laplacian_root
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,7 @@ class Frobenius(Term):
     A: Affine
     B: Affine | None = None
     floor = 0.0
+    is_bregman = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "A", as_affine("A", self.A))
@@ -31,8 +36,25 @@ class Frobenius(Term):
         return any(argument.per_task for argument in self.arguments)
 
     def value(self, point: Point) -> float | Floats:
-        difference = point[self.A] if self.B is None else point[self.A] - point[self.B]
-        return np.square(difference).sum(axis=(-2, -1))
+        return np.square(self._difference(point)).sum(axis=(-2, -1))
+
+    def weighted_gradient(self, point: Point) -> Slopes:
+        slopes = 2 * self.weights(point.tasks)[:, None, None] * self._difference(point)
+        return add_slopes(self.A.pull_back(slopes), {} if self.B is None else self.B.pull_back(-slopes))
+
+    def quadratic_parts(self, fixed: Point) -> Squares | None:
+        tasks, weights = fixed.tasks, self.weights(fixed.tasks)
+        mixings: Slopes = {}
+        for sign, side in [(1.0, self.A)] + ([] if self.B is None else [(-1.0, self.B)]):
+            if (found := side.coefficients(fixed.values)) is None:
+                return None
+            picks = {True: np.eye(len(weights)), False: np.ones((len(weights), 1))}
+            mixings = add_slopes(mixings, {v.name: sign * factor * picks[v.per_task] for v, factor in found.items()})
+        zeros = {v.name: np.zeros(v.item_shape(tasks)) for v in self.variables if v.name not in fixed.values}
+        return Squares(weights, mixings, self._difference(fixed.moved(zeros)).reshape(-1, tasks.n_features**2))
+
+    def _difference(self, point: Point) -> Floats:
+        return point[self.A] if self.B is None else point[self.A] - point[self.B]
 
     def latex(self) -> str:
         return rf"\|{self.A.latex()}{'' if self.B is None else ' - ' + self.B.bracketed()}\|_F^2"
@@ -45,6 +67,7 @@ class Trace(Term):
     A: Affine
     L: Affine = identity
     floor = 0.0
+    is_linear = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "A", as_affine("A", self.A))
@@ -65,6 +88,9 @@ class Trace(Term):
     def value(self, point: Point) -> float | Floats:
         return (point[self.L] * point[self.A]).sum(axis=(-2, -1))
 
+    def weighted_gradient(self, point: Point) -> Slopes:
+        return self.A.pull_back(self.weights(point.tasks)[:, None, None] * point[self.L])
+
     def latex(self) -> str:
         inside = self.A.latex() if self.L is identity else f"{self.L.bracketed()} {self.A.bracketed()}"
         return rf"\operatorname{{tr}}({inside})"
@@ -75,36 +101,44 @@ class GraphCoupling(Term):
     """Σ_s Σ_t W_st ‖M_s − M_t‖² over ordered pairs of tasks. W is `graph`, all ones by default."""
 
     M: PSD
-    graph: Any = None
+    graph: ArrayLike | None = None
     floor = 0.0
 
     def __post_init__(self) -> None:
         require_per_task(self.M)
 
     def bind(self, tasks: Tasks) -> Self:
-        given = np.ones((len(tasks), len(tasks))) if self.graph is None else self.graph
-        graph = checks.symmetric_matrix("graph", given, len(tasks))
-        if (graph < 0).any():
-            raise ValueError(f"graph must have no negative weight; got {graph.min():g}.")
-        return self._with(graph=graph)
+        return self._with(graph=checked_graph(self.graph, tasks))
 
     @property
     def laplacian(self) -> Floats:
-        links = self.graph - np.diag(np.diag(self.graph))
+        links = np.asarray(self.graph) * (1 - np.eye(len(np.asarray(self.graph))))
         return np.diag(links.sum(axis=1)) - links
 
     def value(self, point: Point) -> float:
-        flat = point[self.M].reshape(len(self.graph), -1)
+        graph, flat = np.asarray(self.graph), point[self.M].reshape(len(point.tasks), -1)
         # Differences, not the Laplacian's quadratic form, which cancels badly under a huge coupling.
-        return float(
-            sum(links @ np.square(flat - own).sum(axis=1) for links, own in zip(self.graph, flat, strict=True))
-        )
+        return float(sum(links @ np.square(flat - own).sum(axis=1) for links, own in zip(graph, flat, strict=True)))
+
+    def gradient(self, point: Point) -> Slopes:
+        return {self.M.name: 4 * np.tensordot(self.laplacian, point[self.M] - point[self.M][0], 1)}
+
+    def quadratic_parts(self, fixed: Point) -> Squares:
+        values, rows = laplacian_root(self.laplacian)
+        return Squares(2 * self.sole_weight(fixed.tasks) * values, {self.M.name: rows})
 
     def latex(self) -> str:
         own = self.M.latex()
         return rf"\sum_s \sum_t W_{{st}} \|{own[:-2]}s}} - {own}\|_F^2"
 
 
-def require_per_task(variable: Any) -> None:
+def checked_graph(given: ArrayLike | None, tasks: Tasks) -> Floats:
+    graph = checks.symmetric_matrix("graph", np.ones((len(tasks),) * 2) if given is None else given, len(tasks))
+    if (graph < 0).any():
+        raise ValueError(f"graph must have no negative weight; got {graph.min():g}.")
+    return graph
+
+
+def require_per_task(variable: object) -> None:
     if not isinstance(variable, PSD) or not variable.per_task:
         raise ValueError(f"A coupling of tasks needs a variable PSD(name, per_task=True); got {variable!r}.")

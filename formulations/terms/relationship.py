@@ -1,22 +1,26 @@
 """Couplings through a learnt covariance Ω of the tasks."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
 
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance, Variable
+from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, symmetrise
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import LinearMap, Proximal, Squares
 from mtml_convex.formulations.terms.quadratic import require_per_task
 
 #: Eigenvalues of Ω below this are zero but for rounding.
 SINGULAR = 1e-13
+# A fixed Ω's eigenvalues are raised to this, which only lowers the term and keeps it well enough conditioned.
+_LEAST_COVARIANCE = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +60,18 @@ class TaskRelationship(Term):
         return {self.Omega.name: compose(values / values.sum(), vectors)}
 
     def prox(self, value: Floats, step: float) -> Floats:
-        left, values, right = np.linalg.svd(self.stacked(value), full_matrices=False)
-        return ((left * np.maximum(values - shrinkage(values, step), 0.0)) @ right).reshape(value.shape)
+        return _SquaredNuclearNorm(self.M, np.ones(1)).linearised(value, step)[0]
+
+    def proximal_map(self, fixed: Point) -> Proximal | None:
+        return None if self.Omega.name in fixed.values else _SquaredNuclearNorm(self.M, self.weights(fixed.tasks))
+
+    def quadratic_parts(self, fixed: Point) -> Squares | None:
+        if self.Omega.name not in fixed.values:
+            return None
+        values, vectors = np.linalg.eigh(fixed[self.Omega])
+        weights = self.sole_weight(fixed.tasks) / np.maximum(values, _LEAST_COVARIANCE)
+        offsets = vectors.T @ self.stacked(np.zeros(self.M.shape(fixed.tasks)))
+        return Squares(weights, {self.M.name: vectors.T[:, self.Omega.sources :]}, offsets)
 
     def conjugate(self, slope: Floats) -> float:
         return float(np.linalg.norm(self.stacked(slope), 2) ** 2 / 4)
@@ -76,10 +90,33 @@ def _check_variables(M: PSD, Omega: TaskCovariance) -> None:
         raise TypeError(f"Omega must be one TaskCovariance variable for all tasks; got {Omega!r}.")
 
 
-def shrinkage(singular_values: Floats, step: float) -> float:
-    """What the prox of step · ‖V‖_*² takes off each of V's descending singular values."""
-    kept = np.arange(1, len(singular_values) + 1)
-    return float((2 * step * np.cumsum(singular_values) / (1 + 2 * step * kept)).max())
+class _SquaredNuclearNorm(Proximal):
+    def values(self, at: Floats) -> Floats:
+        return self.weights * np.linalg.norm(at.reshape(len(at), -1), "nuc") ** 2
+
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        step *= self.weights[0]
+        left, s, right = np.linalg.svd(value.reshape(len(value), -1), full_matrices=False)
+        shrunk = np.maximum(s - (2 * step * np.cumsum(s) / (1 + 2 * step * np.arange(1, len(s) + 1))).max(), 0.0)
+        kept = shrunk > 0
+        tiny = np.finfo(float).tiny
+        gaps, both = np.abs(s[:, None] - s), kept[:, None] & kept
+        even = np.where(both, 1.0, np.abs(shrunk[:, None] - shrunk) / np.maximum(gaps, tiny))
+        odd = (shrunk[:, None] + shrunk) / np.maximum(s[:, None] + s, tiny)
+        outer, pooled = shrunk / np.maximum(s, tiny), 2 * step / (1 + 2 * step * kept.sum())
+
+        def derivative(direction: Floats) -> Floats:
+            flat = direction.reshape(len(value), -1)
+            rows = left.T @ flat
+            core = rows @ right.T
+            inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core
+            inner -= np.diag(kept * pooled * np.diag(core)[kept].sum())
+            change = left @ (inner @ right + outer[:, None] * rows)
+            if len(left) > len(s):  # more tasks than entries, so `left` does not span them all
+                change += ((flat @ right.T - left @ core) * outer) @ right
+            return change.reshape(value.shape)
+
+        return ((left * shrunk) @ right).reshape(value.shape), derivative
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +129,12 @@ class SourceRelationship(Term):
 
     M: PSD
     Omega: TaskCovariance
-    sources: Any
+    sources: Floats
     floor = 0.0
 
     auxiliary = TaskRelationship.auxiliary
     value = TaskRelationship.value
+    quadratic_parts = TaskRelationship.quadratic_parts
 
     def __post_init__(self) -> None:
         _check_variables(self.M, self.Omega)

@@ -1,24 +1,22 @@
-"""Smooth losses on pairs, with s = +1 for a similar pair and −1 for a dissimilar one."""
+"""Losses on pairs whose shape is not the hinge, with s = +1 for a similar pair and −1 for a dissimilar one."""
 
-from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
-from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
-from mtml_convex.formulations.data.distances import Distances
-from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.comparisons import listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.distances import twins
+from mtml_convex.formulations.data.hinges import AllPairs, Hinges
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.shapes import Logistic, Shortfall
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.formulations.terms.loss import Loss
-from mtml_convex.formulations.terms.pairs import PairLoss
-
-_COINCIDENT = 1e-6  # of the margin: rows this close give no direction to push in
+from mtml_convex.formulations.terms.offers import Minorant
+from mtml_convex.formulations.terms.pairs import pair_hinges, similar_pairs, warn_of_one_class
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,64 +26,67 @@ class PairSum(Loss):
     sample: int | None = None
     random_state: int = 0
 
+    def __post_init__(self) -> None:
+        checks.sampling(self.sample, self.random_state)
+
     def bind(self, tasks: Tasks) -> Self:
-        PairLoss(sample=self.sample, random_state=self.random_state).bind(tasks)  # the same checks and warnings
+        warn_of_one_class(tasks)
         return self
 
+    def summed_pairs(self) -> tuple[int | None, int] | None:
+        return self.sample, self.random_state
 
-class SmoothPairLoss(PairSum):
-    """Σ over a task's pairs of a smooth function of the pair's squared distance."""
 
-    @abstractmethod
-    def penalty(self, squared: Floats, similar: Bools) -> Floats: ...
+class MovablePairSum(PairSum, ComparisonLoss):
+    """It leaves out the pairs of two equal rows, which no metric can move."""
 
-    @abstractmethod
-    def derivative(self, squared: Floats, similar: Bools) -> Floats:
-        """The derivative of `penalty` in the squared distance."""
+    def bind(self, tasks: Tasks) -> Self:
+        useful = [not self.pairs(tasks, index)[1].all() for index in range(len(tasks))]
+        warn_of_idle_tasks(tasks, useful, "two different rows of different classes")
+        return self
 
-    def measured(self, task: Task, distances: Distances) -> Iterator[tuple[Ints, Ints, Floats, Bools]]:
-        """The pairs' two ends, squared distances and similarity, a few megabytes at a time."""
-        if not task.has_labels or self.sample is not None:
-            pairs, similar = listed_pairs(task, self.sample, self.random_state)
-            yield pairs[:, 0], pairs[:, 1], distances.pairs(*pairs.T), similar
-            return
-        grid = PairGrid(task)
-        for anchors, counted, similar in grid.blocks():
-            row, column = np.nonzero(counted)
-            yield (
-                anchors[row],
-                grid.candidates[column],
-                distances.block(anchors, grid.candidates)[counted],
-                similar[counted],
+    def pairs(self, tasks: Tasks, index: int) -> tuple[Ints, Bools]:
+        """The pairs, and whether each is similar."""
+        task = tasks.members[index]
+        pairs, similar = listed_pairs(task, self.sample, self.random_state)
+        first, second = twins(tasks.X[task.rows])[pairs.T]
+        return pairs[first != second], similar[first != second]
+
+    def comparison_count(self, tasks: Tasks, index: int) -> int:
+        """At least as many as `pairs` lists, found without listing a labelled task's."""
+        return pair_hinges(tasks.members[index], self.sample, self.random_state, 1.0, 0.0, 0.0).count
+
+    def _checked(self, point: Point, given: object) -> HingeMultipliers:
+        """The multiplier may also be the weighted loss's slope in each pair's distance, with the tasks end to end."""
+        if isinstance(given, np.ndarray):
+            sets = [self.hinges(point.tasks, index).listed() for index in range(len(point.tasks))]
+            signs = np.concatenate([hinges.signs for hinges in sets])
+            given = HingeMultipliers(
+                np.repeat(np.arange(len(sets)), [hinges.count for hinges in sets]),
+                np.concatenate([task.rows[hinges.triples] for task, hinges in zip(point.tasks, sets, strict=True)]),
+                signs * checks.finite_array(self._multiplier_name, given, signs.shape),
             )
-
-    def value(self, point: Point) -> Floats:
-        losses = np.zeros(len(point.tasks))
-        for index, task in enumerate(point.tasks):
-            for _, _, squared, similar in self.measured(task, point.distances(index)):
-                losses[index] += self.penalty(squared, similar).sum()
-        return losses
+        return super()._checked(point, given)
 
 
 @dataclass(frozen=True, eq=False)
-class SoftplusLoss(SmoothPairLoss):
+class SoftplusLoss(PairSum, ComparisonLoss):
     """½ Σ softplus_β(1 − s(τ − d(i, j))), with softplus_β(u) = log(1 + e^{βu})/β."""
 
     tau: float = 3.0
     beta: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.number("tau", self.tau)
         checks.number("beta", self.beta, above=0)
 
-    def penalty(self, squared: Floats, similar: Bools) -> Floats:
-        return np.logaddexp(0.0, self._argument(squared, similar)) / (2 * self.beta)
+    def hinges(self, tasks: Tasks, index: int) -> Hinges:
+        shape = Logistic(1 / self.beta)
+        return pair_hinges(tasks.members[index], self.sample, self.random_state, 0.5, 1.0, self.tau, shape=shape)
 
-    def derivative(self, squared: Floats, similar: Bools) -> Floats:
-        return np.where(similar, 0.5, -0.5) * expit(self._argument(squared, similar))
-
-    def _argument(self, squared: Floats, similar: Bools) -> Floats:
-        return self.beta * (1 - np.where(similar, 1, -1) * (self.tau - squared))
+    def safe_minorant(self, point: Point) -> Minorant:
+        return self.of_priced(point, (similar_pairs(self.hinges(point.tasks, t)) for t in range(len(point.tasks))))
 
     def settings(self) -> dict[str, float]:
         return {"tau": self.tau, "beta": self.beta}
@@ -98,23 +99,26 @@ class SoftplusLoss(SmoothPairLoss):
 
 
 @dataclass(frozen=True, eq=False)
-class ContrastiveLoss(SmoothPairLoss):
+class ContrastiveLoss(PairSum, ComparisonLoss):
     """Σ of D²/2 over similar pairs and [margin − D]₊²/2 over the others, with D = √d(i, j)."""
 
     margin: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.number("margin", self.margin, above=0)
 
-    def penalty(self, squared: Floats, similar: Bools) -> Floats:
-        shortfall = np.maximum(self.margin - np.sqrt(np.maximum(squared, 0.0)), 0.0)
-        return np.where(similar, squared, np.square(shortfall)) / 2
+    def hinges(self, tasks: Tasks, index: int) -> Hinges:
+        shape = Shortfall(self.margin)
+        every = pair_hinges(tasks.members[index], self.sample, self.random_state, 1.0, 0.0, 0.0, shape=shape)
+        return replace(every, dissimilar_only=True) if isinstance(every, AllPairs) else every.take(every.signs < 0)
 
-    def derivative(self, squared: Floats, similar: Bools) -> Floats:
-        distance = np.sqrt(np.maximum(squared, 0.0))
-        pushed = (distance > _COINCIDENT * self.margin) & (distance < self.margin)
-        push = np.divide(distance - self.margin, 2 * distance, out=np.zeros(len(distance)), where=pushed)
-        return np.where(similar, 0.5, push)
+    def pulled(self, tasks: Tasks, index: int) -> Ints:
+        every = pair_hinges(tasks.members[index], self.sample, self.random_state, 1.0, 0.0, 0.0)
+        return every.join(chunk for chunk, _ in similar_pairs(every)).pairs
+
+    def pull_weights(self, tasks: Tasks, index: int, pulled: Ints) -> Floats:
+        return np.full(len(pulled), 0.5)
 
     def settings(self) -> dict[str, float]:
         return {"m": self.margin}

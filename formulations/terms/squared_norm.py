@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Conjugate
 
 _MOST_NAMED = 6
 
@@ -16,7 +18,7 @@ _MOST_NAMED = 6
 class SquaredNorm(Term):
     """The sum of the squares of every entry of some variables, over all tasks."""
 
-    parts: tuple[Free, ...]
+    parts: tuple[Variable, ...]
     floor = 0.0
 
     def value(self, point: Point) -> float:
@@ -24,6 +26,17 @@ class SquaredNorm(Term):
 
     def gradient(self, point: Point) -> dict[str, Floats]:
         return {part.name: 2 * point[part] for part in self.variables}
+
+    def conjugate_map(self, fixed: Point) -> Conjugate:
+        free = tuple(part for part in self.variables if part.name not in fixed.values)
+        weight, tasks = self.sole_weight(fixed.tasks), fixed.tasks
+        settled = self.weighted_value(fixed.moved({part.name: np.zeros(part.shape(tasks)) for part in free}))
+
+        def minimum(slopes: Slopes, point: Point, multiplier: object) -> float:
+            gains = (np.square(part.project_cone(-slopes[part.name], tasks)).sum() for part in free)
+            return settled - float(sum(gains)) / (4 * weight)
+
+        return Conjugate(free, minimum)
 
     def latex(self) -> str:
         if len(self.parts) > _MOST_NAMED:

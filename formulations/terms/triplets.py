@@ -1,7 +1,7 @@
 """Losses on triplets: an anchor, a target that should be near it and an impostor that should not."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from mtml_convex.formulations.data.neighbours import nearest_by_class, target_ne
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Ints
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 
 _NEED = "two rows of one class and a row of another"
 
 
 @dataclass(frozen=True, eq=False)
-class LMNNLoss(HingeLoss):
+class LMNNLoss(ComparisonLoss):
     """Σ_i Σ_{j ∈ N_k(i)} ( d(i, j) + push · Σ_{l: y_l ≠ y_i} [1 + d(i, j) − d(i, l)]₊ ).
 
     N_k(i) are the k nearest rows of i's class: Euclidean, or under `neighbour_metric`, or as `neighbours`
@@ -26,8 +27,8 @@ class LMNNLoss(HingeLoss):
 
     k: int = 3
     push: float = 1.0
-    neighbours: Any = field(default=None, repr=False)
-    neighbour_metric: Any = field(default=None, repr=False)
+    neighbours: Neighbours = field(default=None, repr=False)
+    neighbour_metric: ArraysByTask | None = field(default=None, repr=False)
     #: Once bound, the rows (task position, anchor, target).
     targets: Ints | None = field(default=None, init=False, repr=False)
 
@@ -51,7 +52,10 @@ class LMNNLoss(HingeLoss):
         if task.has_labels:
             return AllTriplets(len(task.rows), float(self.push), PairGrid(task), self.pulled(tasks, index))
         triplets = listed_triplets(task)
-        return ListedHinges(len(task.rows), float(self.push), triplets, np.ones(len(triplets)))
+        return ListedHinges(len(task.rows), float(self.push), triplets, *np.ones((2, len(triplets))))
+
+    def chosen_targets(self) -> Ints | None:
+        return self.targets
 
     def settings(self) -> dict[str, float]:
         return {"k": self.k, "push": self.push}
@@ -64,7 +68,7 @@ class LMNNLoss(HingeLoss):
 
 
 @dataclass(frozen=True, eq=False)
-class TripletLoss(HingeLoss):
+class TripletLoss(ComparisonLoss):
     """The mean of [1 + d(i, j) − d(i, l)]₊ over a task's triplets.
 
     These are the user's, or each row's k nearest class-mates × its `impostors` nearest rows of other classes.
@@ -72,7 +76,7 @@ class TripletLoss(HingeLoss):
 
     k: int = 3
     impostors: int = 10
-    neighbours: Any = field(default=None, repr=False)
+    neighbours: Neighbours = field(default=None, repr=False)
     #: Once bound, the rows (task position, anchor, target) and (task position, anchor, impostor).
     targets: Ints | None = field(default=None, init=False, repr=False)
     intruders: Ints | None = field(default=None, init=False, repr=False)
@@ -98,7 +102,10 @@ class TripletLoss(HingeLoss):
             triplets = task.local(join_on_anchor(_of_task(self.targets, index), _of_task(self.intruders, index)))
         else:
             triplets = listed_triplets(task)
-        return ListedHinges(len(task.rows), 1 / max(len(triplets), 1), triplets, np.ones(len(triplets)))
+        return ListedHinges(len(task.rows), 1 / max(len(triplets), 1), triplets, *np.ones((2, len(triplets))))
+
+    def chosen_targets(self) -> Ints | None:
+        return self.targets
 
     def settings(self) -> dict[str, float]:
         return {"k": self.k, "impostors": self.impostors}

@@ -1,16 +1,22 @@
 """Learnt weights of the views, as in M2SL."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Self
 
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, NonNegative, Variable
+from mtml_convex.formulations.metrics.variables import PSD, NonNegative
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import as_stack
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Conjugate, LinearMap, Proximal
+from mtml_convex.formulations.terms.view_shrinkage import kept_jacobian, view_weights
 from mtml_convex.formulations.weight import Weight
 
 
@@ -20,7 +26,7 @@ class ViewWeighting(Term):
 
     M: PSD
     b: NonNegative
-    gamma: Any = 1.0
+    gamma: Weight = 1.0  # type: ignore[assignment]
     eta: float = 1.0
     p: float = 2.0
     floor = 0.0
@@ -56,7 +62,9 @@ class ViewWeighting(Term):
 
     def value(self, point: Point) -> Floats:
         loads = self.gammas(point.tasks)[:, None] * self.block_squares(point[self.M], point.tasks)
-        b = point[self.b].reshape(loads.shape)
+        return self.of_loads(loads, point[self.b].reshape(loads.shape))
+
+    def of_loads(self, loads: Floats, b: Floats) -> Floats:
         ratios = np.divide(loads, 2 * b, out=np.where(loads > 0, np.inf, 0.0), where=b > 0)
         return ratios.sum(axis=1) + self.eta / 2 * p_norm(np.abs(b), self.p) ** 2
 
@@ -66,6 +74,22 @@ class ViewWeighting(Term):
         total = (loads ** (p / (p + 1))).sum(axis=1, keepdims=True)
         scale = np.cbrt(np.where(total > 0, total, 1.0) ** (1 - 2 / p) / (2 * self.eta))
         return {self.b.name: (loads ** (1 / (p + 1)) * scale).reshape(self.b.shape(point.tasks))}
+
+    def proximal_map(self, fixed: Point) -> Proximal:
+        return _ViewProximal(self, fixed)
+
+    def conjugate_map(self, fixed: Point) -> Conjugate | None:
+        tasks, weights = fixed.tasks, self.weights(fixed.tasks)
+
+        def minimum(slopes: Slopes, point: Point, multiplier: object) -> float:
+            squares = self.block_squares(self.M.project_cone(-slopes[self.M.name], tasks), tasks)
+            gains = squares / (2 * self.gammas(tasks) * weights**2)[:, None]
+            if self.b.name in fixed.values:
+                b = fixed[self.b].reshape(gains.shape)
+                return float(weights @ (self.eta / 2 * p_norm(b, self.p) ** 2 - (b * gains).sum(axis=1)))
+            return -float(weights @ p_norm(gains, self.p / (self.p - 1)) ** 2) / (2 * self.eta)
+
+        return Conjugate((self.M,), minimum) if weights.all() else None
 
     def settings(self) -> dict[str, float]:
         shown = {} if self.gamma.per_task else {self.gamma.name or "gamma": self.gamma.value}
@@ -77,6 +101,54 @@ class ViewWeighting(Term):
             rf"\Big( \sum_v \frac{{{self.gamma.latex()} \|{M}^v\|_F^2}}{{2 {b}^v}} "
             rf"+ \frac{{\eta}}{{2}} \|{b}\|_p^2 \Big)"
         )
+
+
+class _ViewProximal(Proximal):
+    needs_zeros = True  # for a view whose weight is fixed at 0
+
+    def __init__(self, term: ViewWeighting, fixed: Point) -> None:
+        super().__init__(term.M, term.weights(fixed.tasks))
+        self._term, self._gammas, self._given = term, term.gammas(fixed.tasks), fixed.values.get(term.b.name)
+        blocks = term.M.blocks(fixed.tasks)
+        self._starts = [block.start for block in blocks]
+        self._views = np.repeat(np.arange(len(blocks)), [block.stop - block.start for block in blocks])
+        self._inside = term.M.present(fixed.tasks).astype(np.float64)
+
+    def values(self, at: Floats) -> Floats:
+        term, loads = self._term, self._gammas[:, None] * self._by_view(np.square(as_stack(at)))
+        if self._given is not None:
+            return self.weights * term.of_loads(loads, self._given.reshape(loads.shape))
+        # At the best b the first sum is twice the second, and both follow from one norm of the loads.
+        norms = (loads ** (term.p / (term.p + 1))).sum(axis=1) ** ((term.p + 1) / term.p)
+        return 1.5 * self.weights * np.cbrt(term.eta * norms**2 / 4)
+
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        term, stack, gammas = self._term, as_stack(value), self._gammas[:, None]
+        norms, shift = np.sqrt(self._by_view(stack * stack)), step * self.weights[:, None] * gammas
+        given = self._given
+        b = view_weights(norms, shift, gammas, term.eta, term.p) if given is None else given.reshape(norms.shape)
+        kept = b / (b + shift)
+        factors = self._spread(kept)
+
+        @cache
+        def bending() -> tuple[Floats, Floats]:  # most callers want only the prox
+            return stack * self._spread(1 / np.where(norms > 0, norms, 1.0)), kept_jacobian(norms, b, kept, term.p)
+
+        def derivative(direction: Floats) -> Floats:
+            if given is not None:
+                return (factors * direction).reshape(value.shape)
+            unit, jacobian = bending()
+            along = self._by_view(unit * direction)
+            radial = (jacobian @ along[:, :, None])[:, :, 0] - kept * along
+            return (factors * direction + self._spread(radial) * unit).reshape(value.shape)
+
+        return (factors * stack).reshape(value.shape), derivative
+
+    def _by_view(self, stack: Floats) -> Floats:
+        return np.add.reduceat(np.vecdot(stack, self._inside), self._starts, axis=1)
+
+    def _spread(self, per_view: Floats) -> Floats:
+        return per_view.take(self._views, axis=1)[:, None] * self._inside
 
 
 def p_norm(rows: Floats, p: float) -> Floats:

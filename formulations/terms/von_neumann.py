@@ -1,4 +1,8 @@
-"""The von Neumann divergence between metrics."""
+"""The von Neumann divergence D(A, B) between metrics.
+
+D is jointly convex and positively homogeneous, so for any A', B' ≻ 0 it lies above the linear function
+⟨log A' − log B', A⟩ + ⟨I − Dlog_B'[A'], B⟩, with Dlog the derivative of the logarithm.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,11 +13,15 @@ from scipy.special import xlogy
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine
 from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Conjugate, Minorant
 
 _ROUNDING = 1e-9
+_LARGEST_EXPONENT = 200.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,7 @@ class VonNeumann(Term):
     A: Affine
     B: Affine
     floor = 0.0
+    is_bregman = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "A", as_affine("A", self.A))
@@ -58,6 +67,69 @@ class VonNeumann(Term):
         scalar = xlogy(a, a / np.where(b > 0, b, np.maximum(a, 1e-300))) - a + b
         return np.where(outside, np.inf, (overlap * np.maximum(scalar, 0.0)).sum(axis=(-2, -1)))
 
+    def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
+        point = self.tangent_point(point, multiplier)
+        first, second = _Spectrum(point[self.A]), _Spectrum(point[self.B])
+        in_first = self.weights(point.tasks)[:, None, None] * (first.log - second.log)
+        return Minorant.linear(self.A, in_first, point.tasks) + self._in_second(first.matrices, second, point.tasks)
+
+    def conjugate_map(self, fixed: Point) -> Conjugate | None:
+        def whole(side: Affine) -> bool:
+            """Whether `side` is a free matrix that each summand of the term has to itself."""
+            is_free = isinstance(side, PSD) and side.present(fixed.tasks).all() and side.name not in fixed.values
+            return bool(is_free) and side.per_task == self.per_task and bool(self.weights(fixed.tasks).all())
+
+        if whole(self.A) and self.A.variables[0] not in self.B.variables:
+            return Conjugate(self.A.variables, self._least_over_first, hands_on=self.B.variables)
+        is_given = all(variable.name in fixed.values for variable in self.A.variables)
+        return Conjugate(self.B.variables, self._least_over_second) if is_given and whole(self.B) else None
+
+    def _least_over_first(self, slopes: Slopes, point: Point, multiplier: object) -> Minorant | float:
+        """A' = exp(log B' − slope/weight) cancels A's slope, and leaves a linear function of B."""
+        weights, second = self.weights(point.tasks), _Spectrum(self.tangent_point(point, multiplier)[self.B])
+        slope = as_stack(slopes[self.A.variables[0].name]) / weights[:, None, None]
+        exponents, vectors = np.linalg.eigh(second.log - symmetrise(slope))
+        if exponents.max() > _LARGEST_EXPONENT:
+            return -np.inf
+        return self._in_second(compose(np.exp(exponents), vectors), second, point.tasks)
+
+    def _least_over_second(self, slopes: Slopes, point: Point, multiplier: object) -> float:
+        """The least of D(P, B) + ⟨slope, B⟩ over B, for a given prior P."""
+        weights, prior, identity = self.weights(point.tasks), as_stack(point[self.A]), np.eye(point.tasks.n_features)
+        tilted = identity + symmetrise(as_stack(slopes[self.B.variables[0].name])) / weights[:, None, None]
+        if not np.isfinite(tilted).all() or (values := np.linalg.eigvalsh(tilted)).min() <= 0:
+            return -np.inf
+        if (prior == identity).all():
+            return float(weights @ np.log(values).sum(axis=1))
+        # The tangent of −tr P log B at B'/c, with c as large as leaves the slope PSD.
+        second, whiten = _Spectrum(self.tangent_point(point, multiplier)[self.B]), _Spectrum(tilted).power(-0.5)
+        c = 1 / np.linalg.eigvalsh(whiten @ second.log_derivative(prior) @ whiten)[:, -1]
+        logs = _Spectrum(prior).log - second.log + np.log(c)[:, None, None] * identity
+        return float(weights @ (prior * logs).sum(axis=(1, 2)))
+
+    def _in_second(self, first: Floats, second: "_Spectrum", tasks: Tasks) -> Minorant:
+        weights = self.weights(tasks)
+        slope = weights[:, None, None] * (np.eye(tasks.n_features) - second.log_derivative(first))
+        return Minorant.linear(self.B, slope, tasks) + Minorant(size=float((weights * second.trace).sum()))
+
     def latex(self) -> str:
         a, b = self.A.bracketed(), self.B.bracketed()
         return rf"\operatorname{{tr}}\big({a} \log {a} - {a} \log {b} - {a} + {b}\big)"
+
+
+class _Spectrum:
+    """A stack of matrices with their eigenvalues raised just enough to make them positive definite."""
+
+    def __init__(self, matrices: Floats) -> None:
+        values, self._vectors = np.linalg.eigh(symmetrise(as_stack(matrices)))
+        self._values = np.maximum(values, EPSILON * np.maximum(values[:, -1:], EPSILON))
+        self.matrices = self.power(1.0)
+        self.trace = self._values.sum(axis=1)
+        self.log = compose(np.log(self._values), self._vectors)
+
+    def power(self, exponent: float) -> Floats:
+        return compose(self._values**exponent, self._vectors)
+
+    def log_derivative(self, direction: Floats) -> Floats:
+        vectors = self._vectors
+        return vectors @ (log_differences(self._values) * (vectors.mT @ direction @ vectors)) @ vectors.mT

@@ -1,22 +1,20 @@
 """The loss of robust metric learning."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
-
-import numpy as np
 
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.terms.loss import Loss
+from mtml_convex.formulations.numerics.arrays import Ints
+from mtml_convex.formulations.numerics.shapes import LargestHinges
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 from mtml_convex.formulations.terms.triplets import TripletLoss
 
 
 @dataclass(frozen=True, eq=False)
-class WorstTriplets(Loss):
+class WorstTriplets(ComparisonLoss):
     """The sum of the largest ⌈ηN⌉ of a task's N hinges [1 + d(i, j) − d(i, l)]₊, on the triplets of `triplets`."""
 
     triplets: TripletLoss
@@ -29,26 +27,13 @@ class WorstTriplets(Loss):
     def bind(self, tasks: Tasks) -> Self:
         return self._with(triplets=self.triplets.bind(tasks))
 
-    @property
-    def targets(self) -> Ints | None:
+    def chosen_targets(self) -> Ints | None:
         return self.triplets.targets
 
     def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
-        return self.triplets.hinges(tasks, index)
-
-    def comparison_count(self, tasks: Tasks, index: int) -> int:
-        return self.hinges(tasks, index).count
-
-    def counted(self, count: int) -> int:
-        """⌈ηN⌉, where 0.07 × 100 is 7 though its float is a little more."""
-        return math.ceil(self.eta * count * (1 - 1e-12))
-
-    def value(self, point: Point) -> Floats:
-        losses = np.empty(len(point.tasks))
-        for index in range(len(losses)):
-            residuals = np.sort(self.hinges(point.tasks, index).residuals(point.distances(index)))[::-1]
-            losses[index] = np.maximum(residuals[: self.counted(len(residuals))], 0.0).sum()
-        return losses
+        listed = self.triplets.hinges(tasks, index)
+        counted = math.ceil(self.eta * listed.masses.sum() * (1 - 1e-12))  # the float of 0.07 × 100 is a little over 7
+        return replace(listed, weight=1.0, shape=LargestHinges(budget=counted))
 
     def settings(self) -> dict[str, float]:
         return {**self.triplets.settings(), "eta": self.eta}

@@ -7,9 +7,7 @@ import numpy as np
 from mtml_convex._solve import solve
 from mtml_convex.formulations import Point, Problem
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.exact.losses import variable_threshold
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
 
 #: How near its kink a hinge must be to be kept; a triplet's margin is 1.
@@ -25,8 +23,7 @@ def choose_working_set(problem: Problem, near: object, fold: bool) -> WorkingSet
         )
     point, chosen = _point(problem, near), {}
     for (name, index), term, _ in sets:
-        is_plain_sum = type(term).value is HingeLoss.value and variable_threshold(term) is None
-        most = _REACH if fold and is_plain_sum else np.inf
+        most = _REACH if fold and term.threshold_variable is None else np.inf
         scan = term.hinges_at(point, index).scan(point.distances(index), -_REACH)
         triples = np.concatenate([np.empty((0, 3), dtype=np.int64), *(c.triples[r <= most] for c, r in scan)])
         chosen[name, index] = Selection(triples, np.array(point.metrics[index]) if most < np.inf else None)

@@ -14,8 +14,7 @@ from mtml_convex._report import figures, scoring
 from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.core.result_html import result_html
+from mtml_convex.solvers.core.result import Result, result_html
 from mtml_convex.solvers.export.atomic import atomic_path, check_writable
 
 __all__ = ["report"]

@@ -148,14 +148,14 @@ CLASSES: dict[str, Stored] = {
     "likelihood_ratio": _Term(_T + "likelihood_ratio", "LikelihoodRatio", "M ridge scale target"),
     "log_det": _Term(_T + "log_det", "LogDet", "M prior"),
     "bound_loss": _Term(_T + "log_det", "BoundLoss", "sample random_state bounds prior"),
-    "row_sparsity": _Term(_T + "row_sparsity", "RowSparsity", "M"),
+    "row_sparsity": _Term(_T + "sparsity", "RowSparsity", "M"),
     "separation": _Term(_T + "separation", "Separation", "sample random_state"),
     "worst_triplets": _Term(_T + "worst_triplets", "WorstTriplets", "triplets eta"),
     # Problems and results
     "class_tree": Stored(_F + "data.class_tree", "ClassTree", "root children"),
     "hierarchy": Stored(_F + "hierarchy", "Hierarchy", "tasks tree k gamma0 gamma alpha beta push"),
     "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms fixed"),
-    "hinge_multipliers": Stored("solvers.core.multipliers", "HingeMultipliers", "task rows values reference"),
+    "hinge_multipliers": Stored(_T + "comparison_loss", "HingeMultipliers", "task rows values reference"),
     "iterate": Stored("solvers.core.result", "Iterate", "iteration seconds objective lower_bound"),
     "result": Stored(
         "solvers.core.result",

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Affine
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, NonNegative, Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Variable
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, NonNegative
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import EPSILON
 from mtml_convex.formulations.problem import Problem

@@ -8,8 +8,8 @@ from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import COMPLETION_SHARE
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Affine, Constant
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Constant, Variable
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem

@@ -20,7 +20,7 @@ def constrained(problem: Problem, wanted: Floats, units: Floats, seconds: float)
     try:
         translation = translate(problem)
         model = translation.model
-        metrics = (model.expression(problem.metric, index, model.items) for index in range(len(wanted)))
+        metrics = (model.expression(problem.metric, index) for index in range(len(wanted)))
         ties = [upper(cp.multiply(m - w, 1 / u)) == 0 for m, w, u in zip(metrics, wanted, units, strict=True)]
         program = cp.Problem(translation.cvxpy.objective, [*translation.cvxpy.constraints, *ties])
         with warnings.catch_warnings(action="ignore"):  # of an inaccurate solution

@@ -8,8 +8,7 @@ from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.solvers.core.result import Result
 
 _MOST_UNLISTED = 20_000
@@ -24,25 +23,25 @@ def pressed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats
     point, own = problem.point(result.variables), given.task == index
     hinges, distances = term.hinges_at(point, index), point.distances(index)
     triples = problem.tasks[name].local(given.rows[own])
-    offsets, repeats = hinges.look_up(triples)
-    limits = term.weights(problem.tasks)[index] * hinges.weight * np.maximum(repeats, 1)
+    listed = hinges.look_up(triples)
+    limits = term.weights(problem.tasks)[index] * hinges.weight * listed.masses
 
     unlisted = _unlisted(hinges, distances, triples)
     implied = np.zeros(unlisted.count)
     if given.reference is not None:
         implied += unlisted.residuals(Distances.under(problem.tasks.centred(index), given.reference[index])) > 0
 
-    every = hinges.join([hinges.subset(triples, offsets), unlisted])
+    every = hinges.join([listed, unlisted])
     shares = np.concatenate([given.values[own] / np.where(limits > 0, limits, 1.0), implied])
     residuals = every.residuals(distances)
     shown = (residuals > -_ROOM) | (shares > 1e-3)
     return every.triples[shown], residuals[shown], shares[shown]
 
 
-def _hinge_loss(result: Result) -> tuple[HingeLoss, HingeMultipliers]:
+def _hinge_loss(result: Result) -> tuple[ComparisonLoss, HingeMultipliers]:
     for key, term in result.problem.terms.items():
         given = (result.multipliers or {}).get(key)
-        if isinstance(term, HingeLoss) and isinstance(given, HingeMultipliers):
+        if isinstance(term, ComparisonLoss) and isinstance(given, HingeMultipliers):
             return term, given
     raise UnsupportedError("This plot needs the multipliers of a hinge loss; the result has none.")
 

@@ -1,26 +1,27 @@
-"""Assembles minorants and closers into a lower bound."""
+"""Assembles the terms' minorants and conjugates into a lower bound."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, Free, Variable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.certificate.closers import Closer, Unregularised, closer, cone_multiplier
-from mtml_convex.solvers.certificate.losses import LossMinorant, is_loss, loss_minorant, safe_minorant
-from mtml_convex.solvers.certificate.minorants import ROUNDING, Minorant, minorant, through_prox
-from mtml_convex.solvers.certificate.quadratic import QuadraticCloser
-from mtml_convex.solvers.core.gradients import is_smooth
+from mtml_convex.formulations.terms.loss import losses_among
+from mtml_convex.formulations.terms.offers import Minorant, Proximal
+from mtml_convex.solvers.certificate.plan import Plan
+from mtml_convex.solvers.certificate.quadratic import cone_multiplier
+from mtml_convex.solvers.certificate.thresholds import balanced_minorant, with_free_threshold
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.core.proximal import Proximal, proximal
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-from mtml_convex.solvers.core.structure import neutral_values, primary_variables, varying_terms
+
+#: The range of log(safe share/other share) that is searched, and how often it is halved.
+_ODDS, _HALVINGS = (-32.0, 8.0), 10
 
 
 def lower_bound(problem: Problem, multipliers: Multipliers | None, values: Values | None = None) -> float | None:
@@ -32,182 +33,121 @@ def lower_bound(problem: Problem, multipliers: Multipliers | None, values: Value
     return Certificate(problem).bound(multipliers or {}, values) if problem.convex else None
 
 
-@dataclass(frozen=True, eq=False)
-class _Plan:
-    """The closers, and the names of the terms that they keep whole."""
-
-    closers: list[Closer]
-    whole: set[str]
-
-
 class Certificate:
     """The lower bounds of one convex problem."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._primary, self._terms = primary_variables(problem), varying_terms(problem)
-        self.form = QuadraticForm(problem, self._terms)
-        self._neutral = problem.point(neutral_values(problem))
-        settled = [term for name, term in problem.terms.items() if name not in self._terms]
-        self._settled = sum(term.weighted_value(self._neutral) for term in settled)
-        floors = [term.floor * term.weights(problem.tasks).sum() for term in self._terms.values()]
+        self.problem, self._fixed = problem, problem.fixed_point
+        self._primary, terms = problem.primary, problem.varying_terms
+        self.form = QuadraticForm(problem, terms)
+        self._start = problem.point(problem.start())
+        self.settled = sum(term.weighted_value(self._start) for n, term in problem.terms.items() if n not in terms)
         #: The bound that needs no multipliers. It is exact if no term varies.
-        self.floor = self._settled + sum(floors)
-        # A loss with a variable of its own needs a minorant in that variable too.
-        self._losses = {
-            name: term
-            for name, term in self._terms.items()
-            if is_loss(term) and not any(isinstance(v, Free) and v.name in self._primary for v in term.variables)
-        }
-        self._others = {n: t for n, t in self._terms.items() if n not in self._losses and n not in self.form.terms}
-        first, second = self._plan(prefer_quadratic=True), self._plan(prefer_quadratic=False)
-        self._plans = [first] if first.whole == second.whole or self._is_sharpened(second) else [first, second]
-
-    @property
-    def obstacles(self) -> list[str]:
-        """In words, the terms that keep the bound from being tight."""
-        kept = set().union(*(plan.whole for plan in self._plans))
-        return [
-            f"the term {name!r} has no gradient, prox or conjugate"
-            for name, term in self._others.items()
-            if name not in kept
-            and minorant.dispatch(type(term)) is minorant.dispatch(object)
-            and not (is_smooth(term) or proximal(term, self.problem))
-        ]
+        self.floor = self.settled + sum(term.floor_minorant(problem.tasks).constant for term in terms.values())
+        self._terms = {name: term for name, term in terms.items() if name not in self.form.terms}
+        self._losses, self._balanced = losses_among(self._terms), with_free_threshold(problem)
+        self._safe_losses: dict[str, Minorant | None] = {}
+        conjugates = {name: found for name, term in self._terms.items() if (found := term.conjugate_map(self._fixed))}
+        first, second = (Plan(self.form, conjugates, prefer_quadratic) for prefer_quadratic in (True, False))
+        # Where a prox already finds the best multiplier, the conjugate can do no better.
+        is_same = first.whole.keys() == second.whole.keys() or second.whole.keys() <= self._ridged.keys()
+        self._plans = [first] if is_same else [first, second]
 
     def bound(
-        self, multipliers: Multipliers, values: Values | None = None, known: Mapping[str, LossMinorant] | None = None
+        self, multipliers: Multipliers, values: Values | None = None, known: Mapping[str, Minorant] | None = None
     ) -> float | None:
-        """As `lower_bound`. `known` holds minorants that a solver has already summed, by the loss's name."""
+        """As `lower_bound`. `known` holds minorants that a solver has already summed, by the term's name."""
         self._check_names(multipliers)
-        point, known = self._point(values), known or {}
-        parts = [known.get(n) or loss_minorant(term, point, multipliers.get(n)) for n, term in self._losses.items()]
-        losses = sum(parts[1:], parts[0]) if parts else None
+        point, known = self._point(values), dict(known or {})
+        for name, term in self._balanced.items():
+            known[name] = balanced_minorant(term, self.problem, point, multipliers.get(name))
         with np.errstate(over="ignore", invalid="ignore"):
-            bounds = [self._settled + self._follow(plan, losses, point, multipliers) for plan in self._plans]
+            bounds = [self.settled + self._follow(plan, known, point, multipliers) for plan in self._plans]
         return max((float(bound) for bound in [self.floor, *bounds] if np.isfinite(bound)), default=None)
 
-    def _follow(self, plan: _Plan, losses: LossMinorant | None, point: Point, multipliers: Multipliers) -> float:
+    def _follow(self, plan: Plan, known: dict[str, Minorant], point: Point, multipliers: Multipliers) -> float:
         value, gradient = self.form.evaluate(self.form.stack(point.values))
-        parts = [Minorant.tangent(value, self.form.unstack(gradient), point.values)]
-        for name, term in self._others.items():
+        base = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
+        base += Minorant.tangent(value, self.form.unstack(gradient), point.values)
+        parts = {}
+        for name, term in self._terms.items():
             if name not in plan.whole and name not in self._ridged:
-                parts.append(minorant(term, self.problem, point, multipliers.get(name)))
-        rest = sum(parts, Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary}))
-        for name in sorted(self._ridged.keys() - plan.whole):
-            rest += self._best_subgradient(name, rest + self._in_variables(losses), point, multipliers)
-        total = rest + self._in_variables(self._within_reach(plan, losses, rest, multipliers))
-        slopes, summands = dict(total.slopes), [total.constant]
-        if not np.isfinite(total.constant) or not all(np.isfinite(slope).all() for slope in slopes.values()):
-            return -np.inf
-        for step in plan.closers:
-            # A slope that was handed on is not one that `reach` has vouched for.
-            handed = any(variable in earlier.hands_on for earlier in plan.closers for variable in step.variables)
-            if handed and step.is_limited and not np.all(step.reach(slopes, slopes, multipliers) == 1):
-                return -np.inf
-            summands.append(step.minimum(slopes, point, multipliers))
-            if not np.isfinite(summands[-1]):
-                return -np.inf
-        summands += [float(np.vdot(s, point.values[n])) for n, s in slopes.items() if n not in self._primary]
-        # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.
-        return sum(summands) - ROUNDING * (total.size + sum(map(abs, summands)))
+                known[name] = known.get(name) or term.affine_minorant(point, multipliers.get(name), self._fixed)
+                parts[name] = known[name]
+        for name in sorted(self._ridged.keys() - plan.whole.keys()):
+            parts[name] = self._best_subgradient(name, sum(parts.values(), base), point, multipliers)
+        wanted, cones = sum(parts.values(), base), plan.cone_multipliers(multipliers)
+        if np.isfinite(least := plan.minimum(wanted, cones, point, multipliers)):
+            return least
+        if np.isfinite(least := plan.minimum(wanted, {}, point, multipliers) if cones else least):
+            return least
+        # The losses alone are made safe if that will do, since the other terms' multipliers then stay tight.
+        for changed in dict.fromkeys([tuple(self._losses), tuple(parts)]):
+            safe = sum((self._safe(n, point) or part if n in changed else part for n, part in parts.items()), base)
+            absorbed = plan.cone_multipliers(safe.slopes) if np.isfinite(safe.constant) else cones
 
-    def _within_reach(
-        self, plan: _Plan, losses: LossMinorant | None, rest: Minorant, multipliers: Multipliers
-    ) -> LossMinorant | None:
-        """The losses' minorant, drawn towards the safe one until every closer's minimum is finite."""
-        limited = [step for step in plan.closers if step.is_limited]
-        if not limited:
-            return losses
-        safe, given = (rest + self._in_variables(self._safe)).slopes, losses
-        no_bound = LossMinorant(np.full(len(self.problem.tasks), -np.inf), 0 * self._safe.slopes)
-        # Shares that differ by task can upset a limit that spans tasks; one share for all upsets none.
-        for uniform in (False, True):
-            wanted = (rest + self._in_variables(losses)).slopes
-            reaches = [np.atleast_1d(step.reach(safe, wanted, multipliers)) for step in limited]
-            shares = np.min(np.broadcast_arrays(np.ones(len(self.problem.tasks)), *reaches), axis=0)
-            if (shares == 1).all():
-                break
-            if losses is None or np.isnan(shares).any():
-                return no_bound
-            shares = np.full_like(shares, shares.min()) if uniform else shares * (1 - 1e-12)
-            losses = self._safe.towards(losses, shares)
-            if np.ptp(shares) == 0:
-                break
-        if losses is given:
-            return losses
-        # Another term's slope can make the safe end the bad one, and then drawing back breaks a limit that held.
-        reached = (rest + self._in_variables(losses)).slopes
-        return losses if all(step.admits(safe) or step.admits(reached) for step in limited) else no_bound
+            def mixed(share: float, safe: Minorant = safe, absorbed: Slopes = absorbed) -> float:
+                between = add_slopes(scale_slopes(share, absorbed), scale_slopes(1 - share, cones))
+                return plan.minimum(share * safe + (1 - share) * wanted, between, point, multipliers)
+
+            if np.isfinite(least := plan.minimum(safe, absorbed, point, multipliers)):
+                each = self._mixed_by_task(safe, wanted) if changed == tuple(self._losses) else None
+                best = -np.inf if each is None else plan.minimum(each, cones, point, multipliers)
+                return max(least, best if np.isfinite(best) else _least_share(mixed)[1])
+        return -np.inf
+
+    def _mixed_by_task(self, safe: Minorant, wanted: Minorant) -> Minorant | None:
+        """Where each task has a matrix to itself, it need be mixed only as far as that requires. Only losses differ."""
+        variable, tasks = self.problem.metric.variables[0], self.problem.tasks
+        if variable != self.problem.metric or not variable.per_task or list(self._primary) != [variable.name]:
+            return None
+        if self.form.K.any() or any(plan.whole for plan in self._plans):
+            return None
+
+        def share(start: Floats, end: Floats) -> float:
+            def holds(share: float) -> float:
+                return 0.0 if variable.in_dual_cone(end + share * (start - end), tasks) else -np.inf
+
+            return 0.0 if holds(0.0) == 0 else _least_share(holds)[0]
+
+        start, end = safe.slopes[variable.name], wanted.slopes[variable.name]
+        shares = np.array(list(map(share, start, end)))
+        change = {variable.name: shares[:, None, None] * (start - end)}
+        return wanted + Minorant(float(shares @ (safe.by_task - wanted.by_task + 0 * shares)), change, safe.size)
+
+    def _safe(self, name: str, point: Point) -> Minorant | None:
+        term = self._terms[name]
+        if name not in self._losses or term.floor < 0:
+            return term.safe_minorant(point)
+        if name not in self._safe_losses:  # it is the same at every point, and takes a pass over the data
+            self._safe_losses[name] = term.safe_minorant(self._start)
+        return self._safe_losses[name]
 
     def _best_subgradient(self, name: str, rest: Minorant, point: Point, multipliers: Multipliers) -> Minorant:
         """Beside a plain ridge, one prox gives the best multiplier that a term can have."""
-        shrinker, ridge = self._ridged[name]
-        variable = shrinker.variable
+        proximal, variable, ridge = self._ridged[name]
         slope = rest.slopes[variable.name] - cone_multiplier(self.problem, variable, multipliers)
-        return through_prox(shrinker, point[variable] - slope / (2 * ridge), 1 / (2 * ridge))
-
-    def _in_variables(self, losses: LossMinorant | None) -> Minorant:
-        if losses is None:
-            return Minorant(0.0, {})
-        offset = np.vdot(losses.slopes, self._metric_offset) if self._metric_offset.any() else 0.0
-        return Minorant(float(losses.constants.sum() + offset), self._neutral.pull_back(losses.slopes))
-
-    def _plan(self, prefer_quadratic: bool) -> _Plan:
-        matrices = [variable for variable in self._primary.values() if isinstance(variable, PSD)]
-        quadratic = QuadraticCloser(self.form, matrices)
-        closed: set[Variable] = {variable for variable in matrices if prefer_quadratic and quadratic.holds(variable)}
-        held, closers, whole = set(closed), [], set()
-        offered = {name: found for name, term in self._others.items() if (found := closer(term, self.problem))}
-        for name, found in sorted(offered.items(), key=lambda item: item[1].order):
-            spent = closed - held
-            if closed.isdisjoint(found.variables) and spent.isdisjoint(found.hands_on):
-                closers.append(found)
-                whole.add(name)
-                closed.update(found.variables)
-        left = [variable for variable in self._primary.values() if variable in held or variable not in closed]
-        closers += [Unregularised(self.problem, variable) for variable in left if not isinstance(variable, PSD)]
-        matrices_left = [variable for variable in left if isinstance(variable, PSD)]
-        if matrices_left:
-            closers.append(quadratic if matrices_left == matrices else QuadraticCloser(self.form, matrices_left))
-        return _Plan(closers, whole)
-
-    def _is_sharpened(self, plan: _Plan) -> bool:
-        """Whether `_best_subgradient` already does as well as this plan can."""
-        return plan.whole <= self._ridged.keys()
+        return proximal.minorant(point[variable] - slope / (2 * ridge), 1 / (2 * ridge), point.tasks)
 
     @cached_property
-    def _ridged(self) -> dict[str, tuple[Proximal, float]]:
+    def _ridged(self) -> dict[str, tuple[Proximal, Variable, float]]:
         """The terms with a prox whose variable has one and the same ridge on every matrix, and no other coupling."""
         found = {}
-        for name, term in self._others.items():
-            shrinker = proximal(term, self.problem)
-            if shrinker is not None and (slots := self.form.slots.get(shrinker.variable.name)) is not None:
+        for name, term in self._terms.items():
+            proximal = term.proximal_map(self._fixed)
+            if proximal is None or (variable := proximal.operand.variables[0]) != proximal.operand:
+                continue
+            if (slots := self.form.slots.get(variable.name)) is not None and proximal.is_over_symmetric:
                 ridge = self.form.K[slots.start, slots.start]
                 if ridge > 0 and np.array_equal(self.form.K[slots], ridge * np.eye(self.form.size)[slots]):
-                    found[name] = (shrinker, float(ridge))
-        alone = len({shrinker.variable for shrinker, _ in found.values()}) == len(found)
+                    found[name] = (proximal, variable, float(ridge))
+        alone = len({variable for _, variable, _ in found.values()}) == len(found)
         return found if alone else {}
-
-    @cached_property
-    def _safe(self) -> LossMinorant:
-        tasks = self.problem.tasks
-        none = LossMinorant(np.zeros(len(tasks)), np.zeros((len(tasks), tasks.n_features, tasks.n_features)))
-        return sum((safe_minorant(term, self._neutral) for term in self._losses.values()), none)
-
-    @cached_property
-    def _metric_offset(self) -> Floats:
-        zeros = {name: np.zeros_like(value) for name, value in self._neutral.values.items()}
-        return Point(self.problem.tasks, self.problem.metric, zeros).metrics
 
     def _point(self, values: Values | None) -> Point:
         given = self.problem.check_values({n: v for n, v in (values or {}).items() if n in self._primary})
-        for name, value in given.items():
-            variable = self._primary[name]
-            if isinstance(variable, PSD):
-                given[name] = variable.project(value, self.problem.tasks) if variable.by_view else symmetrise(value)
-        # Auxiliary variables are at their best for the neutral point only, and no minorant reads them.
-        return Point(self.problem.tasks, self.problem.metric, {**self._neutral.values, **given})
+        # Auxiliary variables are at their best for the starting point only, and no minorant reads them.
+        return self._start.moved({n: self._primary[n].in_span(value, self.problem.tasks) for n, value in given.items()})
 
     def _check_names(self, multipliers: Multipliers) -> None:
         names = [*self.problem.terms, *self.problem.variables]
@@ -217,3 +157,15 @@ class Certificate:
                 f"multipliers must be keyed by the terms and variables {checks.listing(names, len(names))}; "
                 f"got {checks.listing(unknown)}."
             )
+
+
+def _least_share(bound: Callable[[float], float]) -> tuple[float, float]:
+    """About the least share of the safe minorant that makes the bound finite, and the best bound met on the way."""
+    (low, high), least, best = _ODDS, 1.0, -np.inf
+    for _ in range(_HALVINGS):
+        share = float(expit(middle := (low + high) / 2))
+        if np.isfinite(found := bound(share)):
+            high, least, best = middle, share, max(best, found)
+        else:
+            low = middle
+    return least, best

@@ -1,20 +1,29 @@
-"""The closer of PSD variables: the curvature of the quadratic terms, or a test of the slope where there is none."""
+"""The minimum over matrices: by the curvature of the quadratic terms, or a test of the slope where there is none."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, square_root
-from mtml_convex.solvers.certificate.closers import Closer, cone_multiplier, psd_reach
-from mtml_convex.solvers.core.gradients import Slopes
+from mtml_convex.formulations.numerics.slopes import Slopes
+from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
+
+
+def cone_multiplier(problem: Problem, variable: Variable, multipliers: Multipliers) -> Floats:
+    """The multiplier given for a variable's cone, moved into the dual cone; zero if there is none."""
+    shape, given = variable.shape(problem.tasks), multipliers.get(variable.name)
+    if given is None:
+        return np.zeros(shape)
+    return variable.project_dual(checks.finite_array(f"multipliers[{variable.name!r}]", given, shape), problem.tasks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +35,15 @@ class _Group:
     drifts: bool
 
 
-class QuadraticCloser(Closer):
+class QuadraticMinimum:
     """The least of ⟨slope, X⟩ + (X − X₀)ᵀK(X − X₀), X₀ being where the quadratic terms were linearised.
 
     For any S ⪰ 0 this is at least ⟨R, X₀⟩ − ¼ RᵀK⁻¹R with R = slope − S.
     """
 
-    order = 2
-
-    def __init__(self, form: QuadraticForm, variables: list[PSD]) -> None:
-        super().__init__(form.problem, *variables)
-        self._form = form
+    def __init__(self, form: QuadraticForm, variables: list[Variable]) -> None:
+        self.problem, self.variables, self._form = form.problem, variables, form
+        self._present = {variable: variable.present(form.problem.tasks) for variable in variables}
         self._owner = {slot: v for v in variables for slot in range(form.size)[form.slots[v.name]]}
         self._groups: list[_Group] = []
         self._curved: list[int] = []
@@ -44,16 +51,19 @@ class QuadraticCloser(Closer):
         count, group_of = connected_components(form.K != 0) if form.size else (0, np.empty(0))
         for slots in (np.flatnonzero(group_of == label) for label in range(count)):
             self._classify(slots)
-        self.is_limited = bool(self._flat) or any(group.drifts for group in self._groups)
 
-    def holds(self, variable: PSD) -> bool:
+    def holds(self, variable: Variable) -> bool:
         """Whether the quadratic terms are strictly convex in this variable."""
         loose = {*self._flat, *(slot for group in self._groups if group.drifts for slot in group.slots)}
         return all(self._owner[slot] != variable for slot in loose)
 
     def minimum(self, slopes: Slopes, point: Point, multipliers: Multipliers) -> float:
         slope, at, K = self._form.stack(slopes), self._form.stack(point.values), self._form.K
-        total = 0.0
+        total, tasks = 0.0, self.problem.tasks
+        tested = [(self._owner[slot], slope[slot]) for slot in self._flat]
+        tested += [(self._owner[g.slots[0]], slope[g.slots].sum(axis=0)) for g in self._groups if g.drifts]
+        if not all(variable.in_dual_cone(own, tasks) for variable, own in tested):
+            return -np.inf
         if self._curved:
             own, curvature = self._curved, np.diag(K)[self._curved, None, None]
             rest = self._masked(slope[own], own) - self._project(slope[own] - 2 * curvature * at[own], own)
@@ -66,27 +76,13 @@ class QuadraticCloser(Closer):
                 total += self._coupled(group, slope[group.slots], at[group.slots], cones[group.slots], sweeps)
         return float(total)
 
-    def reach(self, safe: Slopes, wanted: Slopes, multipliers: Multipliers) -> Floats:
-        start, end = self._form.stack(safe), self._form.stack(wanted)
-        shares = np.ones(len(self.problem.tasks))
-        flat = self._flat
-        if flat:
-            for slot, share in zip(flat, psd_reach(*(self._masked(s[flat], flat) for s in (start, end))), strict=True):
-                variable = self._owner[slot]
-                tasks = slot - self._form.slots[variable.name].start if variable.per_task else slice(None)
-                shares[tasks] = np.minimum(shares[tasks], share)
-        for group in self._groups:
-            if group.drifts:
-                shares = np.minimum(shares, psd_reach(*(s[group.slots].sum(axis=0)[None] for s in (start, end))))
-        return shares
-
     def _classify(self, slots: Ints) -> None:
         K = self._form.K[np.ix_(slots, slots)]
         whole = all(slot in self._owner for slot in slots)
         if whole and len(slots) == 1 and K[0, 0] > 0:
             self._curved.append(int(slots[0]))
             return
-        if whole and len(slots) > 1 and not any(self._owner[slot].by_view for slot in slots):
+        if whole and len(slots) > 1 and all(self._present[self._owner[slot]].all() for slot in slots):
             scale = diagonal_scale(K)
             values, vectors = np.linalg.eigh(K / scale)
             rounding = 4 * len(slots) * EPSILON * values[-1]
@@ -115,16 +111,14 @@ class QuadraticCloser(Closer):
         projected = np.empty_like(stack)
         for variable in self.variables:
             own = np.array([self._owner[slot] is variable for slot in slots])
-            projected[own] = variable.project(stack[own], self.problem.tasks)
+            projected[own] = variable.project_cone(stack[own], self.problem.tasks)
         return projected
 
     def _masked(self, stack: Floats, slots: list[int]) -> Floats:
         """Without the entries that a block-diagonal variable does not have."""
-        if not any(self._owner[slot].by_view for slot in slots):
+        if all(present.all() for present in self._present.values()):
             return stack
-        view = np.repeat(np.arange(len(self.problem.tasks.views)), self.problem.tasks.views)
-        by_view = np.array([self._owner[slot].by_view for slot in slots])
-        return stack * ((view[:, None] == view) | ~by_view[:, None, None])
+        return stack * np.array([self._present[self._owner[slot]] for slot in slots])
 
 
 def _with_total(cones: Floats, total: Floats) -> Floats:

@@ -4,46 +4,46 @@
 the metric it is at least Σ α·margin once G = Σ αs·zzᵀ is PSD. Solvers meet both only nearly.
 """
 
-from typing import Any
-
 import numpy as np
 
+from mtml_convex.formulations.metrics.expressions import Cone
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.numerics.linalg import EPSILON
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.pairs import PairLoss
-from mtml_convex.solvers.certificate.losses import weighted_hinges
-from mtml_convex.solvers.certificate.minorants import Minorant, minorant
-from mtml_convex.solvers.core.structure import varying_terms
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, comparison_losses
+from mtml_convex.formulations.terms.offers import Minorant
 
 _CORRECTIONS = 12
 _NEARLY_NULL = 100  # eigenvalues within this multiple of the violation are steered, so that they stay positive
 _MOST_ENTRIES = 1 << 24  # of a correction's least-squares system
 
 
-@minorant.register
-def _(term: PairLoss, problem: Problem, point: Point, multiplier: Any) -> Minorant:
-    tasks, metric = problem.tasks, problem.metric
-    alone = len(varying_terms(problem)) == 1 and metric.per_task and not problem.fixed
-    constant, slopes = 0.0, np.zeros((len(tasks), tasks.n_features, tasks.n_features))
-    for index, (weight, chunks) in enumerate(
-        zip(term.weights(tasks), weighted_hinges(term, point, multiplier), strict=True)
-    ):
+def with_free_threshold(problem: Problem) -> dict[str, ComparisonLoss]:
+    """The losses whose threshold is a variable that nothing else holds."""
+    terms = problem.varying_terms
+    return {
+        name: term
+        for name, term in comparison_losses(terms).items()
+        if (threshold := term.threshold_variable) is not None and threshold.name in problem.primary
+        if sum(threshold in other.variables for other in terms.values()) == 1
+    }
+
+
+def balanced_minorant(term: ComparisonLoss, problem: Problem, point: Point, multiplier: object) -> Minorant:
+    tasks, lines = problem.tasks, []
+    alone = len(problem.varying_terms) == 1 and problem.metric.per_task and not problem.fixed
+    alone &= not point.affine.at_zero(tasks).any() and all(v.cone is not Cone.FREE for v in problem.metric.variables)
+    for index, chunks in enumerate(term.priced(point, multiplier)):
         parts, values = zip(*chunks, strict=True)
-        hinges = term.hinges(tasks, index)
-        listed = hinges.join(parts)
-        offsets, counts = hinges.look_up(listed.triples)
-        rows, signs = tasks.centred(index), listed.signs
-        differences = rows[listed.triples[:, 1]] - rows[listed.triples[:, 2]]
-        alphas = _balanced(np.concatenate(values), signs)
+        listed, rows = parts[0].join(parts), tasks.centred(index)
+        loads = _balanced(listed.masses * np.concatenate(values), listed.signs)
         if alone:
-            alphas = _made_psd(alphas, counts * hinges.weight, signs, differences)
-        else:
-            slopes[index] = weight * symmetrise((differences.T * (alphas * signs)) @ differences)
-        constant += weight * float(alphas @ offsets)
-    origin = Point(tasks, metric, {name: np.zeros_like(value) for name, value in point.values.items()})
-    return Minorant(constant + float(np.vdot(slopes, origin.metrics)), point.pull_back(slopes))
+            differences = rows[listed.triples[:, 1]] - rows[listed.triples[:, 2]]
+            loads = _made_psd(loads, listed.masses * listed.shape.most, listed.signs, differences)
+        constant, slope = listed.line(rows, np.minimum(loads / np.maximum(listed.masses, 1e-300), listed.shape.most))
+        lines.append((constant, slope * (not alone)))
+    return term.of_lines(point, lines)
 
 
 def _balanced(alphas: Floats, signs: Floats) -> Floats:

@@ -3,27 +3,37 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Constant
-from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance, Variable
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Constant, Variable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling
-from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result, Status
-from mtml_convex.solvers.core.structure import primary_variables, require_convex, varying_terms
+from mtml_convex.solvers.core.routes import run
 
 _MAX_ITER = 100
-_INNER = {"first-order": "first_order", "clarabel": "exact", "scs": "exact", "mosek": "exact", "copt": "exact"}
+_INNER = ("first-order", "clarabel", "scs", "mosek", "copt")
+
+
+def obstacles(problem: Problem) -> list[str]:
+    return [] if _links(problem) or _graphs(problem) or problem.auxiliary else ["this problem has none"]
+
+
+def _links(problem: Problem) -> list[Variable]:
+    return [variable for variable in problem.primary.values() if variable not in problem.metric.variables]
+
+
+def _graphs(problem: Problem) -> dict[str, GraphCoupling]:
+    return {name: term for name, term in problem.varying_terms.items() if isinstance(term, GraphCoupling)}
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -34,16 +44,9 @@ def solve(problem: Problem, options: Options) -> Result:
     """
     settings = options.settings(inner="first-order", smoothing=1.0)
     smoothing = min(checks.number("smoothing", settings["smoothing"], least=0), 1.0)
-    require_convex(problem, f"The solver {options.solver!r}")
-    primary = primary_variables(problem)
-    links = [variable for variable in primary.values() if variable not in problem.metric.variables]
-    graphs = {name: term for name, term in varying_terms(problem).items() if isinstance(term, GraphCoupling)}
-    if not (links or graphs or problem.auxiliary):
-        needs = "something to alternate with the metrics (a task covariance, view weights, a common metric or a graph)"
-        common.refuse(options.solver, needs, ["this problem has none"])
-    certificate = Certificate(problem)
+    links, graphs, certificate = _links(problem), _graphs(problem), Certificate(problem)
     with Monitor(problem, options, _MAX_ITER) as monitor:
-        step = _convex_step(checks.choice("inner", settings["inner"], list(_INNER)), monitor)
+        step = _convex_step(checks.choice("inner", settings["inner"], _INNER), monitor)
         values, multipliers = common.starting_values(problem, options), dict(options.start_multipliers or {})
         common.offer(monitor, certificate, values, multipliers)
         while not monitor.step():
@@ -73,15 +76,13 @@ Step = Callable[[Problem, Values], Result]
 
 def _convex_step(solver: str, monitor: Monitor) -> Step:
     """Solves a part of the problem, a good deal more tightly than the whole has been so far."""
-    route = import_module(f"mtml_convex.solvers.{_INNER[solver]}")
 
     def step(part: Problem, values: Values) -> Result:
         gap = monitor.history[-1].gap
         tol = max(min(1e-2 * (1.0 if gap is None else gap), 1e-3), monitor.options.tol / 10, 1e-10)
         seconds = max(monitor.seconds_left, 0.0) if np.isfinite(monitor.seconds_left) else None
         options = Options(solver, tol, monitor.options.atol / 10, time_limit=seconds, progress=False)
-        result: Result = route.solve(part, replace(options, start={name: values[name] for name in part.free}))
-        return result
+        return run(part, replace(options, start={name: values[name] for name in part.free}))
 
     return step
 
@@ -90,10 +91,8 @@ def _auxiliary(problem: Problem, values: Values, smoothing: float) -> dict[str, 
     """The best Ω or b for these metrics, mixed with a uniform one."""
     best, mixed = problem.point(values).values, {}
     for name, variable in problem.auxiliary.items():
-        if isinstance(variable, TaskCovariance):
-            uniform = np.eye(len(best[name])) / len(best[name])
-        else:
-            uniform = np.full_like(best[name], best[name].mean() or 1.0)
+        uniform = variable.start(problem.tasks)
+        uniform *= best[name].mean() or 1.0 if variable.fills_cone else 1.0
         mixed[name] = variable.project((1 - smoothing) * best[name] + smoothing * uniform, problem.tasks)
     return mixed
 
@@ -115,10 +114,10 @@ def _without_graphs(problem: Problem, graphs: dict[str, GraphCoupling], values: 
 
 def _best_link(problem: Problem, link: Variable, values: Values, step: Step) -> Floats:
     """The best common metric. Under one Bregman divergence it is the weighted mean of what it is held to."""
-    terms = [term for term in varying_terms(problem).values() if link in term.variables]
+    terms = [term for term in problem.varying_terms.values() if link in term.variables]
     if not terms:
         return values[link.name]
-    if len({type(term) for term in terms}) == 1 and all(_measures_to(term, link) for term in terms):
+    if len({type(term) for term in terms}) == 1 and all(_measures_to(term, link, problem.tasks) for term in terms):
         point, tasks = problem.point(values), problem.tasks
         pairs = [(term.weights(tasks), point[term.arguments[0]]) for term in terms]
         total = np.sum([(weights[:, None, None] * matrices).sum(axis=0) for weights, matrices in pairs], axis=0)
@@ -127,6 +126,7 @@ def _best_link(problem: Problem, link: Variable, values: Values, step: Step) -> 
     return (step(part, values).variables or values)[link.name]
 
 
-def _measures_to(term: Term, link: Variable) -> bool:
-    is_plain = isinstance(link, PSD) and not link.per_task and not link.by_view
-    return is_plain and isinstance(term, Frobenius | VonNeumann) and link == term.B and link not in term.A.variables
+def _measures_to(term: Term, link: Variable, tasks: Tasks) -> bool:
+    if not term.is_bregman or link.per_task or not link.present(tasks).all() or len(term.arguments) != 2:
+        return False
+    return link == term.arguments[1] and link not in term.arguments[0].variables

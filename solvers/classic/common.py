@@ -1,33 +1,25 @@
-"""What the papers' algorithms share: refusing a problem, a starting point, and reporting to the monitor."""
+"""What the papers' algorithms share: a starting point, a step length, and reporting to the monitor."""
 
 import numpy as np
 
 from mtml_convex.formulations.data.geometry import mean_squared_distance
-from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
-from mtml_convex.solvers.core.structure import neutral_values, primary_variables
-
-
-def refuse(solver: str, needs: str, obstacles: list[str]) -> None:
-    """Raise if there are any obstacles."""
-    if obstacles:
-        raise UnsupportedError(f"The solver {solver!r} needs {needs}, but {'; '.join(obstacles)}. Use solver='auto'.")
 
 
 def warm_values(problem: Problem, options: Options) -> dict[str, Floats]:
     """The primary variables of the warm start, made feasible."""
-    primary = primary_variables(problem)
+    primary = problem.primary
     return {n: primary[n].project(value, problem.tasks) for n, value in (options.start or {}).items() if n in primary}
 
 
 def starting_values(problem: Problem, options: Options) -> dict[str, Floats]:
     """The warm start, or else the best power of ten times the Euclidean metric."""
-    neutral, warm = neutral_values(problem), warm_values(problem, options)
+    neutral, warm = problem.start(), warm_values(problem, options)
     if warm.keys() == neutral.keys():
         return warm
     size = np.trace(problem.point(neutral).metrics, axis1=1, axis2=2).mean() / problem.tasks.n_features

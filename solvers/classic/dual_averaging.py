@@ -6,25 +6,37 @@ from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.quadratic import Trace
+from mtml_convex.formulations.terms.offers import Proximal
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
 from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
-from mtml_convex.solvers.core.gradients import weighted_gradient
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options, generator
-from mtml_convex.solvers.core.proximal import proximal
 from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.core.structure import neutral_values, primary_variables, require_convex, varying_terms
 
 _MAX_ITER = 200
-_NEEDS = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"
+
+
+def obstacles(problem: Problem) -> list[str]:
+    if not isinstance(problem.metric, BasisMetric) or list(problem.primary) != [problem.metric.weights.name]:
+        return ["the weights of a basis are not this problem's only free variable"]
+    maps = _proximal_maps(problem)
+    found = [f"the term {name!r} has no prox" for name, proximal in maps.items() if proximal is None]
+    return found or [f"{checks.listing(maps)} each have a prox"] * (len(maps) > 1)
+
+
+def _proximal_maps(problem: Problem) -> dict[str, Proximal | None]:
+    losses = hinge_losses(problem)
+    others = {name: term for name, term in problem.varying_terms.items() if name not in losses and not term.is_linear}
+    maps = {name: term.proximal_map(problem.fixed_point) for name, term in others.items()}
+    return {
+        name: found if found and found.operand in problem.primary.values() else None for name, found in maps.items()
+    }
 
 
 def solve(problem: Problem, options: Options) -> Result:
     """An iteration is one pass over the triplets in `batches` random parts."""
     batches = checks.integer("batches", options.settings(batches=50)["batches"])
-    require_convex(problem, f"The solver {options.solver!r}")
     averaging = _Averaging(problem, options)
     hinges, certificate = averaging.hinges, Certificate(problem)
     rng, violated = generator(options.random_state), np.zeros(len(hinges))
@@ -45,22 +57,15 @@ class _Averaging:
     """W = argmin ⟨Σ gradients, W⟩ + steps · penalty(W) + ‖W − centre‖²/(2·length), which is sparse at every step."""
 
     def __init__(self, problem: Problem, options: Options) -> None:
-        metric, losses = problem.metric, hinge_losses(problem)
-        others = {name: term for name, term in varying_terms(problem).items() if name not in losses}
-        shrinkers = {name: proximal(term, problem) for name, term in others.items() if not isinstance(term, Trace)}
-        obstacles = [f"the term {name!r} has no prox" for name, found in shrinkers.items() if found is None]
-        obstacles += [] if len(shrinkers) < 2 or obstacles else [f"{checks.listing(shrinkers)} each have a prox"]
-        if not isinstance(metric, BasisMetric) or list(primary_variables(problem)) != [metric.weights.name]:
-            obstacles = ["the weights of a basis are not this problem's only free variable"]
-        common.refuse(options.solver, _NEEDS, obstacles)
+        metric, shrinkers = problem.metric, _proximal_maps(problem)
         assert isinstance(metric, BasisMetric)
         self.name, self.hinges = metric.weights.name, HingeList.of(problem)
         self._shrinker, self._per_task = next(iter(shrinkers.values()), None), metric.per_task
         self._along = (problem.tasks.X - problem.tasks.X[0]) @ metric.basis.T
-        neutral = problem.point(neutral_values(problem))
+        neutral = problem.point(problem.start())
         zeros = np.zeros_like(neutral.values[self.name])
-        traces = [term for name, term in others.items() if name not in shrinkers]
-        self._linear = sum((weighted_gradient(term, neutral)[self.name] for term in traces), zeros)
+        traces = [term for term in problem.varying_terms.values() if term.is_linear]
+        self._linear = sum((term.weighted_gradient(neutral)[self.name] for term in traces), zeros)
         self._centre = common.warm_values(problem, options).get(self.name, zeros)
         self.current, self.mean, self._sum, self._count = self._centre, self._centre, zeros, 0
         self._length = common.StepLength(np.sqrt(zeros.size) / (self._along.var(axis=0).sum() or 1.0))
@@ -77,7 +82,7 @@ class _Averaging:
         self._sum, self._count = self._sum + slope + self._linear, self._count + 1
         length = self._length.next(float(np.linalg.norm(self.current - self._centre)), float(np.linalg.norm(slope)))
         target = self._centre - length * self._sum
-        shrunk = target if self._shrinker is None else self._shrinker.prox(target, length * self._count)
+        shrunk = target if self._shrinker is None else self._shrinker.linearised(target, length * self._count)[0]
         self.current = np.maximum(shrunk, 0.0)
         self.mean = self.mean + common.newest_share(self._count) * (self.current - self.mean)
         return violated.astype(np.float64)

@@ -1,8 +1,8 @@
 """The hinges of all losses and tasks in one flat list, for the solvers that visit them one at a time."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -11,17 +11,16 @@ from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
-from mtml_convex.solvers.core.structure import neutral_values, varying_terms
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers, comparison_losses
 
 _MOST_HINGES = 20_000_000
 _BYTES_EACH = 130
 
 
-def hinge_losses(problem: Problem) -> dict[str, HingeLoss]:
-    """The hinge losses that depend on the metric alone."""
-    return {n: term for n, term in varying_terms(problem).items() if isinstance(term, HingeLoss) and not term.variables}
+def hinge_losses(problem: Problem) -> dict[str, ComparisonLoss]:
+    """The losses of plain hinges that depend on the metric alone."""
+    losses = comparison_losses(problem.varying_terms)
+    return {name: term for name, term in losses.items() if not term.variables and term.has_plain_hinges(problem.tasks)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +43,12 @@ class HingeList:
     def of(cls, problem: Problem, first_row: int = 0) -> Self:
         """The hinges that involve a table row numbered `first_row` or higher."""
         tasks, losses = problem.tasks, hinge_losses(problem)
-        zeros = {name: np.zeros_like(value) for name, value in neutral_values(problem).items()}
+        zeros = {name: np.zeros_like(value) for name, value in problem.start().items()}
         origin = Point(tasks, problem.metric, {**problem.fixed, **zeros})
         sets = list(_sets(problem, losses))
         firsts = [int(task.local(np.array(first_row))) for task in tasks]
         _check_size(sum(hinges.count for _, t, hinges, _ in sets if not firsts[t]))
-        parts: list[tuple[Any, ...]] = [
+        parts: list[tuple[Ints, Ints, Ints, Floats, Floats]] = [
             (np.empty(0, int), np.empty(0, int), np.empty((0, 3), int), np.empty(0), np.empty(0))
         ]
         totals = np.zeros(len(tasks))
@@ -57,7 +56,7 @@ class HingeList:
             totals[t] += hinges.count
             new = _involving(hinges, firsts[t])
             ones, rows = np.ones(new.count, dtype=np.int64), tasks.members[t].rows[new.triples]
-            parts.append((loss * ones, t * ones, rows, new.residuals(origin.distances(t)), weight * ones))
+            parts.append((loss * ones, t * ones, rows, new.residuals(origin.distances(t)), weight * new.masses))
         loss_of, task_of, rows, offsets, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
         return cls(tuple(losses), loss_of, task_of, rows, offsets, weights, totals)
 
@@ -72,13 +71,14 @@ class HingeList:
         return {name: HingeMultipliers(self.task[own], self.rows[own], values[own]) for name, own in chosen.items()}
 
 
-def _sets(problem: Problem, losses: Mapping[str, HingeLoss]) -> Iterator[tuple[int, int, Hinges, float]]:
+def _sets(problem: Problem, losses: Mapping[str, ComparisonLoss]) -> Iterator[tuple[int, int, Hinges, float]]:
     """The loss's position, the task's, a set of hinges and the full weight of each."""
     for loss, term in enumerate(losses.values()):
         for t, weight in enumerate(term.weights(problem.tasks)):
             hinges, pulled = term.hinges(problem.tasks, t), term.pulled(problem.tasks, t)
             yield loss, t, hinges, weight * hinges.weight
-            yield loss, t, ListedHinges.of_pairs(hinges.size, 1.0, pulled, np.ones(len(pulled), bool), np.inf), weight
+            pulls = ListedHinges.of_pairs(hinges.size, 1.0, pulled, np.ones(len(pulled), bool), np.inf)
+            yield loss, t, replace(pulls, masses=term.pull_weights(problem.tasks, t, pulled)), weight
 
 
 def _involving(hinges: Hinges, first: int) -> ListedHinges:
@@ -91,8 +91,8 @@ def _involving(hinges: Hinges, first: int) -> ListedHinges:
     pairs = np.column_stack([np.concatenate([early, late + first]), np.concatenate([late + first, early])])
     codes = hinges.grid.codes[pairs]
     triples = ListedHinges.of_pairs(hinges.size, 1.0, pairs, codes[:, 0] == codes[:, 1], 0.0).triples
-    offsets, held = hinges.look_up(triples)
-    return hinges.subset(triples[held > 0], offsets[held > 0])
+    found = hinges.look_up(triples)
+    return found.take(found.masses > 0)
 
 
 def _check_size(count: int) -> None:

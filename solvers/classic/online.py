@@ -2,23 +2,41 @@
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.expressions import Affine, Cone
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.classic import common
-from mtml_convex.solvers.classic.hinge_list import HingeList
-from mtml_convex.solvers.classic.stream import Stream, ridges
+from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
+from mtml_convex.solvers.classic.stream import Stream
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options, generator
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.core.result import Result
 
 _DEFAULT_STEPS = 300_000
 
 
+def obstacles(problem: Problem) -> list[str]:
+    terms, losses, primary = problem.varying_terms, hinge_losses(problem), problem.primary
+    form = QuadraticForm(problem, terms)
+    found = [f"the term {name!r} is neither" for name in terms if name not in losses and name not in form.terms]
+    if not losses:
+        found.append("there is no hinge loss")
+    if (np.diag(np.diag(form.K)) != form.K).any():
+        found.append("the quadratic terms couple different matrices")
+    multiples = problem.metric.coefficients(problem.fixed) if isinstance(problem.metric, Affine) else None
+    is_full = all(
+        v.cone is Cone.SEMIDEFINITE and v.fills_cone and v.present(problem.tasks).all() for v in primary.values()
+    )
+    if not is_full or multiples != dict.fromkeys(primary.values(), 1.0):
+        found.append("the metric is not the plain sum of the variables")
+    return found
+
+
 def solve(problem: Problem, options: Options) -> Result:
     """An iteration is one pass over the pairs, in a new random order. `step_size` scales the steps."""
     step_size = checks.number("step_size", options.settings(step_size=1.0)["step_size"], above=0)
-    ridges(problem)
     hinges, certificate = HingeList.of(problem), Certificate(problem)
     rng, warm = generator(options.random_state), common.warm_values(problem, options)
     violated = np.zeros(len(hinges))

@@ -11,18 +11,25 @@ from mtml_convex.solvers.classic.subgradients import Subgradients
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.core.structure import require_convex
 
 _MAX_ITER = 200
+
+
+def obstacles(problem: Problem) -> list[str]:
+    found = [
+        f"the variable {name!r} has no exact projection" for name, v in problem.primary.items() if not v.fills_cone
+    ]
+    return found + [
+        f"the term {name!r} ({type(term).__name__}) has neither"
+        for name, term in problem.varying_terms.items()
+        if not term.has_subgradient(problem.fixed_point)
+    ]
 
 
 def solve(problem: Problem, options: Options) -> Result:
     """An iteration is `steps` steps."""
     steps = checks.integer("steps", options.settings(steps=10)["steps"])
-    require_convex(problem, f"The solver {options.solver!r}")
-    subgradients = Subgradients(problem)
-    common.refuse(options.solver, "a gradient or a prox of every term", subgradients.obstacles)
-    certificate = Certificate(problem)
+    subgradients, certificate = Subgradients(problem), Certificate(problem)
     with Monitor(problem, options, _MAX_ITER) as monitor:
         start = common.starting_values(problem, options)
         descent = _Descent(problem, subgradients, start)
@@ -32,9 +39,8 @@ def solve(problem: Problem, options: Options) -> Result:
                 descent.step()
                 if monitor.seconds_left <= 0:
                     break
-            multipliers = subgradients.multipliers(descent.mean)
             common.offer(monitor, certificate, descent.current)
-            common.offer(monitor, certificate, descent.mean, multipliers | descent.mean_cones)
+            common.offer(monitor, certificate, descent.mean, subgradients.multipliers() | descent.mean_cones)
     return monitor.result()
 
 

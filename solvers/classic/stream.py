@@ -7,15 +7,12 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from mtml_convex.formulations.metrics.expressions import Affine, Constant
-from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
 from mtml_convex.formulations.numerics.linalg import project_psd
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.classic import common
-from mtml_convex.solvers.classic.hinge_list import HingeList, hinge_losses
+from mtml_convex.solvers.classic.hinge_list import HingeList
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-from mtml_convex.solvers.core.structure import primary_variables, require_convex, varying_terms
+from mtml_convex.solvers.core.routes import route_for
 
 _WORK_A_CALL = 1 << 22  # entries of a matrix times steps, between chances to stop
 _REHEARSAL = 2000
@@ -47,6 +44,7 @@ class Stream:
     @classmethod
     def resume(cls, problem: Problem, values: Values, step_size: float = 1.0, seed: int = 0) -> Self:
         """A stream that goes on from a solution of `problem`, with steps as short as after one pass over it."""
+        route_for(problem, "online")
         stream, hinges = cls(step_size, seed, len(problem.tasks.X)), HingeList.of(problem)
         order = np.random.default_rng(seed).permutation(len(hinges))[:_REHEARSAL]
         list(stream.visit(problem, hinges, order))
@@ -61,6 +59,7 @@ class Stream:
 
         `problem` is posed on all rows so far, the new ones last. It may hold new tasks.
         """
+        route_for(problem, "online")
         rows = len(problem.tasks.X)
         if rows < self.rows_seen:
             raise ValueError(f"The problem must hold the {self.rows_seen} earlier rows, then the new ones; got {rows}.")
@@ -76,7 +75,7 @@ class Stream:
 
     def visit(self, problem: Problem, hinges: HingeList, order: Ints) -> Iterator[tuple[Ints, Bools]]:
         """Step on these hinges in turn. Every so often, yield those just visited and whether each was violated."""
-        form, places = ridges(problem), self._places(problem)
+        form, places = QuadraticForm(problem, problem.varying_terms), self._places(problem)
         d, tasks = problem.tasks.n_features, len(problem.tasks)
         ridge, pull, reach = np.zeros(len(self.slots)), np.zeros_like(self.current), np.zeros(len(self.slots))
         slopes_at_zero = form.evaluate(np.zeros((form.size, d, d)))[1]
@@ -101,7 +100,7 @@ class Stream:
             raise ValueError(f"The stream has learnt from {self.current.shape[1]} features; got {d}.")
         wanted = {
             name: [(name, task) for task in problem.tasks.names] if variable.per_task else [(name,)]
-            for name, variable in primary_variables(problem).items()
+            for name, variable in problem.primary.items()
         }
         new = [slot for slots in wanted.values() for slot in slots if slot not in self.slots]
         if new:
@@ -110,24 +109,6 @@ class Stream:
             self.mean = np.concatenate([self.mean.reshape(-1, d, d), np.zeros((len(new), d, d))])
             self.tallies = np.concatenate([self.tallies, np.zeros((len(new), 4))])
         return {name: np.array([self.slots.index(slot) for slot in slots]) for name, slots in wanted.items()}
-
-
-def ridges(problem: Problem) -> QuadraticForm:
-    """The problem's quadratic terms, once it is known that online steps can take the problem."""
-    require_convex(problem, "The solver 'online'")
-    terms, losses, primary = varying_terms(problem), hinge_losses(problem), primary_variables(problem)
-    form = QuadraticForm(problem, terms)
-    obstacles = [f"the term {name!r} is neither" for name in terms if name not in losses and name not in form.terms]
-    if not losses:
-        obstacles.append("there is no hinge loss")
-    if (np.diag(np.diag(form.K)) != form.K).any():
-        obstacles.append("the quadratic terms couple different matrices")
-    parts = problem.metric.summands if isinstance(problem.metric, Affine) else ()
-    plain = [p.name for p in parts if isinstance(p, PSD) and not p.by_view and p.name in primary]
-    if sorted(plain) != sorted(primary) or not all(isinstance(part, PSD | Constant) for part in parts):
-        obstacles.append("the metric is not the plain sum of the variables")
-    common.refuse("online", "hinge losses on a sum of full PSD matrices, and a ridge on each at most", obstacles)
-    return form
 
 
 @njit(cache=True)

@@ -1,21 +1,14 @@
 """Subgradients of a whole objective. The mean of the losses' subgradients tends to their best multipliers."""
 
-from typing import Any
-
 import numpy as np
 
-from mtml_convex.formulations.data.distances import scatter
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.certificate.losses import is_loss, loss_minorant
-from mtml_convex.solvers.certificate.minorants import minorant
-from mtml_convex.solvers.core.gradients import Slopes, add_slopes, is_smooth
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
-from mtml_convex.solvers.core.proximal import proximal
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
+from mtml_convex.solvers.classic.hinge_list import hinge_losses
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-from mtml_convex.solvers.core.structure import primary_variables, varying_terms
 
 _MERGE_AT = 1 << 22
 _FORGOTTEN = 1e-7
@@ -25,47 +18,32 @@ class Subgradients:
     """Gives a subgradient at any feasible point, and remembers which hinges were violated how often."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._primary = problem, primary_variables(problem)
-        terms = varying_terms(problem)
+        self._problem, self._primary = problem, problem.primary
+        terms = problem.varying_terms
         self._form = QuadraticForm(problem, terms)
-        losses = {name: term for name, term in terms.items() if is_loss(term) and not term.variables}
-        self._hinges = {n: _Violations(term, problem) for n, term in losses.items() if isinstance(term, HingeLoss)}
-        self._smooth = {name: term for name, term in losses.items() if name not in self._hinges}
-        self._others = {n: term for n, term in terms.items() if n not in losses and n not in self._form.terms}
-
-    @property
-    def obstacles(self) -> list[str]:
-        return [
-            f"the term {name!r} ({type(term).__name__}) has neither"
-            for name, term in self._others.items()
-            if not (is_smooth(term) or proximal(term, self._problem))
-        ]
+        self._hinges = {name: _Violations(term, problem) for name, term in hinge_losses(problem).items()}
+        self._others = {n: term for n, term in terms.items() if n not in self._hinges and n not in self._form.terms}
 
     def at(self, values: Values, share: float) -> Slopes:
         """A subgradient, which takes this share of the running mean."""
-        point = self._point(values)
-        total = self._form.unstack(self._form.evaluate(self._form.stack(values))[1])
-        in_metrics = [violations.slopes(point, share) for violations in self._hinges.values()]
-        in_metrics += [loss_minorant(term, point, None).slopes for term in self._smooth.values()]
-        if in_metrics:
-            total = add_slopes(total, point.pull_back(np.sum(in_metrics, axis=0)))
-        for term in self._others.values():
-            total = add_slopes(total, minorant(term, self._problem, point, None).slopes)
+        fixed = self._problem.fixed_point
+        point = fixed.moved(values)
+        total = add_slopes(
+            self._form.unstack(self._form.evaluate(self._form.stack(values))[1]),
+            *(point.pull_back(violations.slopes(point, share)) for violations in self._hinges.values()),
+            *(term.affine_minorant(point, None, fixed).slopes for term in self._others.values()),
+        )
         return {name: total.get(name, np.zeros_like(values[name])) for name in self._primary}
 
-    def multipliers(self, values: Values) -> dict[str, Any]:
-        """The hinges' mean multipliers, and the smooth losses' at `values`."""
-        smooth = dict.fromkeys(self._smooth, np.array(self._point(values).metrics))
-        return smooth | {name: violations.multipliers() for name, violations in self._hinges.items()}
-
-    def _point(self, values: Values) -> Point:
-        return Point(self._problem.tasks, self._problem.metric, {**self._problem.fixed, **values})
+    def multipliers(self) -> dict[str, HingeMultipliers]:
+        """The hinges' mean multipliers. The other terms' tangents serve as theirs."""
+        return {name: violations.multipliers() for name, violations in self._hinges.items()}
 
 
 class _Violations:
     """One hinge loss, with the running mean of each hinge's being violated."""
 
-    def __init__(self, term: HingeLoss, problem: Problem) -> None:
+    def __init__(self, term: ComparisonLoss, problem: Problem) -> None:
         self._tasks = tasks = problem.tasks
         self._weights = term.weights(tasks)
         self._sets = [term.hinges(tasks, index) for index in range(len(tasks))]
@@ -80,11 +58,9 @@ class _Violations:
         slopes = self._pulls.copy()
         for index, hinges in enumerate(self._sets):
             for violated, _ in hinges.scan(point.distances(index)):
-                i, j, l = violated.triples.T
-                signs = np.repeat([hinges.weight, -hinges.weight], len(i))
-                slopes[index] += scatter(self._tasks.centred(index), np.tile(i, 2), np.concatenate([j, l]), signs)
-                self._seen[index].append((hinges.keys(violated.triples), np.full(len(i), mass)))
-                self._pending += len(i)
+                slopes[index] += violated.line(self._tasks.centred(index), np.ones(violated.count))[1]
+                self._seen[index].append((hinges.keys(violated.triples), mass * violated.masses))
+                self._pending += violated.count
         if self._pending > _MERGE_AT:
             self._merge()
         return self._weights[:, None, None] * slopes

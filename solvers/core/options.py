@@ -9,6 +9,7 @@ import numpy as np
 
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.result import Iterate
 
@@ -24,11 +25,11 @@ class Options:
     time_limit: float | None = None
     start: Values | None = None
     start_multipliers: Multipliers | None = None
-    random_state: Any = None
-    callback: Callable[[Iterate], Any] | None = None
+    random_state: Seed | np.random.Generator = None
+    callback: Callable[[Iterate], object] | None = None
     progress: bool | None = None
     device: str | None = None
-    solver_options: Mapping[str, Any] = field(default_factory=dict)
+    solver_options: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         checks.number("tol", self.tol, least=0)
@@ -46,7 +47,7 @@ class Options:
         """How far the bound may lie below this objective for it to count as optimal."""
         return max(self.tol * abs(objective), self.atol)
 
-    def settings(self, **defaults: Any) -> dict[str, Any]:
+    def settings(self, **defaults: object) -> dict[str, Any]:
         """`solver_options` over these defaults, refusing any other name."""
         unknown = [name for name in self.solver_options if name not in defaults]
         if unknown:
@@ -55,7 +56,7 @@ class Options:
         return {**defaults, **self.solver_options}
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed | np.random.Generator) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31))
     is_seed = isinstance(random_state, Integral) and int(random_state) >= 0

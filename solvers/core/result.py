@@ -1,11 +1,13 @@
-"""What every solver returns."""
+"""What every solver returns, in numbers, in plain words and as a table."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from html import escape
 from typing import Any
 
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.solvers.core.multipliers import Multipliers
 
 
@@ -67,7 +69,7 @@ class Result:
     solver: str
     objective: float | None = None
     lower_bound: float | None = None
-    variables: Mapping[str, Floats] | None = None
+    variables: Values | None = None
     multipliers: Multipliers | None = None
     terms: Mapping[str, float] | None = None
     history: tuple[Iterate, ...] = field(default=())
@@ -92,8 +94,6 @@ class Result:
         return self.problem.metrics(self.variables)
 
     def _repr_html_(self) -> str:
-        from mtml_convex.solvers.core.result_html import result_html
-
         return result_html(self)
 
     def __repr__(self) -> str:
@@ -104,3 +104,90 @@ class Result:
         }
         shown = "".join(f", {name}={value:{form}}" for name, (value, form) in numbers.items() if value is not None)
         return f"Result(status={self.status.value!r}{shown}, solver={self.solver!r})"
+
+
+_ENDINGS = {
+    Status.OPTIMAL: "This answer is optimal to within the tolerance asked for, and that is proven.",
+    Status.INACCURATE: "The solver stopped short of proving the tolerance asked for.",
+    Status.STATIONARY: (
+        "The solver stopped where small steps no longer help. The problem is not convex, so a better answer may exist."
+    ),
+    Status.CLOSED_FORM: "The answer comes from a formula, so there was nothing to iterate.",
+    Status.ITERATION_LIMIT: "The solver reached its limit on iterations. This is the best answer it had by then.",
+    Status.TIME_LIMIT: "The solver reached its time limit. This is the best answer it had by then.",
+    Status.INTERRUPTED: "The solver was interrupted. This is the best answer it had by then.",
+    Status.INFEASIBLE: "No point meets the constraints, so there is no answer.",
+    Status.UNBOUNDED: "The objective falls without limit, so there is no best answer.",
+}
+_MOST_NODES = 12
+_ROUNDING = 1e-12
+
+
+def in_words(result: Result) -> str:
+    """What the result proves and what it does not, as plain text."""
+    sentences = [_ENDINGS[result.status]]
+    if result.gap is not None:
+        sentences.append(
+            f"Its objective is {result.objective:.9g}, and no choice of the variables can go below "
+            f"{result.lower_bound:.9g}."
+        )
+        if result.gap < _ROUNDING:
+            sentences.append("The two agree to rounding.")
+        elif result.gap < 1:
+            sentences.append(f"So at most {_share(result.gap)} of the objective is left to gain.")
+    elif result.objective is not None and result.status is not Status.CLOSED_FORM:
+        sentences.append("There is no lower bound, so how far it is from the best is unknown.")
+    if result.nodes is not None and result.gap is not None:
+        sentences.append("These are totals over the tree's nodes, each solved given its parent's answer.")
+    return " ".join([*sentences, *result.notes])
+
+
+def result_html(result: Result) -> str:
+    """The result as an HTML fragment that needs no script and no style sheet."""
+    facts = [
+        ("status", result.status.value, ""),
+        ("objective", result.objective, ".9g"),
+        ("lower bound", result.lower_bound, ".9g"),
+        ("gap", result.gap, ".1e"),
+        ("solver", result.solver, ""),
+        ("solver's own verdict", result.solver_status, ""),
+        ("iterations", result.iterations or None, ","),
+    ]
+    tables = [_table(("Result", ""), [(name, format(v, form)) for name, v, form in facts if v is not None])]
+    if result.terms:
+        tables.append(_table(("Term", "Value"), [(name, f"{value:.6g}") for name, value in result.terms.items()]))
+    if result.nodes:
+        tables.append(_table(("Node", "Status", "Gap"), _node_rows(result)))
+    return (
+        f'<div class="mtml-result"><p style="max-width:48em">{escape(in_words(result))}</p>'
+        f'<div style="display:flex;flex-wrap:wrap;gap:0 2em;align-items:flex-start">{"".join(tables)}</div></div>'
+    )
+
+
+def _share(gap: float) -> str:
+    """A round figure that is never less than the gap."""
+    if gap >= 0.01:
+        return f"{math.ceil(100 * gap)}%"
+    unit = 10 ** math.floor(math.log10(1 / gap))
+    return f"1 part in {int(1 / gap // unit) * unit:,}"
+
+
+def _node_rows(result: Result) -> list[tuple[str, ...]]:
+    # Unproven nodes come first, so that cutting the list short hides no bad news.
+    nodes = sorted((result.nodes or {}).items(), key=lambda item: item[1].status is Status.OPTIMAL)
+    rows: list[tuple[str, ...]] = [
+        (str(name), node.status.value, "" if node.gap is None else f"{node.gap:.1e}")
+        for name, node in nodes[:_MOST_NODES]
+    ]
+    return rows + [(f"and {len(nodes) - len(rows)} more", "", "")] * (len(nodes) > len(rows))
+
+
+def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    body = "".join(_row("td", cells) for cells in rows)
+    return f"<table><thead>{_row('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def _row(tag: str, cells: tuple[str, ...]) -> str:
+    sides = ["left"] + ["right"] * (len(cells) - 1)
+    inside = (f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>' for s, c in zip(sides, cells, strict=True))
+    return f"<tr>{''.join(inside)}</tr>"

@@ -2,6 +2,6 @@
 
 from mtml_convex.solvers.exact.driver import solve
 from mtml_convex.solvers.exact.scope import cvxpy_form
-from mtml_convex.solvers.exact.translation import to_cvxpy
+from mtml_convex.solvers.exact.translation import obstacles, to_cvxpy
 
-__all__ = ["cvxpy_form", "solve", "to_cvxpy"]
+__all__ = ["cvxpy_form", "obstacles", "solve", "to_cvxpy"]

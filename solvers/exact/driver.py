@@ -1,7 +1,7 @@
 """Solves with an outside cone solver, and believes only what the declaration and the certificate confirm."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -9,16 +9,16 @@ import numpy as np
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.pairwise import PairwiseLoss
+from mtml_convex.formulations.terms.comparison_loss import comparison_losses
 from mtml_convex.solvers.certificate import Certificate
-from mtml_convex.solvers.certificate.single_task import unbounded_because
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.exact import generation, points
 from mtml_convex.solvers.exact.backends import BACKENDS, Backend
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
-from mtml_convex.solvers.exact.translation import Translation, check_translatable, translate
+from mtml_convex.solvers.exact.translation import Translation, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
 
 _MAX_ROUNDS = 100
@@ -33,7 +33,6 @@ def solve(problem: Problem, options: Options, backend: Backend | None = None) ->
     `solver_options` may hold `constraint_generation`, `batch` and `memory_limit`; the rest go to that solver.
     """
     backend = backend or BACKENDS[options.solver]
-    check_translatable(problem)
     backend.check_installed(options.solver)
     return _Solve(problem, options, backend).run()
 
@@ -41,7 +40,7 @@ def solve(problem: Problem, options: Options, backend: Backend | None = None) ->
 class _Solve:
     def __init__(self, problem: Problem, options: Options, backend: Backend) -> None:
         self.problem, self.options, self.backend = problem, options, backend
-        self.given = dict(options.solver_options)
+        self.given = cast(dict[str, Any], dict(options.solver_options))
         self.generates = self.given.pop("constraint_generation", True)
         if not isinstance(self.generates, bool):
             raise TypeError(f"constraint_generation must be True or False; got {self.generates!r}.")
@@ -61,9 +60,9 @@ class _Solve:
         problem, monitor = self.problem, self.monitor
         size = estimate(problem, self.working_set, each_at_least=self.batch)
         size.check(self.backend.gigabytes(size), self.memory_limit)
-        reason = unbounded_because(problem)
-        if reason is not None:
-            return monitor.result(Status.UNBOUNDED, notes=(reason,))
+        reasons = [term.unbounded_because(problem.fixed_point) for term in problem.varying_terms.values()]
+        if reasons and all(reasons):
+            return monitor.result(Status.UNBOUNDED, notes=(reasons[0],))
         with monitor:
             for start in points.starts(problem, self.options.start):
                 monitor.offer_point(start)
@@ -150,12 +149,16 @@ class _Solve:
         multipliers = translation.multipliers()
         self._certify(multipliers, answer)
         # After a stall on exponential cones, a smooth loss's own tangent can be better than the solver's duals.
-        smooth = {name for name, term in self.problem.terms.items() if isinstance(term, PairwiseLoss)}
+        smooth = {
+            n
+            for n, term in comparison_losses(self.problem.terms).items()
+            if not term.has_plain_hinges(self.problem.tasks)
+        }
         if smooth and not self.monitor.proven:
             self._certify({name: value for name, value in multipliers.items() if name not in smooth}, answer)
         return answer
 
-    def _certify(self, multipliers: Any, values: Values) -> None:
+    def _certify(self, multipliers: Multipliers, values: Values) -> None:
         self.monitor.offer_bound(self.certificate.bound(multipliers, values), multipliers)
 
     def _result(self) -> Result:

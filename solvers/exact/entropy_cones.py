@@ -19,6 +19,7 @@ from mtml_convex.solvers.exact import driver
 from mtml_convex.solvers.exact.backends import Backend
 from mtml_convex.solvers.exact.size import Size
 from mtml_convex.solvers.exact.translation import Translation
+from mtml_convex.solvers.exact.translation import obstacles as obstacles
 
 # In SCS's codes, which CVXPY reads back. Any other end leaves a point for the certificate to judge.
 _STATUS = {"optimal": 1, "pinfeas": -2, "near_pinfeas": -7, "dinfeas": -1, "near_dinfeas": -6}

@@ -13,8 +13,7 @@ from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.exact.losses import variable_threshold
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
 
 #: A round adds this many hinges per entry of the metric; at an optimum, about one per entry is at its kink.
@@ -76,12 +75,14 @@ def pruned(problem: Problem, working_set: WorkingSet, batch: int, answer: Point,
     return chosen
 
 
-def _reference(term: HingeLoss, point: Point, index: int) -> Floats | None:
+def _reference(term: ComparisonLoss, point: Point, index: int) -> Floats | None:
     """With a variable threshold the metric alone does not say what is violated, so nothing is folded."""
-    return None if variable_threshold(term) else np.array(point.metrics[index])
+    return None if term.threshold_variable else np.array(point.metrics[index])
 
 
-def _crossed(term: HingeLoss, hinges: Hinges, chosen: Selection, answer: Point, index: int) -> Iterator[ListedHinges]:
+def _crossed(
+    term: ComparisonLoss, hinges: Hinges, chosen: Selection, answer: Point, index: int
+) -> Iterator[ListedHinges]:
     """The unlisted hinges that were dropped but are violated, or folded but are not."""
     now = answer.distances(index)
     if chosen.reference is None:
@@ -94,7 +95,7 @@ def _crossed(term: HingeLoss, hinges: Hinges, chosen: Selection, answer: Point, 
 
 
 def _residuals(hinges: Hinges, chunk: ListedHinges, distances: Distances) -> Floats:
-    return hinges.subset(chunk.triples, hinges.look_up(chunk.triples)[0]).residuals(distances)
+    return hinges.look_up(chunk.triples).residuals(distances)
 
 
 def _smallest(scored: Iterable[tuple[ListedHinges, Floats]], count: int) -> Ints:

@@ -6,12 +6,11 @@ import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.data.hinges import ListedHinges
-from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
 from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
+from mtml_convex.solvers.exact.shapes import shape_form
 
 
 @dataclass(eq=False)
@@ -36,34 +35,29 @@ class HingeDuals:
         return HingeMultipliers(distinct[:, 0], distinct[:, 1:], values, self.reference)
 
 
-def hinge_slacks(at: Scope, hinges: ListedHinges, shift: cp.Expression | float = 0.0) -> cp.Variable:
-    """A variable for each hinge that is at least [its residual + shift]₊."""
+def _over_hinges(at: Scope, hinges: ListedHinges, shift: cp.Expression | float) -> cp.Expression:
+    """Shapes never fall, so each takes a variable above its residual. That bound's dual is the multiplier."""
     i, j, l = hinges.triples.T
     both = at.distances(np.concatenate([i, i]), np.concatenate([j, l]))
     slacks = at.variable("slack", (hinges.count,))
-    at.require(slacks >= 0)
+    total = shape_form(hinges.shape, slacks, hinges.masses, at)
     covers = at.require(slacks >= hinges.offsets + both[: hinges.count] - both[hinges.count :] + shift)
     HingeDuals.of(at).parts.append((at.task, at.tasks.members[at.task].rows[hinges.triples], covers))
-    return slacks
+    return total
 
 
-def variable_threshold(term: HingeLoss) -> Free | None:
-    threshold = getattr(term, "threshold", None)
-    return threshold if isinstance(threshold, Free) else None
-
-
-@cvxpy_form(HingeLoss)  # type: ignore[type-abstract]
-def _hinge_loss(term: HingeLoss, at: Scope) -> cp.Expression:
+@cvxpy_form(ComparisonLoss)  # type: ignore[type-abstract]
+def _hinge_loss(term: ComparisonLoss, at: Scope) -> cp.Expression:
     hinges, duals = term.hinges(at.tasks, at.task), HingeDuals.of(at)
     loss = at.inner(term.pull_matrix(at.tasks, at.task)) if len(term.pulled(at.tasks, at.task)) else cp.Constant(0.0)
     if not hinges.weight or not hinges.count:
         return loss
-    threshold = variable_threshold(term)
+    threshold = term.threshold_variable
     selection = at.model.working_set.get((at.name, at.task))
     listed = hinges.listed() if selection is None else selection.listed(hinges)
     if listed.count:
         shift = 0.0 if threshold is None else -listed.signs * at[threshold]
-        loss = loss + hinges.weight * cp.sum(hinge_slacks(at, listed, shift))
+        loss = loss + hinges.weight * _over_hinges(at, listed, shift)
     folded = None if selection is None else selection.folded(hinges, at.tasks.centred(at.task))
     if selection is not None and selection.reference is not None:
         if duals.reference is None:
@@ -81,7 +75,7 @@ def _hinge_loss(term: HingeLoss, at: Scope) -> cp.Expression:
 def _mcml_loss(term: MCMLLoss, at: Scope) -> cp.Expression:
     # Its multiplier is the metric whose softmax gives the probabilities, before any projection.
     model = at.model
-    metrics = [model.expression(model.problem.metric, t, model.items) for t in range(len(at.tasks))]
+    metrics = [model.expression(model.problem.metric, t) for t in range(len(at.tasks))]
     model.readers[at.name] = lambda: np.array([metric.value for metric in metrics])
     soft = term.neighbourhoods(at.tasks, at.task)
     loss: cp.Expression = cp.Constant(0.0)

@@ -1,14 +1,15 @@
 """A CVXPY model under construction: the problem's variables, and the constraints gathered so far."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import reduce, singledispatch
+from operator import add
 
 import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Constant, Expression, Sum
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance, Variable
+from mtml_convex.formulations.metrics.expressions import Cone, Constant, Expression, Sum, Variable
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, TaskCovariance
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.separation import BudgetedPSD
@@ -35,11 +36,11 @@ class Model:
         self.constraints: list[cp.Constraint] = []
         self.approximations: list[str] = []
         self.leaves: dict[str, cp.Variable] = {}
-        self.readers: dict[str, Callable[[], Any]] = {}
+        self.readers: dict[str, Callable[[], object]] = {}
         self.entropy_cones: list[cp.Constraint] | None = [] if entropy_cones else None
         self.items = {name: self._declare(variable) for name, variable in problem.variables.items()}
 
-    def leaf(self, name: str, shape: tuple[int, ...] = (), **attributes: Any) -> cp.Variable:
+    def leaf(self, name: str, shape: tuple[int, ...] = (), **attributes: bool) -> cp.Variable:
         """A new variable, whose name no other has."""
         unique, repeat = name, 1
         while unique in self.leaves:
@@ -52,76 +53,97 @@ class Model:
         self.constraints.append(constraint)
         return constraint
 
-    def expression(self, source: Expression, index: int, items: dict[str, list[cp.Expression]]) -> cp.Expression:
+    def expression(self, source: Expression, index: int) -> cp.Expression:
         """What `source` is for the task at `index`."""
-        if isinstance(source, Variable):
-            return items[source.name][index if source.per_task else 0]
-        if isinstance(source, Constant):
-            return cp.Constant(source.matrix({}, self.tasks, index))
-        if isinstance(source, Sum):
-            first, *rest = (self.expression(part, index, items) for part in source.parts)
-            return sum(rest, first)
-        if isinstance(source, BasisMetric):
-            return source.basis.T @ cp.diag(self.expression(source.weights, index, items)) @ source.basis
-        raise UnsupportedError(
-            f"The exact route takes PSD variables, constants, basis metrics and their sums; got "
-            f"{type(source).__name__}. Try solver='first-order'."
-        )
+        return _expression(source, self, index)
 
     def _declare(self, variable: Variable) -> list[cp.Expression]:
-        name, shape = variable.name, variable.item_shape(self.tasks)
+        name = variable.name
         if name in self.problem.fixed:
-            return [cp.Constant(item) for item in self.problem.fixed[name].reshape(-1, *shape)]
+            return [
+                cp.Constant(item) for item in self.problem.fixed[name].reshape(-1, *variable.item_shape(self.tasks))
+            ]
         labels = [f"{name}[{index}]" for index in range(len(self.tasks))] if variable.per_task else [name]
-        if isinstance(variable, PSD):
-            return self._semidefinite(variable, labels)
-        if isinstance(variable, TaskCovariance):
-            return [self._covariance(label, shape[0], variable.sources) for label in labels]
-        if not isinstance(variable, NonNegative | Free):
-            raise UnsupportedError(
-                f"The exact route takes PSD, NonNegative, Free and TaskCovariance variables; got {variable!r}."
-            )
-        leaves: list[cp.Expression] = [self.leaf(label, shape) for label in labels]
-        if isinstance(variable, NonNegative):
-            signs = [self.require(leaf >= 0) for leaf in leaves]
-            self.readers[name] = lambda: np.reshape([sign.dual_value for sign in signs], variable.shape(self.tasks))
-        return leaves
+        return _declared(variable, self, labels)
 
-    def _semidefinite(self, variable: PSD, labels: list[str]) -> list[cp.Expression]:
-        blocks = variable.blocks(self.tasks)
-        orders = [block.stop - block.start for block in blocks]
-        suffixes = [f".view[{view}]" for view in range(len(blocks))] if len(blocks) > 1 else [""]
-        leaves = [
-            [self.leaf(label + suffix, (n, n), symmetric=True) for suffix, n in zip(suffixes, orders, strict=True)]
-            for label in labels
-        ]
-        cones = [[self.require(leaf >> 0) for leaf in own] for own in leaves]
 
-        def multiplier() -> Floats:
-            stack = np.zeros((len(labels), *variable.item_shape(self.tasks)))
-            for matrix, own in zip(stack, cones, strict=True):
-                for block, cone in zip(blocks, own, strict=True):
-                    matrix[block, block] = cone.dual_value
-            return (stack if self.units is None else stack * self.units).reshape(variable.shape(self.tasks))
+@singledispatch
+def _expression(source: Expression, model: Model, index: int) -> cp.Expression:
+    raise UnsupportedError(
+        f"The exact route takes variables, constants, basis metrics and their sums; got {type(source).__name__}. "
+        "Try solver='first-order'."
+    )
 
-        self.readers[variable.name] = multiplier
-        matrices = [_block_diagonal(own) for own in leaves]
-        if self.units is not None:
-            matrices = [cp.multiply(1 / self.units, matrix) for matrix in matrices]
-        if isinstance(variable, BudgetedPSD):
-            for matrix, cost in zip(matrices, variable.costs(self.tasks), strict=True):
-                self.require(cp.sum(cp.multiply(cost, matrix)) <= 1)
-        return matrices
 
-    def _covariance(self, label: str, order: int, sources: int) -> cp.Expression:
-        if sources:
-            own, link = self.leaf(f"{label}.w", (1, 1)), self.leaf(f"{label}.v", (sources, 1))
-            matrix = cp.bmat([[(1 - own[0, 0]) / sources * np.eye(sources), link], [link.T, own]])
-        else:
-            matrix = self.leaf(label, (order, order), symmetric=True)
-            self.require(cp.trace(matrix) == 1)
-        self.require(matrix >> 0)
-        return matrix
+_expression.register(Variable, lambda source, model, index: model.items[source.name][index * source.per_task])
+_expression.register(Constant, lambda source, model, index: cp.Constant(source.matrix({}, model.tasks, index)))
+_expression.register(Sum, lambda source, model, index: reduce(add, (model.expression(p, index) for p in source.parts)))
+
+
+@_expression.register
+def _(source: BasisMetric, model: Model, index: int) -> cp.Expression:
+    return source.basis.T @ cp.diag(model.expression(source.weights, index)) @ source.basis
+
+
+@singledispatch
+def _declared(variable: Variable, model: Model, labels: list[str]) -> list[cp.Expression]:
+    """An expression for each label. This serves any array that is free or not negative."""
+    if not variable.fills_cone:
+        raise UnsupportedError(f"The exact route has no form of the set of {variable!r}.")
+    leaves: list[cp.Expression] = [model.leaf(label, variable.item_shape(model.tasks)) for label in labels]
+    if variable.cone is Cone.NON_NEGATIVE:
+        signs = [model.require(leaf >= 0) for leaf in leaves]
+        model.readers[variable.name] = lambda: np.reshape([s.dual_value for s in signs], variable.shape(model.tasks))
+    return leaves
+
+
+@_declared.register
+def _semidefinite(variable: PSD, model: Model, labels: list[str]) -> list[cp.Expression]:
+    blocks = variable.blocks(model.tasks)
+    orders = [block.stop - block.start for block in blocks]
+    suffixes = [f".view[{view}]" for view in range(len(blocks))] if len(blocks) > 1 else [""]
+    leaves = [
+        [model.leaf(label + suffix, (n, n), symmetric=True) for suffix, n in zip(suffixes, orders, strict=True)]
+        for label in labels
+    ]
+    cones = [[model.require(leaf >> 0) for leaf in own] for own in leaves]
+
+    def multiplier() -> Floats:
+        stack = np.zeros((len(labels), *variable.item_shape(model.tasks)))
+        for matrix, own in zip(stack, cones, strict=True):
+            for block, cone in zip(blocks, own, strict=True):
+                matrix[block, block] = cone.dual_value
+        return (stack if model.units is None else stack * model.units).reshape(variable.shape(model.tasks))
+
+    model.readers[variable.name] = multiplier
+    matrices = [_block_diagonal(own) for own in leaves]
+    if model.units is not None:
+        matrices = [cp.multiply(1 / model.units, matrix) for matrix in matrices]
+    return matrices
+
+
+@_declared.register
+def _(variable: BudgetedPSD, model: Model, labels: list[str]) -> list[cp.Expression]:
+    matrices = _semidefinite(variable, model, labels)
+    for matrix, cost in zip(matrices, variable.costs(model.tasks), strict=True):
+        model.require(cp.sum(cp.multiply(cost, matrix)) <= 1)
+    return matrices
+
+
+@_declared.register
+def _(variable: TaskCovariance, model: Model, labels: list[str]) -> list[cp.Expression]:
+    return [_covariance(model, label, variable.item_shape(model.tasks)[0], variable.sources) for label in labels]
+
+
+def _covariance(model: Model, label: str, order: int, sources: int) -> cp.Expression:
+    if sources:
+        own, link = model.leaf(f"{label}.w", (1, 1)), model.leaf(f"{label}.v", (sources, 1))
+        matrix = cp.bmat([[(1 - own[0, 0]) / sources * np.eye(sources), link], [link.T, own]])
+    else:
+        matrix = model.leaf(label, (order, order), symmetric=True)
+        model.require(cp.trace(matrix) == 1)
+    model.require(matrix >> 0)
+    return matrix
 
 
 def _block_diagonal(blocks: list[cp.Variable]) -> cp.Expression:

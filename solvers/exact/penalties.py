@@ -6,9 +6,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mtml_convex.formulations.numerics.linalg import laplacian_root
+from mtml_convex.formulations.terms.log_det import LogDet
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
 from mtml_convex.formulations.terms.relationship import SINGULAR, SourceRelationship, TaskRelationship
-from mtml_convex.formulations.terms.sparsity import GroupSparsity
+from mtml_convex.formulations.terms.sparsity import GroupSparsity, RowSparsity
+from mtml_convex.formulations.terms.squared_norm import SquaredNorm
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
 from mtml_convex.solvers.exact.triangle import packed
@@ -27,16 +30,33 @@ def _trace(term: Trace, at: Scope) -> cp.Expression:
 @cvxpy_form(GraphCoupling)
 def _graph_coupling(term: GraphCoupling, at: Scope) -> cp.Expression:
     # The double sum is 2 tr(Vᵀ L V): a root of the Laplacian needs T rows, where the edges need T².
-    values, vectors = np.linalg.eigh(term.laplacian)
-    kept = values > len(values) * np.finfo(float).eps * values.max()
-    if not kept.any():
-        return cp.Constant(0.0)
-    return cp.sum_squares((vectors[:, kept] * np.sqrt(2 * values[kept])).T @ _stacked(at[term.M]))
+    values, rows = laplacian_root(term.laplacian)
+    return (
+        cp.sum_squares(np.sqrt(2 * values)[:, None] * rows @ _stacked(at[term.M])) if len(values) else cp.Constant(0.0)
+    )
+
+
+@cvxpy_form(SquaredNorm)
+def _squared_norm(term: SquaredNorm, at: Scope) -> cp.Expression:
+    return cp.sum([cp.sum_squares(item) for part in term.variables for item in at.each(part)])
 
 
 @cvxpy_form(GroupSparsity)
 def _group_sparsity(term: GroupSparsity, at: Scope) -> cp.Expression:
     return cp.sum(cp.norm(cp.vstack(at[term.W]), 2, axis=0)) if term.W.per_task else cp.norm1(at[term.W])
+
+
+@cvxpy_form(RowSparsity)
+def _row_sparsity(term: RowSparsity, at: Scope) -> cp.Expression:
+    return cp.sum(cp.norm(at[term.M], 2, axis=1))
+
+
+@cvxpy_form(LogDet)
+def _log_det(term: LogDet, at: Scope) -> cp.Expression:
+    prior = term.prior.evaluate({}, at.tasks)
+    trace = cp.sum(cp.multiply(np.linalg.inv(prior), at[term.M]))
+    units = np.ones_like(prior) if at.model.units is None else at.model.units
+    return trace - cp.log_det(cp.multiply(units, at[term.M])) + np.linalg.slogdet(units * prior)[1] - len(prior)
 
 
 @cvxpy_form(ViewWeighting)

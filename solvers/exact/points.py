@@ -6,7 +6,6 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.variables import PSD, Free, TaskCovariance, Variable
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 
@@ -21,7 +20,7 @@ def starts(problem: Problem, given: Values | None) -> Iterator[dict[str, Floats]
     """The warm start, and multiples of the identity, at its own scale and at the data's."""
     spread = float(_variances(problem.tasks).sum())
     for scale in [1.0, *(level / spread for level in (0.25, 1.0, 4.0, 16.0) if spread > 0)]:
-        plain = {name: scale * _unit(variable, problem) for name, variable in problem.free.items()}
+        plain = {name: scale * variable.start(problem.tasks) for name, variable in problem.free.items()}
         yield projected(problem, plain | dict(given or {}))
         if given is not None and set(given) >= set(problem.free) - set(problem.auxiliary):
             return
@@ -51,10 +50,3 @@ def _variances(tasks: Tasks) -> Floats:
         [np.square(tasks.centred(t)).sum(axis=0) for t, task in enumerate(tasks) if len(task.rows)], axis=0
     )
     return np.zeros(tasks.n_features) + squares / max(sum(len(task.rows) for task in tasks), 1)
-
-
-def _unit(variable: Variable, problem: Problem) -> Floats:
-    shape = variable.shape(problem.tasks)
-    if isinstance(variable, PSD | TaskCovariance):
-        return np.broadcast_to(np.eye(shape[-1]), shape)
-    return np.zeros(shape) if isinstance(variable, Free) else np.ones(shape)

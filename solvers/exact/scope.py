@@ -1,7 +1,7 @@
 """What a term's CVXPY form is written with, and the registry of those forms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import cvxpy as cp
@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.expressions import Expression
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
@@ -29,7 +28,8 @@ class Scope:
     model: Model
     name: str
     index: int | None
-    items: dict[str, list[cp.Expression]]
+    #: What stands in for an expression, in this term alone.
+    copies: dict[Expression, list[cp.Expression]] = field(default_factory=dict)
 
     @property
     def tasks(self) -> Tasks:
@@ -49,10 +49,16 @@ class Scope:
 
     def __getitem__(self, source: Expression) -> Any:
         if self.index is None and source.per_task:
-            return [self.model.expression(source, index, self.items) for index in range(len(self.tasks))]
-        return self.model.expression(source, self.index or 0, self.items)
+            return self.each(source)
+        index = (self.index or 0) * source.per_task
+        return self.copies[source][index] if source in self.copies else self.model.expression(source, index)
 
-    def variable(self, name: str, shape: tuple[int, ...] = (), **attributes: Any) -> cp.Variable:
+    def each(self, source: Expression) -> list[cp.Expression]:
+        """One expression for each task, or a list of one if `source` is shared."""
+        indices = range(len(self.tasks) if source.per_task else 1)
+        return self.copies.get(source) or [self.model.expression(source, index) for index in indices]
+
+    def variable(self, name: str, shape: tuple[int, ...] = (), **attributes: bool) -> cp.Variable:
         """A new variable of the form's own, named after the term and the task."""
         owner = self.name if self.index is None else f"{self.name}[{self.index}]"
         return self.model.leaf(f"{owner}.{name}", shape, **attributes)
@@ -131,16 +137,11 @@ def cvxpy_form(kind: type[Term]) -> Callable[[_Form], _Form]:
     return register
 
 
-def form_of(name: str, term: Term) -> Form:
+def form_of(term: Term) -> Form | None:
     """The form of the term's class or of its nearest base, unless the term has changed that base's `value`."""
     for kind in type(term).__mro__:
         if kind in _FORMS:
             return _FORMS[kind]
         if "value" in vars(kind):
             break
-    kind_name = type(term).__name__
-    raise UnsupportedError(
-        f"The term {name!r} ({kind_name}) has no CVXPY form, which the exact route and export need. Register "
-        f"one with @mtml_convex.cvxpy_form({kind_name}), or give the term a gradient or a prox and use "
-        "solver='first-order'."
-    )
+    return None

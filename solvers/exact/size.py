@@ -1,14 +1,16 @@
 """How large a problem's cone program would be, worked out without building it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from mtml_convex.formulations.errors import TooLargeError
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.expressions import Cone
+from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.solvers.exact.working_set import as_working_set, hinge_sets
+from mtml_convex.formulations.terms.loss import losses_among
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.exact.working_set import WorkingSet, as_working_set
 
 #: In gigabytes.
 MEMORY_LIMIT = 4.0
@@ -47,15 +49,19 @@ class Size:
             )
 
 
-def estimate(problem: Problem, working_set: Mapping[Any, Any] | None = None, each_at_least: int = 0) -> Size:
+def estimate(problem: Problem, working_set: WorkingSet | Multipliers | None = None, each_at_least: int = 0) -> Size:
     """The size of `translate(problem, working_set)`, once each reduced set lists `each_at_least` hinges."""
     tasks, chosen = problem.tasks, as_working_set(problem, working_set)
     counts = [
-        (key[1], max(len(chosen[key].triples), each_at_least) if key in chosen else hinges.count)
-        for key, _, hinges in hinge_sets(problem)
+        (
+            t,
+            max(len(chosen[name, t].triples), each_at_least)
+            if (name, t) in chosen
+            else term.comparison_count(tasks, t),
+        )
+        for name, term in losses_among(problem.terms).items()
+        for t in np.flatnonzero(term.weights(tasks)).tolist()
     ]
-    for term in problem.terms.values():
-        counts += [(t, _pair_count(term, problem, t)) for t, weight in enumerate(term.weights(tasks)) if weight > 0]
     comparisons = sum(count for _, count in counts)
     pairs = sum(min(2 * count, _triangle(len(tasks.members[index].rows))) for index, count in counts)
     is_basis = isinstance(problem.metric, BasisMetric)
@@ -63,19 +69,12 @@ def estimate(problem: Problem, working_set: Mapping[Any, Any] | None = None, eac
     cones = [
         _triangle(block.stop - block.start)
         for variable in problem.free.values()
-        if isinstance(variable, PSD)
+        if variable.cone is Cone.SEMIDEFINITE
         for block in variable.blocks(tasks) * (len(tasks) if variable.per_task else 1)
     ]
     entries = len(tasks) * width if is_basis else sum(cones)
     nonzeros = pairs * (width + 1) + 4 * comparisons + entries * (1 + 2 * len(problem.terms))
     return Size(comparisons, nonzeros, sum(cone**2 for cone in cones))
-
-
-def _pair_count(term: Any, problem: Problem, index: int) -> int:
-    if isinstance(term, MCMLLoss):
-        soft = term.neighbourhoods(problem.tasks, index)
-        return len(soft.anchors) * len(soft.candidates)
-    return term.comparison_count(problem.tasks, index) if hasattr(term, "comparison_count") else 0
 
 
 def _triangle(order: int) -> int:

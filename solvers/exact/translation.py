@@ -2,26 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations.metrics.expressions import Affine, Expression
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, Variable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.solvers.core.structure import require_convex
-from mtml_convex.solvers.exact import entropy, losses, penalties, single_task  # noqa: F401 - they register forms
+from mtml_convex.formulations.terms.offers import Proximal
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.routes import route_for
+from mtml_convex.solvers.exact import entropy, losses, penalties  # noqa: F401 - they register forms
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.exact.scope import Scope, form_of
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
-from mtml_convex.solvers.exact.triangle import slope_matrix
-from mtml_convex.solvers.exact.working_set import as_working_set
+from mtml_convex.solvers.exact.triangle import slope_matrix, upper
+from mtml_convex.solvers.exact.working_set import WorkingSet, as_working_set
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Translation:
     model: Model
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> dict[str, cp.Expression | list[cp.Expression]]:
         """Each free variable's expression, or a list of one per task."""
         items, free = self.model.items, self.model.problem.free
         return {name: items[name] if variable.per_task else items[name][0] for name, variable in free.items()}
@@ -62,7 +63,7 @@ class Translation:
             for name, variable in self.model.problem.free.items()
         }
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         """The last solve's duals, as the certificate takes them; none if the solver gave none."""
         if any(constraint.dual_value is None for constraint in self.cvxpy.constraints):
             return {}
@@ -84,7 +85,7 @@ def to_cvxpy(problem: Problem, *, memory_limit: float = MEMORY_LIMIT) -> cp.Prob
 
 def translate(
     problem: Problem,
-    working_set: Mapping[Any, Any] | None = None,
+    working_set: WorkingSet | Multipliers | None = None,
     *,
     memory_limit: float = MEMORY_LIMIT,
     subgradients: bool = False,
@@ -119,14 +120,20 @@ def check_translatable(problem: Problem) -> None:
             "HMML is a problem for each node of its tree, each posed on the answer above it, and not one Problem. "
             "In Python, take a node's: hierarchy.problem(node, parent_part), or result.nodes[node].problem."
         )
-    require_convex(check_problem(problem), "The exact route")
-    for name, term in problem.terms.items():
-        if term.weights(problem.tasks).any() and not _is_constant(problem, term):
-            form_of(name, term)
+    route_for(check_problem(problem), "clarabel", "The exact route")
+
+
+def obstacles(problem: Problem) -> list[str]:
+    return [
+        f"the term {name!r} ({type(term).__name__}) has no CVXPY form; register one with "
+        f"@mtml_convex.cvxpy_form({type(term).__name__})"
+        for name, term in problem.terms.items()
+        if term.weights(problem.tasks).any() and not _is_constant(problem, term) and form_of(term) is None
+    ]
 
 
 def _is_constant(problem: Problem, term: Term) -> bool:
-    variables = term.variables + (problem.metric.variables if term.uses_metric else ())
+    variables = term.depends_on(problem.metric)
     return bool(variables or term.arguments) and all(variable.name in problem.fixed for variable in variables)
 
 
@@ -139,40 +146,39 @@ def _summands(model: Model, name: str, term: Term, subgradients: bool) -> list[c
         if not np.isfinite(value):
             raise ValueError(f"The term {name!r} must be finite at the fixed variables; got {value}.")
         return [cp.Constant(value)]
-    items = model.items
-    held = [v for v in term.variables if v not in term.auxiliary and v.name not in problem.fixed]
-    if subgradients and term.offers("prox") and len(held) == 1:
-        items = items | {held[0].name: _copies(Scope(model, name, None, items), held[0])}
-    form, summands = form_of(name, term), []
+    form, summands = form_of(term), []
+    copies: dict[Expression, list[cp.Expression]] = {}
+    assert form is not None
+    if subgradients and (proximal := term.proximal_map(problem.fixed_point)) and _needs_subgradient(term, proximal):
+        copies = {proximal.operand: _copies(Scope(model, name, None), proximal)}
     for index in np.flatnonzero(weights).tolist():
-        summand = form(term, Scope(model, name, index if term.per_task else None, items))
+        summand = form(term, Scope(model, name, index if term.per_task else None, copies))
         summands.append(float(weights[index]) * _checked(name, summand))
     return summands
 
 
-def _copies(at: Scope, variable: Variable) -> list[cp.Expression]:
-    copies: list[cp.Expression] = []
-    ties = []
-    for item in at.items[variable.name]:
-        if isinstance(variable, PSD):
-            copy, tie = at.symmetric_copy(variable.name, item)
-        else:
-            copy = at.variable(variable.name, item.shape)
-            tie = at.require(item == copy)
-        copies.append(copy)
-        ties.append(tie)
+def _needs_subgradient(term: Term, proximal: Proximal) -> bool:
+    """A copy costs the solver accuracy, so a term whose own conjugate proves the bound goes without."""
+    return not term.offers("conjugate_map") or proximal.keeps_feasible
+
+
+def _copies(at: Scope, proximal: Proximal) -> list[cp.Expression]:
+    """The operand's own copy for one term. The dual of the equality is the term's multiplier."""
+    operand, given = proximal.operand, at[proximal.operand]
+    is_symmetric = isinstance(operand, Affine) and proximal.is_over_symmetric
+    items = given if operand.per_task else [given]
+    copies: list[cp.Expression] = [at.variable("copy", item.shape, symmetric=is_symmetric) for item in items]
+    ties = [at.require(upper(a) == upper(b) if is_symmetric else a == b) for a, b in zip(items, copies, strict=True)]
 
     def subgradient() -> Floats:
-        slopes = [tie.dual_value for tie in ties]
-        if isinstance(variable, PSD):
-            slopes = [slope_matrix(slope, at.tasks.n_features) for slope in slopes]
-        return np.reshape(slopes, variable.shape(at.tasks))
+        slopes = [slope_matrix(tie.dual_value, at.tasks.n_features) if is_symmetric else tie.dual_value for tie in ties]
+        return np.reshape(slopes, operand.at_zero(at.tasks).shape)
 
     at.model.readers[at.name] = subgradient
     return copies
 
 
-def _checked(name: str, summand: Any) -> cp.Expression:
+def _checked(name: str, summand: object) -> cp.Expression:
     if isinstance(summand, int | float):
         return cp.Constant(summand)
     if not isinstance(summand, cp.Expression) or not summand.is_scalar():

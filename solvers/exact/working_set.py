@@ -1,17 +1,17 @@
 """Which hinges a reduced model holds."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import Distances, scatter
+from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import HingeLoss
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers, comparison_losses
+from mtml_convex.solvers.core.multipliers import Multipliers
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +31,8 @@ class Selection:
     def listed(self, hinges: Hinges) -> ListedHinges:
         if isinstance(hinges, ListedHinges):  # it may hold a triple twice, with different offsets
             return hinges.take(self.holds(hinges))
-        triples = np.unique(self.triples, axis=0)
-        offsets, counts = hinges.look_up(triples)
-        return hinges.subset(triples, offsets).take(counts > 0)
+        found = hinges.look_up(np.unique(self.triples, axis=0))
+        return found.take(found.masses > 0)
 
     def violated_outside(self, hinges: Hinges, distances: Distances) -> Iterator[ListedHinges]:
         for chunk, _ in hinges.scan(distances):
@@ -45,9 +44,9 @@ class Selection:
             return None
         count, constant, slope, signs = 0, 0.0, np.zeros_like(self.reference), 0.0
         for chunk in self.violated_outside(hinges, Distances.under(rows, self.reference)):
-            i, j, l = chunk.triples.T
-            slope += scatter(rows, i, j) - scatter(rows, i, l)
-            count, constant, signs = count + chunk.count, constant + chunk.offsets.sum(), signs + chunk.signs.sum()
+            more, steeper = replace(chunk, weight=1.0).line(rows, np.ones(chunk.count))
+            count, constant, slope = count + chunk.count, constant + more, slope + steeper
+            signs += float(chunk.masses @ chunk.signs)
         return (float(constant), slope, -float(signs)) if count else None
 
 
@@ -55,23 +54,25 @@ class Selection:
 WorkingSet: TypeAlias = Mapping[tuple[str, int], Selection]
 
 
-def hinge_sets(problem: Problem) -> Iterator[tuple[tuple[str, int], HingeLoss, Hinges]]:
-    """Every set of hinges that has some weight."""
-    for name, term in problem.terms.items():
-        if isinstance(term, HingeLoss):
+def hinge_sets(problem: Problem) -> Iterator[tuple[tuple[str, int], ComparisonLoss, Hinges]]:
+    """Every set of plain hinges that has some weight. Only those can be dropped or folded."""
+    for name, term in comparison_losses(problem.terms).items():
+        if term.has_plain_hinges(problem.tasks):
             for index in np.flatnonzero(term.weights(problem.tasks)).tolist():
                 hinges = term.hinges(problem.tasks, index)
                 if hinges.weight > 0 and hinges.count:
                     yield (name, index), term, hinges
 
 
-def as_working_set(problem: Problem, given: Mapping[Any, Any] | None) -> WorkingSet:
+def as_working_set(problem: Problem, given: WorkingSet | Multipliers | None) -> WorkingSet:
     """A working set, or the one that the `HingeMultipliers` among some multipliers list."""
-    chosen = {key: entry for key, entry in (given or {}).items() if isinstance(entry, Selection)}
+    chosen = {
+        key: entry for key, entry in (given or {}).items() if isinstance(key, tuple) and isinstance(entry, Selection)
+    }
     for name, entry in (given or {}).items():
         if not isinstance(entry, HingeMultipliers):
             continue
-        if name not in problem.terms:
+        if not isinstance(name, str) or name not in problem.terms:
             raise ValueError(f"A working set must name terms of this problem; got {name!r}.")
         for index, task in enumerate(problem.tasks):
             rows = np.reshape(entry.rows, (-1, 3))[np.asarray(entry.task) == index]

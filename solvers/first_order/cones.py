@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.variables import PSD, Variable
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
@@ -22,7 +22,7 @@ _LEAST_DIAGONAL = 1e-28
 _LEAST_ROOT = 1e-6  # relative to the largest, once the features' units are taken out
 
 
-class Cone(ABC):
+class ConePenalty(ABC):
     """Arrays have a first axis over the variable's tasks, or of length 1.
 
     Attributes:
@@ -65,12 +65,10 @@ class Cone(ABC):
         """Add the penalty's Hessian, and `damping` times the frame's identity."""
 
 
-class MatrixCone(Cone):
+class MatrixCone(ConePenalty):
     """If the variable has a basis, its matrices stay in the span of that and the frame fills only a corner."""
 
-    variable: PSD
-
-    def __init__(self, space: Space, variable: PSD, workers: Workers) -> None:
+    def __init__(self, space: Space, variable: Variable, workers: Workers) -> None:
         super().__init__(space, variable)
         self._blocks, self._workers = space.blocks(variable), workers
         span = space.bases.get(variable.name)
@@ -162,7 +160,7 @@ class MatrixCone(Cone):
         return values, vectors
 
 
-class VectorCone(Cone):
+class VectorCone(ConePenalty):
     """The non-negative orthant; or, if not `enforced`, only a scaling."""
 
     def __init__(self, space: Space, variable: Variable, enforced: bool) -> None:

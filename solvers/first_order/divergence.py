@@ -5,28 +5,27 @@ gives in closed form. B stays positive definite because the value is +∞ elsewh
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import wrightomega
 
 from mtml_convex.formulations.metrics.expressions import Affine
-from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.linalg import as_stack, compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.solvers.core.gradients import pull_back
-from mtml_convex.solvers.core.structure import as_stack
 from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.first_order.workers import Workers
 
 _CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a divided difference
 
 
 class DivergencePiece(Piece):
+    follows_stiffness = True
     allows_factors = False  # B must stay positive definite
 
-    def __init__(self, space: Space, term: VonNeumann) -> None:
+    def __init__(self, term: VonNeumann, space: Space, workers: Workers) -> None:
         super().__init__(space)
         self._term, self._weights = term, term.weights(space.tasks)
         self._moves = any(variable.name in space.variables for variable in term.A.variables)
@@ -52,11 +51,11 @@ class DivergencePiece(Piece):
         image, self._new = compose(self._a, self._of_a), compose(logs, self._of_a) - log_second
         self._image = of_b.mT @ image @ of_b
         in_second = self._identity - of_b @ (self._slopes * self._image) @ of_b.mT
-        self.space.add(gradient, pull_back(self._term.B, in_second, self._weights))
+        self.space.add(gradient, self._weighted(self._term.B, in_second))
         # At the minimiser the plain Lagrangian is ⟨new, A⟩ − tr A' + tr B.
         values = (self._new * first).sum(axis=(1, 2)) - self._a.sum(axis=1) + b.sum(axis=1)
         if self._moves:
-            self.space.add(gradient, pull_back(self._term.A, self._new, self._weights))
+            self.space.add(gradient, self._weighted(self._term.A, self._new))
             self.movement = float(self._weights @ (np.square(self._new - self._old).sum(axis=(1, 2)) / kappa[:, 0])) / 2
         return float((self._weights * values).sum()) - self.movement
 
@@ -75,7 +74,7 @@ class DivergencePiece(Piece):
 
         def apply(direction: Floats, out: Floats) -> None:
             # Everything is in B's eigenbasis; `turn` leads from there to that of A'.
-            second = of_b.mT @ as_stack(self.space.change(term.B, direction)) @ of_b
+            second = of_b.mT @ (self.space.change(term.B, direction) + np.zeros_like(of_b)) @ of_b
             log_change = slopes * second
             half = np.where(close, bends @ second, (sloped @ second - image @ log_change) / apart)
             in_second = -(half + half.mT)
@@ -83,8 +82,8 @@ class DivergencePiece(Piece):
                 first = of_b.mT @ as_stack(self.space.change(term.A, direction)) @ of_b
                 followed = turn @ (response * (turn.mT @ (log_change + kappa * first) @ turn)) @ turn.mT
                 in_second = in_second - slopes * followed
-                self.space.add(out, pull_back(term.A, of_b @ (kappa * (first - followed)) @ of_b.mT, self._weights))
-            self.space.add(out, pull_back(term.B, of_b @ in_second @ of_b.mT, self._weights))
+                self.space.add(out, self._weighted(term.A, of_b @ (kappa * (first - followed)) @ of_b.mT))
+            self.space.add(out, self._weighted(term.B, of_b @ in_second @ of_b.mT))
 
         return apply
 
@@ -109,16 +108,20 @@ class DivergencePiece(Piece):
     def update_multipliers(self) -> None:
         self._old = self._new
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         """The tangent is best taken at A', which unlike A is positive definite."""
         views, first = self.space.views(self._x), self._term.A
         at = {v.name: views[v.name] for v in self._term.variables if v.name in views}
-        if isinstance(first, PSD) and first.name in at and first.per_task == self._term.per_task:
-            at[first.name] = compose(self._a, self._of_a).reshape(at[first.name].shape)
+        for variable in first.variables:
+            if variable == first and variable.name in at and first.per_task == self._term.per_task:
+                at[variable.name] = compose(self._a, self._of_a).reshape(at[variable.name].shape)
         return {self._term.name: at}
 
     def cost(self) -> tuple[float, float]:
         return 30.0 * len(self._weights) * len(self._identity) ** 3 + 3e6, 0.0
+
+    def _weighted(self, side: Affine, slopes: Floats) -> Slopes:
+        return side.pull_back(self._weights[:, None, None] * slopes)
 
     def _add_roots(self, stiffness: Stiffness, side: Affine, roots: Floats) -> None:
         for name, pulled in side.pull_back(roots).items():

@@ -5,7 +5,7 @@ The first rounds minimise over low-rank factors where the problem allows it, and
 
 import numpy as np
 
-from mtml_convex.formulations.errors import TooLargeError, UnsupportedError
+from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
@@ -13,10 +13,9 @@ from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.core.structure import require_convex
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.factored import FactoredDescent
-from mtml_convex.solvers.first_order.lagrangian import Lagrangian, obstacles
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
@@ -40,11 +39,6 @@ def solve(problem: Problem, options: Options) -> Result:
 
 
 def _check(problem: Problem) -> None:
-    require_convex(problem, "The first-order solver")
-    if found := obstacles(problem):
-        raise UnsupportedError(
-            f"The first-order solver cannot take this problem: {'; '.join(found)}. Use solver='clarabel' or 'scs'."
-        )
     tasks = problem.tasks
     matrices = len(tasks) + sum(not variable.per_task for variable in problem.free.values())
     needed = tuning.BYTES_PER_ENTRY * matrices * tasks.n_features**2

@@ -9,14 +9,20 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml_convex.formulations.data.hinges import AllPairs, Hinges
+from mtml_convex.formulations.data.distances import twins
+from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
-from mtml_convex.solvers.first_order.working_set import working_set
+from mtml_convex.solvers.first_order.working_set import SearchedSet, WorkingSet
 
 _DRIFT = 0.05
+_MOST_IN_BLOCKS = 50_000
 _TYPICAL_TARGET_DISTANCE = 2.0
+
+
+def suits_kernels(hinges: Hinges) -> bool:
+    return hinges.shape.ramp is not None
 
 
 class HingeSum(TaskLoss):
@@ -30,14 +36,28 @@ class HingeSum(TaskLoss):
     metric: Floats | None = None
     _curved: tuple[Ints, Floats] | None
 
-    def __init__(self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: int) -> None:
+    def __init__(self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: float) -> None:
         super().__init__(rows, weight)
         self.hinges, self._pull, self._pulled = hinges, weight * pull, pulled
         self.hinge_weight = weight * hinges.weight
         self.has_baseline = isinstance(hinges, AllPairs) and hinges.baseline_rows is not None
         self._shift = np.eye(len(pull)) if self.has_baseline else None
         baseline = float(np.trace(self.spread)) if self.has_baseline else 0.0
-        self.working = working_set(hinges, rows, bool(self.hinge_weight), baseline)
+        self.takes_factors = not self.has_baseline
+        self.working = self._working_set(baseline)
+
+    def _working_set(self, baseline: float) -> WorkingSet:
+        if self.hinge_weight and self.hinges.count and isinstance(self.hinges, AllTriplets | AllPairs):
+            return SearchedSet(self.hinges, self.rows, baseline)
+        return WorkingSet.whole(self.hinges, bool(self.hinge_weight))
+
+    @property
+    def loads(self) -> Floats:
+        """The listed hinges' multipliers, with their weights."""
+        return self.hinge_weight * self.alpha
+
+    def set_penalty(self, penalty: float) -> None:
+        self.working.set_penalty(penalty)
 
     def evaluate(self, metric: Floats) -> float:
         working, measured = self.working, self._measured(metric)
@@ -95,10 +115,13 @@ class HingeSum(TaskLoss):
                 triples, weights = triples[distinct], weights[distinct]
                 _, first, merged = np.unique(self.hinges.keys(triples), return_index=True, return_inverse=True)
                 triples, weights = triples[first], np.bincount(merged, weights, len(first))
-            # Far more hinges than the matrix has entries say no more than a sample of them.
-            stride = 1 + len(triples) // (10 * self.rows.shape[1] ** 2 + 4 * len(self.rows))
-            self._curved = np.ascontiguousarray(triples[::stride]), weights[::stride] * stride
+            self._curved = self._thinned(triples, weights)
         return self._curved
+
+    def _thinned(self, triples: Ints, weights: Floats) -> tuple[Ints, Floats]:
+        """Far more hinges than the matrix has entries say no more than a sample of them."""
+        stride = 1 + len(triples) // (10 * self.rows.shape[1] ** 2 + 4 * len(self.rows))
+        return np.ascontiguousarray(triples[::stride]), weights[::stride] * stride
 
     def product(self, dtype: type) -> Callable[[Floats], Floats]:
         triples, weights = self.curved
@@ -113,7 +136,7 @@ class HingeSum(TaskLoss):
 
     def factors(self) -> tuple[Floats, Floats, Floats]:
         """u, v and w with the Hessian Σ w · A ⊗ A, where A is the symmetric part of u vᵀ."""
-        triples, weights = self.curved
+        triples, weights = self._thinned(*self.curved) if len(self.curved[0]) > _MOST_IN_BLOCKS else self.curved
         anchor, near, far = (self.rows[triples[:, end]] for end in range(3))
         return far - near, 2 * anchor - near - far, weights
 
@@ -144,8 +167,7 @@ class HingeSum(TaskLoss):
         signature = self.rows @ np.cos(np.arange(self.rows.shape[1]))
         if len(np.unique(signature)) >= 0.8 * len(self.rows):
             return None
-        _, first, inverse = np.unique(self.rows, axis=0, return_index=True, return_inverse=True)
-        return first[inverse.ravel()].astype(np.int32)
+        return twins(self.rows).astype(np.int32)
 
     @property
     def has_drifted(self) -> bool:

@@ -2,27 +2,22 @@
 
 import operator
 from functools import partial, singledispatch
-from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Constant
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative
+from mtml_convex.formulations.metrics.expressions import Affine, Cone
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
+from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.solvers.certificate.losses import LossMinorant
-from mtml_convex.solvers.core.gradients import is_smooth
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.core.proximal import proximal
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-from mtml_convex.solvers.core.structure import neutral_values, primary_variables, varying_terms
-from mtml_convex.solvers.first_order.cones import Cone, MatrixCone, VectorCone
+from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, VectorCone
 from mtml_convex.solvers.first_order.divergence import DivergencePiece
-from mtml_convex.solvers.first_order.losses import HingePiece, LossPiece, SoftmaxPiece
+from mtml_convex.solvers.first_order.losses import LossPiece, SoftmaxPiece, comparison_piece
 from mtml_convex.solvers.first_order.piece import Piece, Stiffness
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
@@ -32,64 +27,54 @@ from mtml_convex.solvers.first_order.workers import Workers
 
 def obstacles(problem: Problem) -> list[str]:
     """In words, whatever keeps this convex problem from the first-order route."""
-    primary = primary_variables(problem)
     found = [
         f"the variable {name!r} is a {type(variable).__name__}, for which it has no penalty"
-        for name, variable in primary.items()
-        if type(variable) not in (PSD, NonNegative, Free)
+        for name, variable in problem.primary.items()
+        if not variable.fills_cone
     ]
-    if not all(isinstance(part, PSD | BasisMetric | Constant) for part in getattr(problem.metric, "summands", [None])):
-        found.append("the metric is not a sum of PSD variables, constants and basis metrics")
-    for name, term in varying_terms(problem).items():
-        if isinstance(term, HingeLoss | MCMLLoss):
-            if any(variable.name in primary for variable in term.variables):
-                found.append(f"the loss {name!r} has a variable threshold")
-        elif not _has_piece(name, term, problem):
-            found.append(f"the term {name!r} has neither a gradient nor a prox in one variable")
-    return found
-
-
-def _has_piece(name: str, term: Term, problem: Problem) -> bool:
-    if _piece.dispatch(type(term)) is not _piece.dispatch(Term) or is_smooth(term) or proximal(term, problem):
-        return True
-    return name in QuadraticForm(problem, {name: term}).terms
+    if not isinstance(problem.metric, Affine):
+        found.append("the metric is not a sum of matrix variables, constants and basis metrics")
+    fixed = problem.fixed_point
+    return found + [
+        f"the term {name!r} has neither a gradient nor a prox in one variable"
+        for name, term in problem.varying_terms.items()
+        if _piece.dispatch(type(term)) is _piece.dispatch(Term)
+        if not (term.is_differentiable or term.proximal_map(fixed) or term.quadratic_parts(fixed))
+    ]
 
 
 @singledispatch
 def _piece(term: Term, space: Space, workers: Workers) -> Piece:
-    shrinker = proximal(term, space.problem)
-    return SmoothPiece(space, term) if shrinker is None else EnvelopePiece(space, shrinker)
+    """From what the term offers. The families below have kernels of their own."""
+    proximal = term.proximal_map(space.problem.fixed_point)
+    return SmoothPiece(space, term) if proximal is None else EnvelopePiece(space, term.name, proximal)
 
 
-_piece.register(HingeLoss, lambda term, space, workers: HingePiece(space, term, workers))
-_piece.register(MCMLLoss, lambda term, space, workers: SoftmaxPiece(space, term, workers))
-_piece.register(VonNeumann, lambda term, space, workers: DivergencePiece(space, term))
+_piece.register(ComparisonLoss, comparison_piece)
+_piece.register(MCMLLoss, SoftmaxPiece)
+_piece.register(VonNeumann, DivergencePiece)
 
 
 class Lagrangian:
     """The sum of the pieces and the cones' penalties. `x`, `value` and `gradient` are those last evaluated."""
 
     def __init__(self, problem: Problem, form: QuadraticForm, workers: Workers) -> None:
-        terms = varying_terms(problem)
-        bases = {
-            name: row_spans(v, form, terms) for name, v in primary_variables(problem).items() if isinstance(v, PSD)
-        }
+        terms = problem.varying_terms
+        bases = {name: row_spans(v, form, terms) for name, v in problem.primary.items() if v.is_matrix}
         self.space = space = Space(problem, {name: basis for name, basis in bases.items() if basis is not None})
         self.workers = workers
         pieces = [_piece(term, space, workers) for name, term in terms.items() if name not in form.terms]
         pieces += [QuadraticPiece(space, form)] if form.terms else []
-        # Envelopes come last, since they take their penalty from the stiffness of the others.
-        self.pieces = sorted(pieces, key=lambda piece: isinstance(piece, EnvelopePiece | DivergencePiece))
+        self.pieces = sorted(pieces, key=lambda piece: piece.follows_stiffness)
         self.losses = [piece for piece in pieces if isinstance(piece, LossPiece)]
-        shrinkers = [proximal(term, problem) for name, term in terms.items() if name not in form.terms]
-        held = {shrinker.variable for shrinker in shrinkers if shrinker and shrinker.keeps_feasible}
-        self.cones: list[Cone] = [
+        held = [p.proximal.operand for p in pieces if isinstance(p, EnvelopePiece) and p.proximal.keeps_feasible]
+        self.cones: list[ConePenalty] = [
             MatrixCone(space, v, workers)
-            if isinstance(v, PSD)
-            else VectorCone(space, v, enforced=isinstance(v, NonNegative) and v not in held)
+            if v.cone is Cone.SEMIDEFINITE
+            else VectorCone(space, v, enforced=v.cone is Cone.NON_NEGATIVE and v not in held)
             for v in space.variables.values()
         ]
-        neutral = problem.point(neutral_values(problem))
+        neutral = problem.point(problem.start())
         self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
         self.evaluations = 0
         are_matrices = all(isinstance(cone, MatrixCone) for cone in self.cones)
@@ -132,7 +117,7 @@ class Lagrangian:
         """After `evaluate_pieces`, have the cones hold a projected gradient step of length 1/rho and its multiplier."""
         stiffness = self._stiffness()
 
-        def centre(cone: Cone) -> None:
+        def centre(cone: ConePenalty) -> None:
             cone.old = self.space.items(self.gradient, cone.variable) * cone.present
             cone.rescale(stiffness.roots[cone.variable.name], rho)
             cone.evaluate(self.space.items(self.x, cone.variable))
@@ -211,12 +196,14 @@ class Lagrangian:
             piece.settle(x)
         return x
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         shapes = self.space.views(self.x)
-        found = {c.variable.name: c.multiplier.reshape(shapes[c.variable.name].shape) for c in self.cones}
+        found: dict[str, object] = {
+            c.variable.name: c.multiplier.reshape(shapes[c.variable.name].shape) for c in self.cones
+        }
         return found | {name: value for piece in self.pieces for name, value in piece.multipliers().items()}
 
-    def minorants(self) -> dict[str, LossMinorant]:
+    def minorants(self) -> dict[str, Minorant]:
         return {piece.name: piece.minorant() for piece in self.losses}
 
     def _stiffness(self, count: int | None = None) -> Stiffness:

@@ -1,24 +1,23 @@
 """A loss of every task's metric, as a piece."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.expressions import Affine, Variable
+from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
-from mtml_convex.formulations.terms.loss import HingeLoss
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.formulations.terms.mcml import MCMLLoss
-from mtml_convex.solvers.certificate.losses import LossMinorant, weighted_hinges
-from mtml_convex.solvers.core.multipliers import HingeMultipliers
-from mtml_convex.solvers.core.structure import neutral_values
+from mtml_convex.formulations.terms.offers import Minorant
+from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.hinge_loss import HingeSum, suits_kernels
 from mtml_convex.solvers.first_order.kernels import packed_products
+from mtml_convex.solvers.first_order.listed_loss import ListedSum
 from mtml_convex.solvers.first_order.piece import FactorJobs, Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.space import Space
@@ -50,8 +49,10 @@ class LossPiece(Piece):
         metrics = self._metrics(x)
         return sum(self._workers.map(lambda t: self.parts[t].exact_value(metrics[t]), range(len(metrics))))
 
-    def minorant(self) -> LossMinorant:
-        return LossMinorant(np.array([part.constant for part in self.parts]), self._slopes)
+    def minorant(self) -> Minorant:
+        return Minorant.of_tasks(
+            self._metric, np.array([p.constant for p in self.parts]), self._slopes, self.space.tasks
+        )
 
     def product(self, dtype: type) -> Product:
         products = self._workers.map(lambda part: part.product(dtype), self.parts)
@@ -59,6 +60,7 @@ class LossPiece(Piece):
 
         def apply(direction: Floats, out: Floats) -> None:
             change: Floats = self.space.change(self._metric, direction).astype(dtype, copy=False)
+            change = change if change.ndim else np.zeros(images.shape[1:], dtype)
 
             def one(t: int) -> None:
                 images[t] = products[t](change[t] if change.ndim == 3 else change)
@@ -86,7 +88,7 @@ class LossPiece(Piece):
 class SoftmaxPiece(LossPiece):
     parts: Sequence[SoftmaxSum]
 
-    def __init__(self, space: Space, term: MCMLLoss, workers: Workers) -> None:
+    def __init__(self, term: MCMLLoss, space: Space, workers: Workers) -> None:
         tasks = space.tasks
         parts = [
             SoftmaxSum(tasks.centred(t), float(weight), term.neighbourhoods(tasks, t))
@@ -94,27 +96,23 @@ class SoftmaxPiece(LossPiece):
         ]
         super().__init__(space, term.name, parts, workers)
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         return {self.name: np.array([part.metric for part in self.parts])}
 
 
 class HingePiece(LossPiece):
     parts: Sequence[HingeSum]
-    has_blocks = True
+    has_blocks, moves_threshold = True, False
 
-    def __init__(self, space: Space, term: HingeLoss, workers: Workers) -> None:
+    def __init__(self, term: ComparisonLoss, space: Space, workers: Workers) -> None:
         self._term, tasks = term, space.tasks
-        self._neutral = space.problem.point(neutral_values(space.problem))
-        parts = [
-            HingeSum(
-                tasks.centred(t),
-                float(weight),
-                term.hinges_at(self._neutral, t),
-                term.pull_matrix(tasks, t),
-                len(term.pulled(tasks, t)),
-            )
-            for t, weight in enumerate(term.weights(tasks))
-        ]
+        self._neutral = space.problem.point(space.problem.start())
+        parts = []
+        for t, weight in enumerate(term.weights(tasks)):
+            hinges = term.hinges(tasks, t) if self.moves_threshold else term.hinges_at(self._neutral, t)
+            kind = HingeSum if suits_kernels(hinges) and not self.moves_threshold else ListedSum
+            pulled = float(term.pull_weights(tasks, t, term.pulled(tasks, t)).sum())
+            parts.append(kind(tasks.centred(t), float(weight), hinges, term.pull_matrix(tasks, t), pulled))
         super().__init__(space, term.name, parts, workers)
 
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
@@ -130,15 +128,16 @@ class HingePiece(LossPiece):
         return FactorJobs([partial(part.evaluate_factor, joined[t]) for t, part in enumerate(self.parts)], halves)
 
     @cached_property
-    def _factored_summands(self) -> list[PSD]:
+    def _factored_summands(self) -> list[Variable]:
         """The metric's summands, if their factors side by side are a factor of what the hinges measure."""
-        free = [s for s in self._summands if isinstance(s, PSD)]
-        plain = len(free) == len(self._metric.summands) and not any(part.has_baseline for part in self.parts)
+        multiples = self._metric.coefficients(()) or {}
+        free = [v for v, multiple in multiples.items() if multiple == 1 and v.name in self.space.variables]
+        plain = len(free) == len(self._metric.summands) and all(part.takes_factors for part in self.parts)
         return free if plain else []
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         for part in self.parts:
-            part.working.set_penalty(penalty)
+            part.set_penalty(penalty)
 
     @property
     def has_drifted(self) -> bool:
@@ -163,7 +162,7 @@ class HingePiece(LossPiece):
         for part in self.parts:
             part.working.shift(part.alpha)
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         # Where some hinges are folded, a zero has to be listed too, or the reference could overrule it.
         folded = any(part.working.folded for part in self.parts)
         listed = [(part.alpha > 0) | folded for part in self.parts]
@@ -171,23 +170,21 @@ class HingePiece(LossPiece):
         found = HingeMultipliers(
             np.repeat(np.arange(len(listed), dtype=np.int32), [mask.sum() for mask in listed]),
             np.concatenate([task.rows.astype(np.int32)[part.working.triples[mask]] for task, part, mask in together]),
-            np.concatenate([part.hinge_weight * part.alpha[mask] for _, part, mask in together]),
+            np.concatenate([part.loads[mask] for _, part, mask in together]),
             np.array([part.reference for part in self.parts]) if folded else None,
         )
         return {self.name: found}
 
-    def start_from(self, multipliers: Any) -> None:
+    def start_from(self, multipliers: Multipliers) -> None:
         given = multipliers.get(self.name)
         if not isinstance(given, HingeMultipliers) or not len(given.task):
             return
         if given.task.max() >= len(self.parts) or given.rows.max() >= len(self.space.tasks.X):
             return
         listed_only = HingeMultipliers(given.task, given.rows, given.values)
-        for part, chunks in zip(self.parts, weighted_hinges(self._term, self._neutral, listed_only), strict=True):
-            hinges, values = next(chunks)
-            part.working.remember(
-                hinges.triples[values > 0], np.minimum(values[values > 0] / (hinges.weight or 1.0), 1.0)
-            )
+        for part, chunks in zip(self.parts, self._term.priced(self._neutral, listed_only), strict=True):
+            hinges, alpha = next(chunks)
+            part.working.remember(hinges.triples[alpha > 0], alpha[alpha > 0])
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
         kinds = {self._kind(summand): summand for summand in self._summands}
@@ -207,9 +204,11 @@ class HingePiece(LossPiece):
         blocks = sum(len(part.curved[0]) * width * (width + 60.0) + 2e6 for part in self.parts)
         return super().cost()[0] + mapping, blocks
 
-    def _kind(self, summand: Affine) -> Any:
+    def _kind(self, summand: Affine) -> Hashable:
         """Summands of one kind have the same features."""
-        return summand.by_view if isinstance(summand, PSD) and summand.name not in self.space.bases else summand
+        variable = summand.variables[0]
+        is_plain = summand == variable and variable.name not in self.space.bases
+        return len(variable.blocks(self.space.tasks)) if is_plain else summand
 
     def _features(self, summand: Affine, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
         if isinstance(summand, BasisMetric):
@@ -218,3 +217,61 @@ class HingePiece(LossPiece):
         if name in self.space.bases:
             left, right = left @ self.space.bases[name][t], right @ self.space.bases[name][t]
         return packed_products(left, right, weights, *self.space.entries[name])
+
+
+class ThresholdPiece(HingePiece):
+    """Pair hinges whose threshold is a variable too."""
+
+    parts: Sequence[ListedSum]
+    has_blocks, moves_threshold = False, True
+
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        self._set_thresholds(x)
+        value = super().evaluate(x, gradient)
+        gradient[self._span] += self._in_threshold
+        return value
+
+    def exact_value(self, x: Floats) -> float:
+        self._set_thresholds(x)
+        return super().exact_value(x)
+
+    def minorant(self) -> Minorant:
+        return super().minorant() + Minorant(0.0, {self._threshold: self._in_threshold})
+
+    def product(self, dtype: type) -> Product:
+        def apply(direction: Floats, out: Floats) -> None:
+            changes = self.space.change(self._metric, direction) + np.zeros_like(self._slopes)
+            together = zip(self.parts, changes, direction[self._span], strict=True)
+            images, in_threshold = zip(*(part.hessian_product(*along) for part, *along in together), strict=True)
+            self.space.add(out, self._metric.pull_back(np.array(images)))
+            out[self._span] += in_threshold
+
+        return apply
+
+    def add_stiffness(self, stiffness: Stiffness) -> None:
+        super().add_stiffness(stiffness)
+        stiffness.add_level(self._threshold, np.array([part.threshold_curvature for part in self.parts]))
+
+    def cost(self) -> tuple[float, float]:
+        return LossPiece.cost(self)
+
+    def _set_thresholds(self, x: Floats) -> None:
+        for part, threshold in zip(self.parts, x[self._span], strict=True):
+            part.threshold = threshold
+
+    @property
+    def _in_threshold(self) -> Floats:
+        return np.array([-part.loads @ part.listed.signs for part in self.parts])
+
+    @property
+    def _threshold(self) -> str:
+        return self._term.variables[0].name
+
+    @property
+    def _span(self) -> slice:
+        return self.space.spans[self._threshold]
+
+
+def comparison_piece(term: ComparisonLoss, space: Space, workers: Workers) -> HingePiece:
+    moves = term.threshold_variable in space.variables.values()
+    return (ThresholdPiece if moves else HingePiece)(term, space, workers)

@@ -3,15 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.space import Space
-
-if TYPE_CHECKING:
-    from mtml_convex.solvers.first_order.blocks import BlockMatrix
 
 #: Adds the Hessian times its first argument to its second.
 Product = Callable[[Floats, Floats], None]
@@ -69,6 +68,8 @@ class Piece(ABC):
     allows_single = True
     #: Whether the piece is finite at every PSD matrix of low rank.
     allows_factors = True
+    #: Whether it takes its penalty from the stiffness of the others, and so comes after them.
+    follows_stiffness = False
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
@@ -111,7 +112,7 @@ class Piece(ABC):
         """Whether `refresh` is due, however little it found before."""
         return False
 
-    def add_blocks(self, matrix: "BlockMatrix") -> None:
+    def add_blocks(self, matrix: BlockMatrix) -> None:
         raise NotImplementedError
 
     def add_diagonal(self, diagonal: Floats) -> None:  # noqa: B027
@@ -127,11 +128,11 @@ class Piece(ABC):
         """As `update_multipliers`, but within a round: it may follow `factor_jobs`, and keeps any list of hinges."""
         self.update_multipliers()
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         """The current multipliers, as the certificate takes them."""
         return {}
 
-    def start_from(self, multipliers: Any) -> None:  # noqa: B027
+    def start_from(self, multipliers: Multipliers) -> None:  # noqa: B027
         """Take what fits of another solve's multipliers."""
 
     def settle(self, x: Floats) -> None:  # noqa: B027

@@ -1,6 +1,6 @@
 """Quadratic, smooth and proximal terms as pieces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,10 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.quadratic import Trace
-from mtml_convex.formulations.terms.views import ViewWeighting
-from mtml_convex.solvers.core.gradients import weighted_gradient
-from mtml_convex.solvers.core.proximal import Proximal
+from mtml_convex.formulations.terms.offers import Proximal, by_differences
+from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
 from mtml_convex.solvers.first_order.space import Space
@@ -61,7 +60,7 @@ class SmoothPiece(Piece):
 
     def __init__(self, space: Space, term: Term) -> None:
         super().__init__(space)
-        self._term, self._is_linear = term, isinstance(term, Trace)
+        self._term, self._is_linear = term, term.is_linear
         self.couples_tasks, self.has_blocks = not term.per_task and not self._is_linear, self._is_linear
         self._levels: dict[str, float] = {}
         self.allows_single = self.allows_factors = self._is_linear
@@ -77,17 +76,16 @@ class SmoothPiece(Piece):
         return self._term.weighted_value(self.space.point(x))
 
     def product(self, dtype: type) -> Product:
-        reach = 1e-7 * (np.linalg.norm(self._x) or 1.0)
+        derivative = by_differences(self._gradient_at, self._x, self._gradient)
 
         def apply(direction: Floats, out: Floats) -> None:
             if not self._is_linear:
-                length = reach / (np.linalg.norm(direction) or 1.0)
-                out += (self._gradient_at(self._x + length * direction) - self._gradient) / length
+                out += derivative(direction)
 
         return apply
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
-        self._levels = sampled_curvature(self)
+        self._levels = sampled_curvature(self, self.space.variables)
         for name, level in self._levels.items():
             stiffness.add_level(name, level)
 
@@ -98,12 +96,12 @@ class SmoothPiece(Piece):
         for name, level in self._levels.items():
             diagonal[self.space.spans[name]] += level
 
-    def multipliers(self) -> dict[str, Any]:
+    def multipliers(self) -> dict[str, object]:
         return {} if self._is_linear else {self._term.name: self.space.views(self._x)}
 
     def _gradient_at(self, x: Floats) -> Floats:
         gradient = np.zeros(self.space.size)
-        slopes = weighted_gradient(self._term, self.space.point(x))
+        slopes = self._term.weighted_gradient(self.space.point(x))
         self.space.add(gradient, {n: symmetrise(s) if n in self.space.entries else s for n, s in slopes.items()})
         return gradient
 
@@ -111,81 +109,84 @@ class SmoothPiece(Piece):
 class EnvelopePiece(Piece):
     """The Moreau envelope of a term with a prox, centred on its multiplier."""
 
-    def __init__(self, space: Space, shrinker: Proximal) -> None:
+    follows_stiffness = True
+
+    def __init__(self, space: Space, name: str, proximal: Proximal) -> None:
         super().__init__(space)
-        self._shrinker, self._name = shrinker, shrinker.variable.name
-        self._span, self._shape = space.spans[self._name], shrinker.variable.shape(space.tasks)
-        self.couples_tasks = shrinker.variable.per_task and not isinstance(shrinker.term, ViewWeighting)
-        self._old, self._level = np.zeros(self._shape), 0.0
+        self.proximal, self._name, self._operand = proximal, name, proximal.operand
+        self._moved = [variable.name for variable in self._operand.variables if variable.name in space.variables]
+        self.couples_tasks = proximal.couples_tasks
+        self._old = np.zeros_like(self._operand.at_zero(space.tasks))
+        self._levels: dict[str, float] = {}
         self._rho: Any = 1.0  # a number, or one for each group
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
-        at = x[self._span].reshape(self._shape)
+        at = self.space.point(x)[self._operand]
         shifted = at + self._old / self._rho
-        self._image, self._derivative = self._shrinker.prox_and_derivative(shifted, 1 / self._rho)
+        self._image, self._derivative = self.proximal.linearised(shifted, 1 / self._rho)
         self._new, apart = self._rho * (shifted - self._image), at - self._image
-        gradient[self._span] += self._new.ravel()
+        self.space.add(gradient, self._operand.adjoint(self._new))
         self.movement = float(np.vdot(self._rho * apart, apart)) / 2
-        return self._shrinker.value(self._image) + float(np.vdot(self._old, apart)) + self.movement
+        return float(self.proximal.values(self._image).sum() + np.vdot(self._old, apart)) + self.movement
 
     def exact_value(self, x: Floats) -> float:
-        return self._shrinker.value(x[self._span].reshape(self._shape))
+        return float(self.proximal.values(self.space.point(x)[self._operand]).sum())
 
     def product(self, dtype: type) -> Product:
         def apply(direction: Floats, out: Floats) -> None:
-            own = direction[self._span].reshape(self._shape).astype(np.float64, copy=False)
-            out[self._span] += (self._rho * (own - self._derivative(own))).ravel()
+            own = self.space.change(self._operand, direction) + np.zeros(self._old.shape)
+            self.space.add(out, self._operand.adjoint(self._rho * (own - self._derivative(own))))
 
         return apply
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
-        self._rho = penalty**0.3  # the stiffness already follows the hinges' penalty
-        if self._shrinker.keeps_feasible:
-            # Standing for the cone too, it has to be stiffer. On raw features the groups' curvatures lie far apart.
-            groups = np.square(stiffness().roots[self._name]).mean(axis=0)
-            self._rho *= 20 * np.maximum(groups, 1e-12 * groups.max() or 1.0)
+        self._rho, others = penalty**tuning.ENVELOPE_GROWTH, stiffness()
+        if self.proximal.keeps_feasible:  # on raw features the groups' curvatures lie far apart
+            groups = np.square(others.roots[self._moved[0]]).mean(axis=0)
+            self._rho *= tuning.ENVELOPE_AS_CONE * np.maximum(groups, 1e-12 * groups.max() or 1.0)
         else:
-            self._rho *= stiffness().level(self._name) or 1.0
+            self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
-        if hasattr(self, "_image") and not self._shrinker.keeps_feasible:
-            self._level = sampled_curvature(self)[self._name]
-            stiffness.add_level(self._name, self._level)
+        if hasattr(self, "_image") and not self.proximal.keeps_feasible:
+            self._levels = sampled_curvature(self, self._moved)
+            for name, level in self._levels.items():
+                stiffness.add_level(name, level)
 
     def add_diagonal(self, diagonal: Floats) -> None:
-        if self._shrinker.keeps_feasible:  # entries that the prox sets to zero feel the whole penalty
+        if self.proximal.keeps_feasible:  # entries that the prox sets to zero feel the whole penalty
             kept = self._image / np.where(self._image > 0, self._image + self._new / self._rho, 1.0)
-            diagonal[self._span] += (self._rho * (1 - kept)).ravel()
-        else:
-            diagonal[self._span] += self._level
+            diagonal[self.space.spans[self._moved[0]]] += (self._rho * (1 - kept)).ravel()
+        for name, level in self._levels.items():
+            diagonal[self.space.spans[name]] += level
 
     def update_multipliers(self) -> None:
         self._old = self._new
 
-    def multipliers(self) -> dict[str, Any]:
-        return {self._shrinker.term.name: self._new}
+    def multipliers(self) -> dict[str, object]:
+        return {self._name: self._new}
 
-    def start_from(self, multipliers: Any) -> None:
-        given = multipliers.get(self._shrinker.term.name)
-        if isinstance(given, np.ndarray) and given.shape == self._shape:
+    def start_from(self, multipliers: Multipliers) -> None:
+        given = multipliers.get(self._name)
+        if isinstance(given, np.ndarray) and given.shape == self._old.shape:
             self._old = given
 
     def settle(self, x: Floats) -> None:
-        if self._shrinker.keeps_feasible:
-            x[self._span] = self._image.ravel()
-        elif isinstance(self._shrinker.term, ViewWeighting):  # a view whose weight is fixed at 0 must be exactly 0
-            x[self._span][(self._image == 0).ravel()] = 0.0
+        if self.proximal.keeps_feasible:
+            x[self.space.spans[self._moved[0]]] = self._image.ravel()
+        elif self.proximal.needs_zeros:
+            x[self.space.spans[self._moved[0]]][(self._image == 0).ravel()] = 0.0
 
     def cost(self) -> tuple[float, float]:
         return 100.0 * self._old.size + 1e6, 0.0
 
 
-def sampled_curvature(piece: Piece) -> dict[str, float]:
+def sampled_curvature(piece: Piece, names: Iterable[str]) -> dict[str, float]:
     """The piece's curvature in each variable, along one fixed direction with no special structure."""
     space, levels, apply = piece.space, {}, piece.product(np.float64)
-    for name, variable in space.variables.items():
+    for name in names:
         direction, image = np.zeros((2, space.size))
-        own = space.items(direction, variable)
+        own = space.items(direction, space.variables[name])
         own[:] = np.random.default_rng(0).standard_normal(own.shape)
         if name in space.entries:
             inside = np.zeros(own.shape[1:])

@@ -6,12 +6,10 @@ from math import prod
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.expressions import Affine, Operand, Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, Variable
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.core.structure import primary_variables
 
 
 class Space:
@@ -22,7 +20,7 @@ class Space:
 
     def __init__(self, problem: Problem, bases: Mapping[str, Floats]) -> None:
         self.problem, self.tasks, self.bases = problem, problem.tasks, bases
-        ordered = sorted(primary_variables(problem).values(), key=lambda variable: not isinstance(variable, PSD))
+        ordered = sorted(problem.primary.values(), key=lambda variable: not variable.is_matrix)
         self.variables = {variable.name: variable for variable in ordered}
         self.spans: dict[str, slice] = {}
         self._shapes = {variable.name: variable.shape(self.tasks) for variable in ordered}
@@ -36,7 +34,7 @@ class Space:
         starts = [range(span.start, span.stop, prod(self._item_shapes[n][1:])) for n, span in self.spans.items()]
         self.item_starts = np.array([start for own in starts for start in own], int)
         self._entries_each = self.tasks.n_features**2
-        self.matrix_count = sum(self.count(variable) for variable in ordered if isinstance(variable, PSD))
+        self.matrix_count = sum(self.count(variable) for variable in ordered if variable.is_matrix)
 
     def count(self, variable: Variable) -> int:
         return len(self.tasks) if variable.per_task else 1
@@ -90,13 +88,11 @@ class Space:
             self._moving[id(expression)] = parts
         return self._moving[id(expression)]
 
-    def change(self, expression: Affine, direction: Floats) -> Floats:
-        """How an affine expression changes along `direction`."""
-        views = self.views(direction)
-        changes = [part.evaluate(views, self.tasks) for part in self.moving(expression)]
-        return sum(changes[1:], changes[0]) if changes else np.zeros((self.tasks.n_features,) * 2, direction.dtype)
+    def change(self, operand: Operand, direction: Floats) -> Floats:
+        """How an operand changes along `direction`. It lacks the tasks' axis if no variable of each task moves it."""
+        return np.asarray(operand.change(self.views(direction), self.tasks))
 
-    def blocks(self, variable: PSD) -> tuple[slice, ...]:
+    def blocks(self, variable: Variable) -> tuple[slice, ...]:
         """The diagonal blocks of a variable, or the corner that it fills in its basis."""
         return (
             (slice(self.bases[variable.name].shape[2]),) if variable.name in self.bases else variable.blocks(self.tasks)
@@ -122,7 +118,7 @@ class Space:
         """For each PSD variable, the row and column of the distinct entries that it has, in its basis if any."""
         found: dict[str, tuple[Ints, Ints]] = {}
         for name, variable in self.variables.items():
-            if isinstance(variable, PSD):
+            if variable.is_matrix:
                 inside = np.zeros(variable.item_shape(self.tasks), dtype=bool)
                 for block in self.blocks(variable):
                     inside[block, block] = True

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import diagonal_scale
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.loss import Loss
+from mtml_convex.formulations.terms.loss import losses_among
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _LEAST_FEATURES = 16  # with fewer, there is too little to save
@@ -14,7 +14,7 @@ _MOST_SHARE = 0.8
 _LEAST_VARIANCE = 1e-14  # of the largest, once the features' units are taken out
 
 
-def row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
+def row_spans(variable: Variable, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
     """Orthonormal columns that span the differences of each task's rows, padded with zeros to one width.
 
     None unless they are much fewer than the features and the optimum lies in their span. It does if only the
@@ -22,9 +22,9 @@ def row_spans(variable: PSD, form: QuadraticForm, terms: dict[str, Term]) -> Flo
     """
     tasks, own = form.problem.tasks, form.slots[variable.name]
     d = tasks.n_features
-    if d < _LEAST_FEATURES or not variable.per_task or variable.by_view:
+    if d < _LEAST_FEATURES or not variable.per_task or not variable.present(tasks).all():
         return None
-    others = [term for name, term in terms.items() if name not in form.terms and not isinstance(term, Loss)]
+    others = [term for name, term in terms.items() if name not in form.terms and name not in losses_among(terms)]
     coupled = (form.K - np.diag(np.diag(form.K)))[own].any() or form.evaluate(np.zeros((form.size, d, d)))[1][own].any()
     if coupled or any(term.uses_metric or variable in term.variables for term in others):
         return None

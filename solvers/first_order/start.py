@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.linalg
 
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
@@ -64,10 +64,10 @@ def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:
         name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()
     }
     for name, variable in space.variables.items():
-        if isinstance(variable, PSD):
+        if variable.is_matrix:
             # Not quite zero for the other parts, since a divergence may need them positive definite.
             share = 1e-3 if variable in summands[1:] else 1.0
-            values[name] += share * (variable.project(metric, space.tasks) if variable.by_view else metric)
+            values[name] += share * metric * variable.present(space.tasks)
     if summands and isinstance(first := summands[0], BasisMetric) and first.weights.name in values:
         lengths = np.einsum("bi,bi->b", np.linalg.solve(metric, first.basis.T).T, first.basis)
         values[first.weights.name] += len(metric) / len(lengths) / np.where(lengths > 0, lengths, np.inf)

@@ -67,3 +67,8 @@ MOST_WHOLE, MOST_PROBED = 1500, 400  # unknowns up to which blocks between tasks
 SINGLE_FROM = 40  # features from which single precision pays; directions need no more
 ITERATION_COST, CALL_COST, ENTRY_COST = 4e6, 1e6, 60.0  # the interpreter's share of each, and memory's of an entry
 LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from rounding's size, even where it is zero
+
+# The envelopes
+ENVELOPE_GROWTH = 0.3  # the power of the hinges' penalty in that of a prox, as the stiffness already follows it
+ENVELOPE_AS_CONE = 20  # how much stiffer one is that stands for a cone too
+CURVED_PENALTY = 4  # a curved shape's σ against its slope per residual: well above its own curvature

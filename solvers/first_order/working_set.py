@@ -3,12 +3,14 @@
 import numpy as np
 
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
+from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.search import Grid, search
 
 _NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
 _NO_SUMS = (np.empty(0), np.empty((0, 0)))
+_MOST_LISTED = 30_000_000  # about 3 GB
 _CHEAP_ROWS = 2
 _RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
@@ -37,6 +39,19 @@ class WorkingSet:
     def __init__(self, hinges: Hinges, triples: Ints, offsets: Floats, unit: float) -> None:
         self.hinges, self.unit, self.sigma = hinges, unit, 1 / unit
         self.triples, self.offsets, self.old = triples, offsets, np.zeros(len(triples))
+
+    @classmethod
+    def whole(cls, hinges: Hinges, counts: bool) -> "WorkingSet":
+        """`counts` is whether the hinges have any weight."""
+        if counts and hinges.count > _MOST_LISTED:
+            raise TooLargeError(
+                f"A loss of this shape has to list its pairs or triplets, at most {_MOST_LISTED:,} a task; got "
+                f"{hinges.count:,}. Use the hinge, TripletLoss in place of LMNNLoss, or sample= on a loss on pairs."
+            )
+        listed = hinges.listed() if counts else hinges.join([])
+        listed = listed.take(np.argsort(listed.triples[:, 0], kind="stable"))
+        unit = float(np.abs(listed.offsets).sum()) / max(listed.count, 1) or 1.0
+        return cls(listed, listed.triples.astype(np.int32), listed.offsets, unit)
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma = penalty / self.unit
@@ -181,18 +196,6 @@ class SearchedSet(WorkingSet):
                 self.triples[:, 0] == self.triples[:, 2], grid.similar_offset, grid.dissimilar_offset
             )
         self.folded, self.is_stale = 0, not self.keeps_list
-
-
-def working_set(hinges: Hinges, rows: Floats, counts: bool, baseline: float) -> WorkingSet:
-    """`counts` is whether the hinges have any weight, and `baseline` the size of what their offsets leave out."""
-    if not (counts and hinges.count):
-        return WorkingSet(hinges, _NO_TRIPLES, np.empty(0), 1.0)
-    if isinstance(hinges, AllTriplets | AllPairs):
-        return SearchedSet(hinges, rows, baseline)
-    listed = hinges.listed()
-    order = np.argsort(listed.triples[:, 0], kind="stable")
-    unit = float(np.abs(listed.offsets).mean()) or 1.0
-    return WorkingSet(hinges, listed.triples[order].astype(np.int32), listed.offsets[order], unit)
 
 
 def _grid(hinges: AllTriplets | AllPairs) -> Grid:

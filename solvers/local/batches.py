@@ -12,11 +12,8 @@ from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.pairs import PairLoss
-from mtml_convex.formulations.terms.smooth_pairs import PairSum
+from mtml_convex.formulations.terms.loss import Slope, View, losses_among, total_slope
 from mtml_convex.formulations.terms.squared_norm import SquaredNorm
-from mtml_convex.solvers.local.slopes import Slope, View, has_slope, total_slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +39,8 @@ class Batches:
     def __init__(self, problem: Problem, size: int, rng: np.random.Generator, validation: float = 0.0) -> None:
         self.problem, self.size, self.rng = problem, checks.integer("batch_size", size, least=2), rng
         self.decay = _weight_decay(problem)
-        losses = [term for term in problem.terms.values() if has_slope(term)]
-        samples = {_sample(term) for term in losses}
+        losses = losses_among(problem.terms).values()
+        samples = {_sample(term.summed_pairs()) for term in losses}
         sample = samples.pop() if len(samples) == 1 else None
         self._divisible = sample is not None
         # A batch is cut from the sample, so its losses must not sample again.
@@ -101,11 +98,9 @@ class Batches:
         return [batch for batch in held if batch.scale]
 
 
-def _sample(term: Term) -> tuple[int | None, int] | None:
-    """Which pairs the term sums over, or None if it is no such sum."""
-    if isinstance(term, PairSum) or (isinstance(term, PairLoss) and np.ndim(term.margin) == 0):
-        return term.sample, 0 if term.sample is None else term.random_state
-    return None
+def _sample(pairs: tuple[int | None, int] | None) -> tuple[int | None, int] | None:
+    """Without a size, the seed makes no difference."""
+    return (None, 0) if pairs is not None and pairs[0] is None else pairs
 
 
 def _as_listed(task: Task, sample: int | None, seed: int) -> Task:
@@ -130,7 +125,7 @@ def _weight_decay(problem: Problem) -> dict[str, float]:
         if isinstance(term, SquaredNorm):
             for variable in term.variables:
                 decay[variable.name] = decay.get(variable.name, 0.0) + float(term.weight)
-        elif not has_slope(term):
+        elif name not in losses_among(problem.terms):
             raise UnsupportedError(
                 f"Mini-batch training takes the built-in losses and weight decay; got the term {name!r} "
                 f"({type(term).__name__}). With a factored metric, use solver='gradient'."

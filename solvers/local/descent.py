@@ -1,7 +1,6 @@
 """L-BFGS over all the data, on hinges that are rounded off less and less."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -96,7 +95,7 @@ class _Descent:
             latest = values, state = values, self.objective(values, self.smoothing)
             return state.smoothed, block.pull_back(vector, state.gradient)
 
-        def accept(_: Any) -> None:  # L-BFGS-B accepts the point that it evaluated last
+        def accept(_: object) -> None:  # L-BFGS-B accepts the point that it evaluated last
             self.values, self.state = latest
             trail.append(self.state.smoothed)
             if self._report() or enough(trail):

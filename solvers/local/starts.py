@@ -6,11 +6,11 @@ import numpy as np
 
 from mtml_convex.formulations.data.comparisons import listed_pairs
 from mtml_convex.formulations.metrics.embedding import Embedding
+from mtml_convex.formulations.metrics.expressions import Cone
 from mtml_convex.formulations.metrics.factored import LowRank
-from mtml_convex.formulations.metrics.variables import Free, Variable
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.formulations.terms.comparison_loss import comparison_losses
 
 _THRESHOLD_PAIRS = 20_000
 
@@ -21,22 +21,13 @@ def starts(problem: Problem, given: Values | None, count: int, rng: np.random.Ge
     for attempt in range(count):
         known = {**((given or {}) if attempt == 0 else {}), **problem.fixed}
         known = {n: v if n in problem.fixed else problem.variables[n].project(v, tasks) for n, v in known.items()}
-        values = {name: _plain(variable, problem) for name, variable in problem.variables.items() if name not in known}
+        values = {name: variable.start(tasks) for name, variable in problem.variables.items() if name not in known}
         if isinstance(metric, Embedding) and any(variable.name not in known for variable in metric.variables):
             values |= metric.start(tasks, rng)
         if attempt:
             values |= _scrambled(problem, values, rng)
         values |= known
         yield values | {name: b for name, b in _thresholds(problem, values, known).items() if name not in known}
-
-
-def _plain(variable: Variable, problem: Problem) -> Floats:
-    """Zero if the variable is unconstrained; otherwise the identity or ones, which lie inside its set."""
-    shape = variable.shape(problem.tasks)
-    if isinstance(variable, Free):
-        return np.zeros(shape)
-    item = variable.item_shape(problem.tasks)
-    return variable.project(np.broadcast_to(np.eye(item[0]) if len(item) == 2 else 1.0, shape).copy(), problem.tasks)
 
 
 def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> dict[str, Floats]:
@@ -48,7 +39,7 @@ def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> di
             size = np.sqrt(np.mean(np.square(factor)))
             changed[projection.name] = (factor + size * rng.standard_normal(factor.shape)) / np.sqrt(2)
     for name, variable in problem.free.items():
-        if not isinstance(variable, Free):
+        if variable.cone is not Cone.FREE:
             changed[name] = values[name] * np.exp(rng.standard_normal(values[name].shape))
     return changed
 
@@ -56,13 +47,13 @@ def _scrambled(problem: Problem, values: Values, rng: np.random.Generator) -> di
 def _thresholds(problem: Problem, values: Values, known: Values) -> dict[str, Floats]:
     """Each variable threshold where about as many similar pairs lie above it as dissimilar ones below."""
     found: dict[str, Floats] = {}
-    for term in problem.terms.values():
-        if isinstance(term, PairLoss) and isinstance(term.threshold, Free) and term.threshold.name not in known:
+    for term in comparison_losses(problem.terms).values():
+        if (threshold := term.threshold_variable) is not None and threshold.name not in known:
             levels = np.zeros(len(problem.tasks))
             for index, task in enumerate(problem.tasks):
                 pairs, similar = listed_pairs(task, _THRESHOLD_PAIRS)
                 if len(pairs):
                     squared = problem.metric.distances(values, problem.tasks, index).pairs(*pairs.T)
                     levels[index] = np.quantile(squared, similar.mean())
-            found[term.threshold.name] = levels
+            found[threshold.name] = levels
     return found

@@ -3,16 +3,16 @@
 from collections.abc import Hashable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.embedding import task_values
+from mtml_convex.formulations.metrics.expressions import Cone
 from mtml_convex.formulations.metrics.factored import LowRank
-from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.options import generator
 from mtml_convex.solvers.local.batches import Batch, Batches
@@ -58,7 +58,7 @@ def advance(
     *,
     batch_size: int = BATCH_SIZE,
     learning_rate: float = LEARNING_RATE,
-    random_state: Any = 0,
+    random_state: Seed | np.random.Generator = 0,
 ) -> Stream:
     """The stream after one pass over a chunk of data, given as a problem. `stream` itself is left as it was.
 
@@ -119,7 +119,9 @@ class FactorLearner:
 
 
 def low_rank_metric(problem: Problem) -> LowRank:
-    if not isinstance(problem.metric, LowRank) or not all(isinstance(v, Free) for v in problem.free.values()):
+    if not isinstance(problem.metric, LowRank) or not all(
+        v.cone is Cone.FREE and v.fills_cone for v in problem.free.values()
+    ):
         raise UnsupportedError(
             f"Online steps on a problem that is not convex need a factored metric and Free variables; got "
             f"{type(problem.metric).__name__} over {checks.listing(problem.free)}. Use solver='gradient'."

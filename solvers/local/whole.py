@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.embedding import task_values
-from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.expressions import Cone, Variable
 from mtml_convex.formulations.metrics.factored import LowRank
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, Free, NonNegative, Variable
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import square_root, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.core.gradients import Slopes, is_smooth, weighted_gradient
-from mtml_convex.solvers.local.slopes import View, has_slope, total_slope
+from mtml_convex.formulations.terms.loss import View, losses_among, total_slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +28,9 @@ class WholeObjective:
     """A problem with a factored or an affine metric, as a function of all its variables."""
 
     def __init__(self, problem: Problem) -> None:
-        if not isinstance(problem.metric, LowRank | Affine):
-            raise UnsupportedError(
-                f"The local solvers take a factored, neural or affine metric; got {type(problem.metric).__name__}."
-            )
-        self.problem = problem
-        self.losses = [(term.weights(problem.tasks), term) for term in problem.terms.values() if has_slope(term)]
-        self.others = [term for term in problem.terms.values() if not has_slope(term)]
-        for name, term in problem.terms.items():
-            if not has_slope(term) and not is_smooth(term):
-                raise UnsupportedError(
-                    f"The term {name!r} ({type(term).__name__}) has no gradient, which the local solvers need. Give "
-                    "it a gradient method" + (", or use solver='auto'." if problem.convex else ".")
-                )
+        self.problem, losses = problem, losses_among(problem.terms)
+        self.losses = [(term.weights(problem.tasks), term) for term in losses.values()]
+        self.others = [term for name, term in problem.terms.items() if name not in losses]
 
     def __call__(self, values: Values, smoothing: float) -> Evaluation:
         problem, tasks = self.problem, self.problem.tasks
@@ -50,7 +38,7 @@ class WholeObjective:
         gradient = {name: np.zeros_like(values[name]) for name in problem.variables}
         objective = smoothed = sum(term.weighted_value(point) for term in self.others)
         for term in self.others:
-            for name, part in weighted_gradient(term, point).items():
+            for name, part in term.weighted_gradient(point).items():
                 gradient[name] += part
         in_matrices = []
         for index in range(len(tasks) if self.losses else 0):
@@ -74,12 +62,6 @@ class Coordinates:
     """Some variables as one vector. A constrained one is a square; a factor is in units of the features' spread."""
 
     def __init__(self, problem: Problem, variables: list[Variable]) -> None:
-        for variable in variables:
-            if not isinstance(variable, Free | PSD | NonNegative):
-                raise UnsupportedError(
-                    f"The local solvers take Free, PSD and NonNegative variables; got {variable!r}. Fix it with "
-                    "problem.fix" + (", or use solver='auto'." if problem.convex else ".")
-                )
         self.variables, self.tasks = variables, problem.tasks
         self.ends = np.cumsum([int(np.prod(variable.shape(self.tasks))) for variable in variables])
         projections = problem.metric.projections if isinstance(problem.metric, LowRank) else ()
@@ -92,17 +74,17 @@ class Coordinates:
         parts: list[Floats] = []
         for variable in self.variables:
             value = values[variable.name]
-            root = square_root if isinstance(variable, PSD) else np.sqrt
-            parts.append(value * self.units[variable.name] if isinstance(variable, Free) else root(value))
+            root = square_root if variable.cone is Cone.SEMIDEFINITE else np.sqrt
+            parts.append(value * self.units[variable.name] if variable.cone is Cone.FREE else root(value))
         return np.concatenate([np.ravel(part) for part in parts])
 
     def values(self, vector: Floats) -> dict[str, Floats]:
         values = {}
         for variable, part in self._parts(vector):
-            if isinstance(variable, PSD):
-                values[variable.name] = self._in_blocks(variable, symmetrise(part @ part.mT))
+            if variable.cone is Cone.SEMIDEFINITE:
+                values[variable.name] = variable.in_span(part @ part.mT, self.tasks)
             else:
-                values[variable.name] = part / self.units[variable.name] if isinstance(variable, Free) else part**2
+                values[variable.name] = part / self.units[variable.name] if variable.cone is Cone.FREE else part**2
         return values
 
     def pull_back(self, vector: Floats, gradient: Slopes) -> Floats:
@@ -110,18 +92,12 @@ class Coordinates:
         parts: list[Floats] = []
         for variable, part in self._parts(vector):
             slope = gradient[variable.name]
-            if isinstance(variable, PSD):
-                parts.append(2 * self._in_blocks(variable, symmetrise(slope)) @ part)
+            if variable.cone is Cone.SEMIDEFINITE:
+                parts.append(2 * variable.in_span(slope, self.tasks) @ part)
             else:
-                parts.append(slope / self.units[variable.name] if isinstance(variable, Free) else 2 * slope * part)
+                parts.append(slope / self.units[variable.name] if variable.cone is Cone.FREE else 2 * slope * part)
         return np.concatenate([np.ravel(part) for part in parts])
 
     def _parts(self, vector: Floats) -> list[tuple[Variable, Floats]]:
         parts = zip(self.variables, np.split(vector, self.ends[:-1]), strict=True)
         return [(variable, part.reshape(variable.shape(self.tasks))) for variable, part in parts]
-
-    def _in_blocks(self, variable: PSD, matrices: Floats) -> Floats:
-        kept = np.zeros_like(matrices)
-        for block in variable.blocks(self.tasks):
-            kept[..., block, block] = matrices[..., block, block]
-        return kept

@@ -72,7 +72,8 @@ def test_look_up_finds_the_hinges_of_a_set_and_no_others(loss):
     tasks = mc.Tasks.from_arrays(*integer_data(0))
     hinges = loss_of(loss, tasks).hinges(tasks, 0)
     listed, every = hinges.listed(), np.array(list(product(range(15), repeat=3)))
-    offsets, counts = hinges.look_up(every)
+    found = hinges.look_up(every)
+    offsets, counts = found.offsets, found.masses
     order = np.lexsort(listed.triples.T[::-1])
     np.testing.assert_array_equal(every[counts > 0], listed.triples[order])
     np.testing.assert_allclose(offsets[counts > 0], listed.offsets[order], atol=1e-12)

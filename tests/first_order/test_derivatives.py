@@ -6,7 +6,6 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate
-from mtml_convex.solvers.core.structure import neutral_values
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.workers import Workers
@@ -26,7 +25,7 @@ def prepared(case):
         free = space.variables.items()
         return space.flatten({n: v.project(rng.random(v.shape(space.tasks)), space.tasks) for n, v in free})
 
-    lagrangian.begin(0.2 * space.flatten(neutral_values(problem)) + 0.1 * noise(), None, 1.0)
+    lagrangian.begin(0.2 * space.flatten(problem.start()) + 0.1 * noise(), None, 1.0)
     lagrangian.penalise_cones(10.0)
     lagrangian.advance(1.0, 10.0)
     return lagrangian, lagrangian.x + 0.05 * noise(), noise() - noise()

@@ -16,7 +16,7 @@ from mtml_convex import formulations as F
 from mtml_convex._cli import main
 from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.numerics import latex
-from mtml_convex.solvers.core.result_html import in_words
+from mtml_convex.solvers.core.result import in_words
 from tests.support import base_data, known_cases, known_problem
 
 

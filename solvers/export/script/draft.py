@@ -4,14 +4,16 @@ import builtins
 import keyword
 import re
 import textwrap
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Constant, Expression, Sum
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance, Variable
+from mtml_convex.formulations.metrics.expressions import Cone, Constant, Expression, Sum, Variable
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.separation import BudgetedPSD
 from mtml_convex.formulations.weight import Weight
@@ -36,7 +38,7 @@ class Draft:
 
     def __init__(self, problem: Problem, working_set: WorkingSet) -> None:
         self.problem, self.tasks, self.working_set = problem, problem.tasks, working_set
-        self.data: dict[str, Any] = {"X": [self.tasks.centred(t) for t in range(len(self.tasks))]}
+        self.data: dict[str, object] = {"X": [self.tasks.centred(t) for t in range(len(self.tasks))]}
         self.settings: list[str] = []
         self.declarations: list[str] = []
         self.functions: list[str] = []
@@ -60,13 +62,13 @@ class Draft:
         self._taken.add(unique)
         return unique
 
-    def store(self, wish: str, arrays: Any) -> str:
+    def store(self, wish: str, arrays: Floats | Sequence[np.ndarray]) -> str:
         """Add a list of arrays to the data, and return the code that reads it."""
         key = self.identifier(wish)
         self.data[key] = arrays
         return f'data["{key}"]'
 
-    def setting(self, wish: str, values: Any) -> str:
+    def setting(self, wish: str, values: ArrayLike) -> str:
         """A number, or one per task, as a name at the top of the script. Returns the code of task t's."""
         numbers = np.ravel(values).astype(float).tolist()
         shared = len(set(numbers)) == 1
@@ -90,7 +92,7 @@ class Draft:
         if source not in self.functions:
             self.functions.append(source)
 
-    def array(self, wish: str, value: Any) -> str:
+    def array(self, wish: str, value: ArrayLike | None) -> str:
         """The identifier of a given array."""
         # The data keep the array alive, so its id is never reused.
         if id(value) not in self._known:
@@ -143,17 +145,17 @@ class Draft:
         # By exact class, since a subclass may add a constraint.
         if type(variable) not in (PSD, BudgetedPSD, TaskCovariance, NonNegative, Free):
             raise UnsupportedError(f"A script takes only the built-in variables; got {variable!r}. Export CBF (.cbf).")
-        if isinstance(variable, PSD) and len(blocks := variable.blocks(self.tasks)) > 1:
+        if variable.cone is Cone.SEMIDEFINITE and len(blocks := variable.blocks(self.tasks)) > 1:
             views = f"views = {[(block.start, block.stop) for block in blocks]}  # the columns of each view"
             self.settings += [views] * (views not in self.settings)
             return self._helper("one_block_per_view", _BY_VIEW) + "()"
-        if isinstance(variable, PSD):
+        if variable.cone is Cone.SEMIDEFINITE:
             return "cp.Variable((d, d), PSD=True)"
-        if isinstance(variable, TaskCovariance) and variable.sources:
-            return self._helper("source_covariance", _SOURCE_COVARIANCE) + f"({variable.sources:d})"
         if isinstance(variable, TaskCovariance):
+            if variable.sources:
+                return self._helper("source_covariance", _SOURCE_COVARIANCE) + f"({variable.sources:d})"
             return self._helper("task_covariance", _COVARIANCE) + "()"
-        options = ", nonneg=True" if isinstance(variable, NonNegative) else ""
+        options = ", nonneg=True" if variable.cone is Cone.NON_NEGATIVE else ""
         return f"cp.Variable({tuple(map(int, variable.item_shape(self.tasks)))}{options})"
 
     def _helper(self, wish: str, template: str) -> str:

@@ -1,13 +1,14 @@
 """How the built-in losses are written in a script."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from mtml_convex.formulations.data.hinges import ListedHinges
-from mtml_convex.formulations.metrics.variables import BasisMetric, Free
+from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 from mtml_convex.formulations.terms.log_det import BoundLoss
-from mtml_convex.formulations.terms.loss import HingeLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.pairs import PairLoss, UnlabelledLoss
 from mtml_convex.formulations.terms.separation import Separation
@@ -36,7 +37,7 @@ def use_distances(draft: Draft) -> None:
     ''')
 
 
-def listed_hinges(draft: Draft, name: str, term: HingeLoss) -> list[ListedHinges]:
+def listed_hinges(draft: Draft, name: str, term: ComparisonLoss) -> list[ListedHinges]:
     """Each task's hinges, or those of the working set."""
     use_distances(draft)
     draft.function('''
@@ -78,13 +79,16 @@ def _triplet_loss(draft: Draft, name: str, term: TripletLoss) -> str:
 
 def _pair_loss(draft: Draft, name: str, term: PairLoss) -> str:
     sets = listed_hinges(draft, name, term)
-    pairs = [np.array([*_ends(hinges), hinges.signs], dtype=np.int64) for hinges in sets]
-    levels: list[Any] = [0.0] * len(sets)
-    if isinstance(term.threshold, Free):
-        threshold = draft[term.threshold]
+    pairs = [np.array([*hinges.pairs.T, hinges.signs], dtype=np.int64) for hinges in sets]
+    levels: Sequence[Floats | float] = [0.0] * len(sets)
+    if term.threshold_variable is not None:
+        threshold = draft[term.threshold_variable]
     elif isinstance(term.threshold, str):
         threshold = "np.sum((X[t][i] - X[t][j]) ** 2, axis=1)"
-        levels = [np.square(X[i] - X[j]).sum(axis=1) for X, (i, j, _) in zip(draft.data["X"], pairs, strict=True)]
+        levels = [
+            np.square(X[i] - X[j]).sum(axis=1)
+            for X, (i, j, _) in zip(map(draft.tasks.centred, range(len(sets))), pairs, strict=True)
+        ]
     else:
         threshold, levels = draft.setting("threshold", term.threshold), [term.threshold] * len(sets)
     if np.ndim(term.margin):
@@ -106,7 +110,7 @@ def _pair_loss(draft: Draft, name: str, term: PairLoss) -> str:
 
 def _unlabelled_loss(draft: Draft, name: str, term: UnlabelledLoss) -> str:
     sets = listed_hinges(draft, name, term)
-    links = draft.store("links", [np.array(_ends(hinges)) for hinges in sets])
+    links = draft.store("links", [hinges.pairs.T for hinges in sets])
     function, count = draft.identifier("unlabelled_loss"), _count(draft, "unlabelled_pair_count", sets)
     draft.function(f'''
         def {function}(t):
@@ -115,11 +119,6 @@ def _unlabelled_loss(draft: Draft, name: str, term: UnlabelledLoss) -> str:
             return hinges({draft.setting("margin", term.margin)} - 1 + distance(t, i, j)) / {count}
     ''')
     return f"{function}(t)"
-
-
-def _ends(pairs: ListedHinges) -> tuple[Any, Any]:
-    i, j, l = pairs.triples.T
-    return i, np.where(i == j, l, j)
 
 
 def _count(draft: Draft, wish: str, sets: list[ListedHinges]) -> str:
@@ -151,7 +150,7 @@ def _worst_triplets(draft: Draft, name: str, term: WorstTriplets) -> str:
     use_distances(draft)
     sets = [term.hinges(draft.tasks, t) for t in range(len(draft.tasks))]
     triplets = draft.store("triplets", [hinges.triples.T for hinges in sets])
-    count = draft.setting("worst_count", [term.counted(hinges.count) for hinges in sets])
+    count = draft.setting("worst_count", [hinges.shape.budget for hinges in sets])
     function = draft.identifier("worst_triplets")
     draft.function(f'''
         def {function}(t):
@@ -181,7 +180,9 @@ def _bound_loss(draft: Draft, name: str, term: BoundLoss) -> str:
     use_distances(draft)
     listed = [term.pairs(draft.tasks, t) for t in range(len(draft.tasks))]
     pairs = draft.store("signed_pairs", [np.array([*ends.T, np.where(similar, 1, -1)]) for ends, similar in listed])
-    upper, lower = (draft.setting(side, values) for side, values in zip(("upper", "lower"), term.bounds.T, strict=True))
+    upper, lower = (
+        draft.setting(side, values) for side, values in zip(("upper", "lower"), np.asarray(term.bounds).T, strict=True)
+    )
     function = draft.identifier("bound_loss")
     draft.function(f'''
         def {function}(t):

@@ -1,17 +1,13 @@
 """How the built-in regularisers and couplings are written in a script."""
 
-from typing import Any
-
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Constant
-from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.numerics.linalg import compose
 from mtml_convex.formulations.terms.log_det import LogDet
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
 from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
-from mtml_convex.formulations.terms.row_sparsity import RowSparsity
-from mtml_convex.formulations.terms.sparsity import GroupSparsity
+from mtml_convex.formulations.terms.sparsity import GroupSparsity, RowSparsity
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.exact.entropy import LARGEST_QUADRATURE, QUADRATURE
@@ -54,8 +50,8 @@ def _view_weighting(draft: Draft, name: str, term: ViewWeighting) -> str:
 
 def _relationship(draft: Draft, name: str, term: TaskRelationship | SourceRelationship) -> str:
     matrices = draft.symbols[term.M.name]
-    if isinstance(term, SourceRelationship):
-        matrices = f"[*{draft.array('sources', term.sources)}, *{matrices}]"
+    if len(sources := getattr(term, "sources", ())):
+        matrices = f"[*{draft.array('sources', sources)}, *{matrices}]"
     function = draft.identifier("task_relationship")
     draft.function(f'''
         def {function}():
@@ -88,8 +84,8 @@ def _von_neumann(draft: Draft, name: str, term: VonNeumann) -> str | None:
     return f"({entropy} - cp.trace({A}) + cp.trace({B}))"
 
 
-def _is_leaf(draft: Draft, source: Any) -> bool:
-    return isinstance(source, PSD) and not draft.is_fixed([source]) and len(source.blocks(draft.tasks)) == 1
+def _is_leaf(draft: Draft, source: Affine) -> bool:
+    return any(source == v and v.present(draft.tasks).all() for v in draft.problem.free.values())
 
 
 def _log_det(draft: Draft, name: str, term: LogDet) -> str:

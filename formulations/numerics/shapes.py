@@ -1,0 +1,297 @@
+"""The shapes of losses: convex, non-decreasing functions f of a comparison's residual r.
+
+Each lies above the lines α·r − f*(α), for its conjugate f* and any multiplier α from 0 to `most`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import entr, expit
+
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON
+
+
+class Shape(ABC):
+    """Methods act on arrays, entry by entry."""
+
+    #: A number that the shape never falls below.
+    floor: ClassVar[float] = 0.0
+    #: Whether the curvature is bounded everywhere. If not, the shape gives `smoothed`.
+    is_smooth: ClassVar[bool] = True
+    #: Whether the slope jumps, so that a gradient method has to round the shape off.
+    has_kink: ClassVar[bool] = False
+    #: The most that a task's multipliers may add up to.
+    budget = np.inf
+
+    @property
+    def most(self) -> float | Floats:
+        """The largest slope."""
+        return np.inf
+
+    @property
+    def onset(self) -> float:
+        """The residual up to which the value is zero."""
+        return -np.inf
+
+    @property
+    def ramp(self) -> float | None:
+        """The w for which the slope is clip(r/w, 0, most), if there is one. The compiled kernels take such shapes."""
+        return None
+
+    @abstractmethod
+    def value(self, residuals: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, residuals: Floats) -> Floats:
+        """A subgradient, or a large number where there is none."""
+
+    @abstractmethod
+    def curvature(self, residuals: Floats) -> Floats: ...
+
+    @abstractmethod
+    def conjugate(self, multipliers: Floats) -> Floats: ...
+
+    def latex(self, residual: str) -> str:
+        return rf"f\big({residual}\big)"
+
+    def settings(self) -> dict[str, float]:
+        """The values of the symbols in `latex`."""
+        return {}
+
+    def total(self, residuals: Floats, masses: Floats) -> float:
+        return float(masses @ self.value(residuals))
+
+    def multipliers(self, residuals: Floats, masses: Floats) -> Floats:
+        """The α whose lines touch `total` at these residuals."""
+        return self.slope(residuals)
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        """The α that maximises α·r − f*(α) − (α − old)²/2σ, and its derivative in r. A smooth shape takes σ = ∞."""
+        return self.slope(residuals), self.curvature(residuals)
+
+    def at_offsets(self, offsets: Floats) -> Self:
+        """The shape of comparisons with these offsets, if it differs from one to the next."""
+        return self
+
+    def _at_prox(self, image: Floats, sigma: float) -> tuple[Floats, Floats]:
+        curvature = self.curvature(image)
+        return self.slope(image), curvature / (1 + curvature / sigma)
+
+
+@dataclass(frozen=True)
+class Ramp(Shape):
+    """The shape whose slope rises evenly from 0, by 1 over every `width`, up to `cap`. With no width, the hinge."""
+
+    width: float = 0.0
+    cap: float = 1.0
+    is_smooth = False
+
+    @property
+    def has_kink(self) -> bool:  # type: ignore[override]
+        return not self.width
+
+    @property
+    def most(self) -> float:
+        return self.cap
+
+    @property
+    def onset(self) -> float:
+        return 0.0
+
+    @property
+    def ramp(self) -> float | None:
+        return self.width
+
+    def value(self, residuals: Floats) -> Floats:
+        slopes = self.slope(residuals)
+        return slopes * (residuals - self.width / 2 * slopes)
+
+    def slope(self, residuals: Floats) -> Floats:
+        return np.clip(residuals / self.width, 0.0, self.cap) if self.width else self.cap * (residuals > 0)
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return ((residuals > 0) & (residuals < self.width * self.cap)) / (self.width or 1.0)
+
+    def conjugate(self, multipliers: Floats) -> Floats:
+        return self.width / 2 * np.square(multipliers)
+
+    def latex(self, residual: str) -> str:
+        return rf"\big[{residual}\big]_+"
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        damping = 1 + sigma * self.width
+        new = np.clip((old + sigma * residuals) / damping, 0.0, self.cap)
+        return new, sigma / damping * ((new > 0) & (new < self.cap))
+
+
+HINGE = Ramp()
+
+
+@dataclass(frozen=True)
+class LargestHinges(Ramp):
+    """The sum of the `budget` largest hinges of a task, which therefore has to be given whole."""
+
+    budget: float = 1.0
+
+    @property
+    def ramp(self) -> None:
+        return None
+
+    def total(self, residuals: Floats, masses: Floats) -> float:
+        return float((masses * self.multipliers(residuals, masses)) @ residuals)
+
+    def multipliers(self, residuals: Floats, masses: Floats) -> Floats:
+        order, left = np.argsort(-residuals), np.empty(len(masses))
+        left[order] = self.budget - np.cumsum(masses[order]) + masses[order]
+        return np.clip(left / np.where(masses > 0, masses, 1.0), 0.0, 1.0) * (residuals > 0)
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        wanted = old + sigma * residuals
+
+        def excess(level: float) -> float:
+            return float(masses @ np.clip(wanted - level, 0.0, 1.0)) - self.budget
+
+        level = brentq(excess, 0.0, wanted.max(), xtol=1e-15) if excess(0.0) > 0 else 0.0
+        return super().smoothed(residuals, old - level, sigma, masses)
+
+
+@dataclass(frozen=True)
+class Logistic(Shape):
+    """w · log(1 + e^{r/w})."""
+
+    width: float = 1.0
+
+    @property
+    def most(self) -> float:
+        return 1.0
+
+    def value(self, residuals: Floats) -> Floats:
+        return self.width * np.logaddexp(0.0, residuals / self.width)
+
+    def slope(self, residuals: Floats) -> Floats:
+        return expit(residuals / self.width)
+
+    def curvature(self, residuals: Floats) -> Floats:
+        slopes = self.slope(residuals)
+        return slopes * (1 - slopes) / self.width
+
+    def conjugate(self, multipliers: Floats) -> Floats:
+        return -self.width * (entr(multipliers) + entr(1 - multipliers))
+
+
+@dataclass(frozen=True)
+class NegativeRoot(Shape):
+    """−√d of a dissimilar pair, whose residual is −d."""
+
+    floor = -np.inf
+    is_smooth = False
+
+    def value(self, residuals: Floats) -> Floats:
+        return -_length(residuals, 0.0)
+
+    def slope(self, residuals: Floats) -> Floats:
+        return 0.5 / _length(residuals)
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return 0.25 / _length(residuals) ** 3
+
+    def conjugate(self, multipliers: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return 0.25 / multipliers
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        return self._at_prox(-np.square(_cubic_root(-residuals - old / sigma, 0.5 / sigma)), sigma)
+
+
+@dataclass(frozen=True)
+class Shortfall(Shape):
+    """[margin − √d]₊²/2 of a dissimilar pair, whose residual is −d."""
+
+    margin: float = 1.0
+    is_smooth = False
+
+    @property
+    def onset(self) -> float:
+        return -(self.margin**2)
+
+    def value(self, residuals: Floats) -> Floats:
+        return np.square(np.maximum(self.margin - _length(residuals, 0.0), 0.0)) / 2
+
+    def slope(self, residuals: Floats) -> Floats:
+        return np.maximum(self.margin / _length(residuals) - 1, 0.0) / 2
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return (residuals > self.onset) * self.margin / 4 / _length(residuals) ** 3
+
+    def conjugate(self, multipliers: Floats) -> Floats:
+        return self.onset * multipliers / (1 + 2 * multipliers)
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        lengths = _cubic_root(-residuals - (old + 0.5) / sigma, self.margin / 2 / sigma)
+        return self._at_prox(-np.square(lengths), sigma)
+
+
+@dataclass(frozen=True, eq=False)
+class Overshoot(Shape):
+    """ITML's φ(d/b) once a pair's distance d has passed its bound b, with φ(x) = x − log x − 1.
+
+    The residual is d − b for a similar pair and b − d for another, so `bounds`, minus the offsets, has the pair's sign.
+    """
+
+    bounds: Floats | float = 1.0
+    is_smooth = False
+
+    @property
+    def most(self) -> Floats:
+        return np.where(self.bounds > 0, (1 - 2 * EPSILON) / self.bounds, np.inf)
+
+    @property
+    def onset(self) -> float:
+        return 0.0
+
+    def at_offsets(self, offsets: Floats) -> Self:
+        return replace(self, bounds=-offsets)
+
+    def value(self, residuals: Floats) -> Floats:
+        return burg(1 + np.maximum(residuals, 0.0) / self.bounds)
+
+    def slope(self, residuals: Floats) -> Floats:
+        return np.maximum(residuals, 0.0) / (np.square(self.bounds) * self._ratios(residuals))
+
+    def curvature(self, residuals: Floats) -> Floats:
+        return (residuals > 0) / np.square(self.bounds * self._ratios(residuals))
+
+    def conjugate(self, multipliers: Floats) -> Floats:
+        return -multipliers * self.bounds - np.log1p(-multipliers * self.bounds)
+
+    def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
+        # The prox's ratio x = d/b solves x² − 2·half·x − step = 0.
+        wanted, step = np.maximum(residuals + old / sigma, 0.0), 1 / (sigma * np.square(self.bounds))
+        half = (1 + wanted / self.bounds - step) / 2
+        larger = np.abs(half) + np.sqrt(half**2 + step)
+        return self._at_prox((wanted > 0) * self.bounds * (np.where(half > 0, larger, step / larger) - 1), sigma)
+
+    def _ratios(self, residuals: Floats) -> Floats:
+        return np.maximum(1 + np.maximum(residuals, 0.0) / self.bounds, EPSILON)
+
+
+def burg(ratios: Floats) -> Floats:
+    """x − log x − 1, which is +∞ unless x > 0."""
+    positive = np.where(ratios > 0, ratios, 1.0)
+    return np.where(ratios > 0, positive - 1 - np.log(positive), np.inf)
+
+
+def _length(residuals: Floats, least: float = 1e-100) -> Floats:
+    return np.sqrt(np.maximum(-residuals, least))
+
+
+def _cubic_root(p: Floats, q: float) -> Floats:
+    """The positive u with u³ = p·u + q, for q > 0. From this start, above it, Newton's method falls straight to it."""
+    u = np.where(p > 0, np.sqrt(np.abs(p)) + np.cbrt(q), q / np.maximum(-p, np.cbrt(q) ** 2))
+    for _ in range(8):
+        u = (2 * u**3 + q) / (3 * u**2 - p)
+    return u

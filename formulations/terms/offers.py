@@ -1,0 +1,140 @@
+"""What a term can offer the solvers, its weight included."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine, Operand, Variable
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
+
+LinearMap: TypeAlias = Callable[[Floats], Floats]
+#: The relative rounding error allowed for in a sum.
+ROUNDING = 32 * EPSILON
+_DIFFERENCE_STEP = 1e-7  # about the root of the precision, where rounding and curvature err alike
+
+
+@dataclass(frozen=True, eq=False)
+class Minorant:
+    """constant + Σ ⟨slopes[name], variable⟩, which a weighted term never falls below on the feasible set."""
+
+    constant: float = 0.0
+    slopes: Slopes = field(default_factory=dict)
+    #: The size of the numbers that were cancelled to get `constant`.
+    size: float = 0.0
+    #: For losses, each task's part of `constant`.
+    by_task: Floats | float = 0.0
+
+    @classmethod
+    def tangent(cls, value: float, slopes: Slopes, at: Values) -> "Minorant":
+        products = [slope * at[name] for name, slope in slopes.items()]
+        size = abs(value) + sum(float(np.abs(product).sum()) for product in products)
+        return cls(value - sum(float(product.sum()) for product in products), slopes, size)
+
+    @classmethod
+    def linear(cls, operand: Operand, slope: Floats, tasks: Tasks, constant: float = 0.0) -> "Minorant":
+        """constant + ⟨slope, operand⟩."""
+        products = slope * operand.at_zero(tasks)
+        size = abs(constant) + float(np.abs(products).sum())
+        return cls(constant + float(products.sum()), operand.adjoint(slope), size)
+
+    @classmethod
+    def of_tasks(cls, metric: Affine, constants: Floats, slopes: Floats, tasks: Tasks) -> "Minorant":
+        """Σ_t constants[t] + ⟨slopes[t], metric_t⟩."""
+        return replace(cls.linear(metric, slopes, tasks, float(constants.sum())), by_task=constants)
+
+    def __add__(self, other: "Minorant") -> "Minorant":
+        slopes = add_slopes(self.slopes, other.slopes)
+        return Minorant(self.constant + other.constant, slopes, self.size + other.size, self.by_task + other.by_task)
+
+    def __rmul__(self, share: float) -> "Minorant":
+        return Minorant(share * self.constant, scale_slopes(share, self.slopes), share * self.size)
+
+
+class Squares(NamedTuple):
+    """Σ_r weights[r] · ‖Σ mixings[v][r] · v + offsets[r]‖², over the stacks of the matrix variables v."""
+
+    weights: Floats
+    mixings: dict[str, Floats]
+    offsets: Floats = np.zeros((1, 1))
+
+
+class Proximal(ABC):
+    """A term as a function of one `operand`, with any auxiliary variables at their best."""
+
+    #: Whether `prox` lands in the variable's set, so that no separate cone is needed. Such a prox also takes a step
+    #: for each column.
+    keeps_feasible = False
+    #: Whether the term is infinite unless the entries that `prox` sets to zero are exactly zero.
+    needs_zeros = False
+    #: Whether the prox of a symmetric matrix is symmetric.
+    is_over_symmetric = True
+
+    def __init__(self, operand: Operand, weights: Floats) -> None:
+        self.operand, self.weights = operand, weights
+        self.couples_tasks = len(weights) == 1 and any(variable.per_task for variable in operand.variables)
+
+    @abstractmethod
+    def values(self, at: Floats) -> Floats:
+        """The weighted term, or each task's part of it if it has a weight for each."""
+
+    @abstractmethod
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        """The x that minimises step · term(x) + ‖x − value‖²/2, and its derivative in `value`."""
+
+    def minorant(self, value: Floats, step: float, tasks: Tasks) -> Minorant:
+        """What a prox takes off its argument is a subgradient at its image, so no conjugate is needed."""
+        value = symmetrise(value) if isinstance(self.operand, Affine) else value
+        image = self.linearised(value, step)[0]
+        tangent = Minorant.tangent(float(self.values(image).sum()), {"": (value - image) / step}, {"": image})
+        return Minorant.linear(self.operand, tangent.slopes[""], tasks) + replace(tangent, slopes={})
+
+
+class PlainProximal(Proximal):
+    """From a function's value and prox alone. The derivative comes from differences."""
+
+    def __init__(
+        self, operand: Operand, weight: float, value: Callable[[Floats], float], prox: Callable[[Floats, float], Floats]
+    ) -> None:
+        super().__init__(operand, np.array([weight]))
+        self._weight, self._value, self._prox = weight, value, prox
+
+    def values(self, at: Floats) -> Floats:
+        return self.weights * self._value(at)
+
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        image = self._prox(value, step * self._weight)
+        return image, by_differences(lambda near: self._prox(near, step * self._weight), value, image)
+
+
+def by_differences(function: Callable[[Floats], Floats], at: Floats, image: Floats) -> LinearMap:
+    """The derivative of a function whose value at `at` is `image`."""
+    reach = _DIFFERENCE_STEP * (np.linalg.norm(at) or 1.0)
+
+    def derivative(direction: Floats) -> Floats:
+        length = reach / (np.linalg.norm(direction) or 1.0)
+        return (function(at + length * direction) - image) / length
+
+    return derivative
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """A term's conjugate, by which the certificate minimises over `variables` in closed form.
+
+    Attributes:
+        minimum: Takes the slopes, a point and the term's multiplier. It gives at most the least value of the term
+            + Σ ⟨slopes, variables⟩ over the variables' sets: a number, −∞, or a function of `hands_on`.
+        ignores_cone: Whether the minimum is over all arrays, so that a cone's multiplier should be taken off first.
+    """
+
+    variables: tuple[Variable, ...]
+    minimum: Callable[[Slopes, Point, object], Minorant | float]
+    hands_on: tuple[Variable, ...] = ()
+    ignores_cone: bool = False

@@ -1,0 +1,59 @@
+"""Which terms a bound keeps whole, and the minimum that they leave of an affine function."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.slopes import Slopes, scale_slopes
+from mtml_convex.formulations.terms.offers import ROUNDING, Conjugate, Minorant
+from mtml_convex.solvers.certificate.quadratic import QuadraticMinimum, cone_multiplier
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+
+
+class Plan:
+    """Minimises over every primary variable once: by a term's conjugate, by the quadratic terms, or by a test.
+
+    Attributes:
+        whole: The conjugates by their terms' names, in the order in which they are applied.
+    """
+
+    def __init__(self, form: QuadraticForm, conjugates: Mapping[str, Conjugate], prefer_quadratic: bool) -> None:
+        self._problem, primary = form.problem, form.problem.primary.values()
+        matrices = [variable for variable in primary if variable.is_matrix]
+        self._quadratic = QuadraticMinimum(form, matrices)
+        held = {variable for variable in matrices if prefer_quadratic and self._quadratic.holds(variable)}
+        spent: set[Variable] = set()
+        self.whole: dict[str, Conjugate] = {}
+        for name, conjugate in sorted(conjugates.items(), key=lambda item: not item[1].hands_on):
+            if (held | spent).isdisjoint(conjugate.variables) and spent.isdisjoint(conjugate.hands_on):
+                self.whole[name] = conjugate
+                spent.update(conjugate.variables)
+        self._vectors = [variable for variable in primary if variable not in spent and not variable.is_matrix]
+        if not spent.isdisjoint(matrices):
+            self._quadratic = QuadraticMinimum(form, [variable for variable in matrices if variable not in spent])
+
+    def cone_multipliers(self, given: Multipliers) -> Slopes:
+        """Those that `minimum` takes off the slopes before a conjugate sees them."""
+        wanted = (v for conjugate in self.whole.values() if conjugate.ignores_cone for v in conjugate.variables)
+        return {variable.name: cone_multiplier(self._problem, variable, given) for variable in wanted}
+
+    def minimum(self, total: Minorant, cones: Slopes, point: Point, multipliers: Multipliers) -> float:
+        """At most the least value of `total` plus the terms kept whole and the quadratic terms' curvature."""
+        if not np.isfinite(total.constant) or not all(np.isfinite(slope).all() for slope in total.slopes.values()):
+            return -np.inf
+        total += Minorant(0.0, scale_slopes(-1.0, cones))
+        for name, conjugate in self.whole.items():
+            found = conjugate.minimum(total.slopes, point, multipliers.get(name))
+            total += found if isinstance(found, Minorant) else Minorant(found, size=abs(found))
+            if not np.isfinite(total.constant):
+                return -np.inf
+        if not all(variable.in_dual_cone(total.slopes[variable.name], point.tasks) for variable in self._vectors):
+            return -np.inf
+        summands = [total.constant, self._quadratic.minimum(total.slopes, point, multipliers)]
+        summands += [float(np.vdot(total.slopes[n], v)) for n, v in self._problem.fixed.items() if n in total.slopes]
+        # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.
+        least = sum(summands) - ROUNDING * (total.size + sum(map(abs, summands)))
+        return least if np.isfinite(least) else -np.inf

@@ -1,0 +1,84 @@
+"""The table of routes: which solver takes which problem, and what it says of one that it cannot take."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from types import ModuleType
+
+from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result
+
+
+@dataclass(frozen=True)
+class Route:
+    """One algorithm, for convex problems or for the others.
+
+    Attributes:
+        module: It has `solve(problem, options)`, and `obstacles(problem)`, which names in words whatever is missing.
+            It loads on demand, since most pull in Numba, CVXPY or PyTorch.
+        needs: What a problem must offer, in words.
+    """
+
+    module: str
+    needs: str
+
+    def obstacles(self, problem: Problem) -> list[str]:
+        found: list[str] = self._loaded.obstacles(problem)
+        return found
+
+    def solve(self, problem: Problem, options: Options) -> Result:
+        result: Result = self._loaded.solve(problem, options)
+        return result
+
+    @property
+    def _loaded(self) -> ModuleType:
+        return import_module(f"mtml_convex.solvers.{self.module}")
+
+
+_EXACT = Route("exact", "a CVXPY form of every term")
+_LOCAL = Route("local", "a gradient of every term")
+_RIDGES = "hinge losses on a sum of full PSD matrices, and a ridge on each at most"
+_TRACES = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"
+_LINKS = "something to alternate with the metrics (a task covariance, view weights, a common metric or a graph)"
+
+CONVEX_ROUTES = {
+    "first-order": Route("first_order", "a gradient or a prox of every term"),
+    **dict.fromkeys(["clarabel", "scs", "mosek", "copt"], _EXACT),
+    "qics": replace(_EXACT, module="exact.entropy_cones"),
+    "projected-gradient": Route("classic.projected_gradient", "a gradient or a prox of every term, and a projection"),
+    "alternating": Route("classic.alternating", _LINKS),
+    "online": Route("classic.online", _RIDGES),
+    "dual-averaging": Route("classic.dual_averaging", _TRACES),
+    "gradient": _LOCAL,
+}
+NONCONVEX_ROUTES = dict.fromkeys(["gradient", "alternating", "online"], _LOCAL)
+
+
+def choose(problem: Problem) -> str:
+    """What solver="auto" stands for."""
+    if not problem.convex:
+        return "gradient"
+    return "clarabel" if CONVEX_ROUTES["first-order"].obstacles(problem) else "first-order"
+
+
+def route_for(problem: Problem, solver: str, user: str | None = None) -> Route:
+    """The solver's route, or a refusal that names what is missing. `user` is what wants it, if not the solver."""
+    route, user = (CONVEX_ROUTES if problem.convex else NONCONVEX_ROUTES).get(solver), user or f"The solver {solver!r}"
+    if route is None:
+        raise NotConvexError(
+            f"{user} needs a convex problem; {problem.name!r} is not one, because of "
+            f"{' and '.join(problem.nonconvex_parts)}. Solve it with solver='auto', or take problem.relaxation() "
+            "for a lower bound."
+        )
+    if found := route.obstacles(problem):
+        other = choose(problem)
+        works = other != solver and not CONVEX_ROUTES[other].obstacles(problem)
+        advice = f" Use solver='auto', which is {other!r} here." if works else ""
+        raise UnsupportedError(f"{user} needs {route.needs}, but {'; '.join(found)}.{advice}")
+    return route
+
+
+def run(problem: Problem, options: Options) -> Result:
+    options = replace(options, solver=choose(problem)) if options.solver == "auto" else options
+    return route_for(problem, options.solver).solve(problem, options)

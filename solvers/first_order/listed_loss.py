@@ -1,0 +1,103 @@
+"""One task's comparisons under any shape. All are listed, and the shape's own methods do the rest."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mtml_convex.formulations.data.distances import twins
+from mtml_convex.formulations.data.hinges import ListedHinges
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.first_order import kernels, tuning
+from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.working_set import WorkingSet
+
+
+class ListedSum(HingeSum):
+    """A smooth shape is taken as it is, and any other by its envelope.
+
+    Attributes:
+        threshold: What the pairs' threshold is raised by.
+    """
+
+    threshold = 0.0
+    _penalty: float | None = None
+
+    def _working_set(self, baseline: float) -> WorkingSet:
+        self.has_baseline, self._shift, self.takes_factors = False, None, False  # a list has it in its offsets
+        working = WorkingSet.whole(self.hinges, bool(self.hinge_weight))
+        assert isinstance(working.hinges, ListedHinges)
+        self.listed = working.hinges
+        # Equal rows are made one, so that a hinge between them adds exactly nothing to the slope.
+        self._distinct = twins(self.rows).astype(np.int32)[working.triples]
+        self._is_constant, self._signs = self._distinct[:, 1] == self._distinct[:, 2], self.listed.signs
+        return working
+
+    @property
+    def loads(self) -> Floats:
+        return self.hinge_weight * self.listed.masses * self.alpha
+
+    def set_penalty(self, penalty: float) -> None:
+        self._penalty = penalty
+
+    def evaluate(self, metric: Floats) -> float:
+        working, shape, masses = self.working, self.listed.shape, self.listed.masses
+        self.metric, self._curved, self.residuals = metric, None, self._residuals(metric)
+        if self._penalty is not None:
+            working.sigma, self._penalty = self._penalty * self._slope_per_residual(), None
+        self.alpha, self._curvatures = shape.smoothed(self.residuals, working.old, working.sigma, masses)
+        moving = masses
+        if shape.most is np.inf:  # the multiplier of such a constant would take for ever to grow
+            self.alpha = np.where(self._is_constant, shape.slope(self.residuals), self.alpha)
+            moving = masses * ~self._is_constant
+        self.slope = self._pull + self._sum(self.loads)
+        conjugates = self.hinge_weight * float(masses @ shape.conjugate(self.alpha))
+        self.constant = float(self.loads @ working.offsets) - conjugates
+        moved = 0.0 if shape.is_smooth else float(moving @ np.square(self.alpha - working.old))
+        self.movement = self.hinge_weight * moved / (2 * working.sigma)
+        return float(np.vdot(self._pull, metric) + self.loads @ self.residuals) - conjugates - self.movement
+
+    def exact_value(self, metric: Floats) -> float:
+        total = self.listed.shape.total(self._residuals(metric), self.listed.masses)
+        return float(np.vdot(self._pull, metric)) + self.hinge_weight * total
+
+    @property
+    def curved(self) -> tuple[Ints, Floats]:
+        if self._curved is None:
+            weights = self.hinge_weight * self.listed.masses * self._curvatures
+            kept = (weights > 0) & (~self._is_constant | bool(self.threshold))
+            self._curved, self._curved_signs = (self._distinct[kept], weights[kept]), self._signs[kept]
+        return self._curved
+
+    @property
+    def threshold_curvature(self) -> float:
+        return float(self.curved[1].sum()) + self.hinge_weight * self.working.sigma
+
+    def product(self, dtype: type) -> Callable[[Floats], Floats]:
+        return lambda direction: self.hessian_product(direction.astype(np.float64), 0.0)[0]
+
+    def hessian_product(self, direction: Floats, in_threshold: float) -> tuple[Floats, float]:
+        """The change of the slopes in the metric and in the threshold."""
+        (triples, weights), signs = self.curved, self._curved_signs
+        along = kernels.differences(self.rows, self.rows @ direction, triples) - in_threshold * signs
+        if len(along) and self.listed.masses @ self.alpha > (1 - 1e-9) * self.listed.shape.budget:
+            along -= weights @ along / weights.sum()  # what one multiplier gains, the others lose
+        return self._sum(weights * along, triples), -float(signs @ (weights * along))
+
+    def _residuals(self, metric: Floats) -> Floats:
+        found = kernels.differences(self.rows, self.rows @ metric, self._distinct) + self.working.offsets
+        return found - self.threshold * self._signs if self.threshold else found
+
+    def _slope_per_residual(self) -> float:
+        """The unit of σ. It is measured, unless slopes are about 1 and residuals about the size of their offsets."""
+        shape, moving = self.listed.shape, ~self._is_constant
+        if shape.has_kink or shape.is_smooth or not moving.any():
+            return 1 / self.working.unit
+        size = float(np.abs(self.residuals[moving]).mean()) or self.working.unit
+        steep = shape.smoothed(self.residuals, self.working.old, 1 / size**2, self.listed.masses)[0][moving]
+        known = self.working.old[moving]
+        slopes = known[known > 0] if known.any() else steep[steep > 0]
+        return tuning.CURVED_PENALTY * (float(np.median(slopes)) if len(slopes) else 1 / size) / size
+
+    def _sum(self, weights: Floats, triples: Ints | None = None) -> Floats:
+        triples, weights = (self._distinct, weights * ~self._is_constant) if triples is None else (triples, weights)
+        return kernels.spread(self.rows, triples, weights, -1.0, np.zeros(len(self.rows)), np.zeros(self.rows.shape))
