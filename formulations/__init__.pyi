@@ -1,8 +1,10 @@
+from .constraint import Constraint as Constraint
 from .data.basis import lda_basis as lda_basis
 from .data.class_tree import ClassTree as ClassTree
 from .data.geometry import geometry_preserving_probability as geometry_preserving_probability
 from .data.task import Task as Task
 from .hierarchy import Hierarchy as Hierarchy
+from .methods.clustered_mcml import clustered_mcml as clustered_mcml
 from .methods.common_metric import common_metric as common_metric
 from .methods.common_metric import gpmtml as gpmtml
 from .methods.cp_mtml import cp_mtml as cp_mtml
@@ -25,6 +27,7 @@ from .methods.nca import nca as nca
 from .methods.online_smdm import online_smdm as online_smdm
 from .methods.rdml import rdml as rdml
 from .methods.rml import rml as rml
+from .methods.robust_mt_lmnn import robust_mt_lmnn as robust_mt_lmnn
 from .methods.scml import scml as scml
 from .methods.sparse_ml import sparse_ml as sparse_ml
 from .methods.tml import tml as tml
@@ -43,9 +46,14 @@ from .metrics.variables import PSD as PSD
 from .metrics.variables import BasisMetric as BasisMetric
 from .metrics.variables import Free as Free
 from .metrics.variables import NonNegative as NonNegative
+from .metrics.variables import Symmetric as Symmetric
 from .metrics.variables import TaskCovariance as TaskCovariance
 from .problem import Problem as Problem
 from .term import Term as Term
+from .term import total as total
+from .terms.distances import Distances as Distances
+from .terms.grouping import Fusion as Fusion
+from .terms.grouping import NuclearNorm as NuclearNorm
 from .terms.mcml import MCMLLoss as MCMLLoss
 from .terms.nca import NCALoss as NCALoss
 from .terms.pairs import PairLoss as PairLoss
@@ -57,7 +65,10 @@ from .terms.relationship import SourceRelationship as SourceRelationship
 from .terms.relationship import TaskRelationship as TaskRelationship
 from .terms.smooth_pairs import ContrastiveLoss as ContrastiveLoss
 from .terms.smooth_pairs import SoftplusLoss as SoftplusLoss
+from .terms.sparsity import L1 as L1
+from .terms.sparsity import FeatureSparsity as FeatureSparsity
 from .terms.sparsity import GroupSparsity as GroupSparsity
+from .terms.sparsity import TaskSparsity as TaskSparsity
 from .terms.squared_norm import SquaredNorm as SquaredNorm
 from .terms.triplets import LMNNLoss as LMNNLoss
 from .terms.triplets import TripletLoss as TripletLoss

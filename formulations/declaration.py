@@ -1,14 +1,24 @@
-"""Refuses declarations that the solvers would take for another problem, and so prove false bounds of."""
+"""Refuses declarations that are mistaken, or that the solvers would take for another problem."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
+from scipy.optimize import linprog
 
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Metric, Variable
+from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.metrics.base import Metric, Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Order, identity, require_psd_constants
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.term import Limit, Objective, Term
+
+#: A value this close to its set, relative to its size, is outside it only by rounding.
+FEASIBILITY = 1e-9
+_IDENTITY = (
+    "`==` makes a constraint only between a linear term and numbers. Equal matrices are one variable; a dataclass "
+    "term of your own needs eq=False."
+)
 
 
 def check_terms(tasks: Tasks, metric: Metric, terms: Mapping[str, Term], variables: Mapping[str, Variable]) -> None:
@@ -16,8 +26,79 @@ def check_terms(tasks: Tasks, metric: Metric, terms: Mapping[str, Term], variabl
         _check_auxiliary(name, metric, terms)
         if not _is_built_in(type(term).value):
             _check_base(type(term))
-            _check_weight(name, term)
+            term.check_weights(tasks)
             _check_reads(name, term, tasks, metric, variables)
+
+
+def listed_constraints(given: Iterable[Constraint]) -> list[Constraint]:
+    if isinstance(given, Constraint | Term | bool) or not isinstance(given, Iterable):
+        raise TypeError(f"constraints must be a list, as in constraints=[Trace(M) <= 1]; got {type(given).__name__}.")
+    constraints = list(given)
+    for place, one in enumerate(constraints):
+        if not isinstance(one, Constraint):
+            advice = "A term needs a bound." if isinstance(one, Term | Objective) else ""
+            advice += _IDENTITY * isinstance(one, bool | np.bool_)
+            raise TypeError(
+                f"constraints[{place}] must be a constraint, such as `Trace(M) <= 1` or `M >> 0`; got "
+                f"{one if isinstance(one, bool) else type(one).__name__}. {advice}".strip()
+            )
+    return constraints
+
+
+def check_constraints(
+    tasks: Tasks, metric: Metric, constraints: Collection[Constraint], with_metric: bool = True
+) -> None:
+    if constraints and not metric.convex:
+        raise NotConvexError(
+            f"Constraints need a metric that is affine in its variables; got {type(metric).__name__}. Use PSD "
+            "variables, or move the term into the objective."
+        )
+    for limit in (constraint for constraint in constraints if isinstance(constraint, Limit)):
+        term = limit.terms[0]
+        if len(limit.bounds(tasks)) > 1 and any(map(term.offers, ("gradient", "prox", "conjugate"))):
+            raise UnsupportedError(
+                f"The term {term.name!r} has one gradient, prox or conjugate for all tasks, so it cannot be bounded in "
+                "each. Bound its sum, as in total(term) <= c."
+            )
+    orders = [constraint.slack for constraint in constraints if isinstance(constraint, Order)]
+    if with_metric and isinstance(metric, Affine) and not (metric.is_psd or _is_implied_psd(metric, orders, tasks)):
+        if all(part.is_psd for part in metric.summands if part.unscaled[1].variables):
+            require_psd_constants(metric)
+        raise ValueError(
+            f"A metric must be PSD, or distances could be negative; {in_words(metric)} need not be. Add the constraint "
+            f"`{in_words(metric)} >> 0` to constraints=[...]."
+        )
+
+
+def in_words(matrix: Affine) -> str:
+    """The expression as Python code."""
+    words = ""
+    for factor, core in (part.unscaled for part in matrix.summands):
+        name = "identity" if core is identity else getattr(core, "name", type(core).__name__)
+        words += (" - " if factor < 0 else " + ") + ("" if abs(factor) == 1 else f"{abs(factor):g} * ") + name
+    return words[3:] if words[1] == "+" else "-" + words[3:]
+
+
+def _is_implied_psd(metric: Affine, orders: list[Affine], tasks: Tasks) -> bool:
+    """Whether some multiples of the orders' slacks, none negative, leave a rest that is PSD by construction."""
+    parts = [[part.unscaled for part in matrix.summands if part.variables] for matrix in (metric, *orders)]
+    cores = list(dict.fromkeys(core for own in parts for _, core in own))
+    multiples = np.array([[sum(f for f, own in some if own == core) for some in parts] for core in cores])
+    multiples = multiples.reshape(len(cores), len(parts))
+    constants = [matrix.at_zero(tasks) for matrix in (metric, *orders)]
+    is_free = np.array([not core.is_psd for core in cores], dtype=bool)
+    # Among the multiples that suit the variables, these leave the constant with the most on its diagonal.
+    costs = [np.diagonal(constant, axis1=-2, axis2=-1).mean() for constant in constants[1:]]
+    # A last multiple, of nothing, lets the program stand when there is no order.
+    table = np.column_stack([multiples[:, 1:], np.zeros(len(cores))])
+    found = linprog(
+        [*costs, 0.0], table[~is_free], multiples[~is_free, 0], table[is_free], multiples[is_free, 0], bounds=(0, 1e9)
+    )
+    if found.x is None:
+        return False
+    summands = [constants[0], *(-share * constant for share, constant in zip(found.x, constants[1:], strict=False))]
+    size = max(np.abs(summand).max() for summand in summands)
+    return bool(np.linalg.eigvalsh(sum(summands[1:], summands[0])).min() >= -1e-9 * size)
 
 
 def _is_built_in(definition: object) -> bool:
@@ -39,20 +120,11 @@ def _check_auxiliary(owner: str, metric: Metric, terms: Mapping[str, Term]) -> N
 def _check_base(kind: type[Term]) -> None:
     """A built-in term's gradient, prox and kernels would not follow another `value`."""
     for base in kind.__mro__:
-        if _is_built_in(base) and base is not Term:
+        if _is_built_in(base) and base not in Term.__mro__:
             raise UnsupportedError(
                 f"{kind.__name__} changes the value of the built-in {base.__name__}, but would be solved as that. "
                 "Derive it from Term instead."
             )
-
-
-def _check_weight(name: str, term: Term) -> None:
-    offered = [method for method in ("gradient", "prox", "conjugate") if term.offers(method)]
-    if offered and term.weight.per_task:
-        raise UnsupportedError(
-            f"The term {name!r} has one {offered[0]} for all tasks, so it takes one weight; got one per task. "
-            "Apply the tasks' weights inside the term."
-        )
 
 
 def _check_reads(name: str, term: Term, tasks: Tasks, metric: Metric, variables: Mapping[str, Variable]) -> None:

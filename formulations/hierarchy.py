@@ -1,7 +1,7 @@
 """A problem for each parent of a class tree, and prediction down that tree."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -17,14 +17,14 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Constant, identity
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Values, row_blocks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values, row_blocks
 from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.numerics.types import ByName
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective
 from mtml_convex.formulations.terms.quadratic import Frobenius, Trace
 from mtml_convex.formulations.terms.triplets import LMNNLoss
-from mtml_convex.formulations.typeset import typeset
+from mtml_convex.formulations.terms.typeset import typeset
 from mtml_convex.formulations.weight import Weight
 
 #: From a row's distances to a child's nearest rows, and to its siblings', to how much the child is favoured.
@@ -90,7 +90,7 @@ class Hierarchy:
         labels = self._child_labels(node)
         rows = np.flatnonzero(labels.codes != MISSING)
         members = tuple(
-            Task.between(child, rows[labels.codes[rows] == code], rows, labels)
+            replace(Task.between(child, rows[labels.codes[rows] == code], rows, labels), weights=self._weights_of(rows))
             for code, child in enumerate(labels.classes)
         )
         tasks = Tasks(self.tasks.X, members, self.tasks.views, self.tasks.feature_names, self.tasks.image_shape)
@@ -164,6 +164,14 @@ class Hierarchy:
             objective += LMNNLoss(self.k, self.push).named("loss")
         beta = Weight(checks.number("beta", self.beta, least=0), "beta")
         return objective if Mp is None else objective + beta * Frobenius(_M0, Mp).named("parent")
+
+    def _weights_of(self, rows: Ints) -> Floats | None:
+        if all(task.weights is None for task in self.tasks):
+            return None
+        weights = np.ones(len(self.tasks.X))
+        for task in self.tasks:
+            weights[task.rows] = task.row_weights
+        return weights[rows]
 
     def _has_targets(self, node: Hashable) -> bool:
         return bool((self._child_labels(node).codes != MISSING).sum() > len(self.tree.children[node]))

@@ -1,55 +1,86 @@
 """A problem: tasks, a metric, and an objective over constrained variables."""
 
 import warnings
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 from itertools import count
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mtml_convex.formulations.constraint import IN_OBJECTIVE, Constraint
 from mtml_convex.formulations.data.neighbours import split_by_task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
-from mtml_convex.formulations.declaration import check_terms
+from mtml_convex.formulations.declaration import FEASIBILITY, check_constraints, check_terms, listed_constraints
 from mtml_convex.formulations.errors import DataWarning, NotConvexError
-from mtml_convex.formulations.metrics.expressions import Metric, Variable, require_psd_constants
+from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
+from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
-from mtml_convex.formulations.term import Objective, Term
-from mtml_convex.formulations.typeset import typeset
-
-#: A value this close to its set, relative to its size, is outside it only by rounding.
-FEASIBILITY = 1e-9
+from mtml_convex.formulations.numerics.types import PerTask
+from mtml_convex.formulations.term import Limit, Objective, Term, total
+from mtml_convex.formulations.terms.indicators import terms_of, violations
+from mtml_convex.formulations.terms.typeset import typeset
+from mtml_convex.formulations.weight import Weight
 
 
 class Problem:
-    """Minimise `objective`, whose losses measure distances with `metric`.
+    """Minimise `objective`, whose losses measure distances with `metric`, subject to `constraints`.
+
+    The metric must be PSD by construction, or by one of the constraints.
 
     Attributes:
         terms: The objective's terms by name.
+        constraints: The constraints by name.
         variables: The variables by name, fixed ones included.
         fixed: The values of the variables that `fix` has made constant.
     """
 
-    def __init__(self, tasks: Tasks, metric: Metric, objective: Term | Objective, name: str = "custom") -> None:
+    def __init__(
+        self,
+        tasks: Tasks,
+        metric: Metric,
+        objective: Term | Objective,
+        name: str = "custom",
+        *,
+        constraints: Iterable[Constraint] = (),
+    ) -> None:
         self.tasks = check_tasks(tasks)
         if not isinstance(metric, Metric):
             raise TypeError(f"metric must be a PSD variable, a sum of them or another Metric; got {metric!r}.")
+        if isinstance(objective, Constraint):
+            raise TypeError(IN_OBJECTIVE)
         if not isinstance(objective, Term | Objective):
             raise TypeError(f"objective must be a term or a sum of terms; got {type(objective).__name__}.")
         metric.check(tasks)
-        require_psd_constants(metric)
-        terms = objective.terms if isinstance(objective, Objective) else (objective,)
-        for term in terms:
+        terms, declared = total(objective).terms, listed_constraints(constraints)
+        limited = [term for constraint in declared if isinstance(constraint, Limit) for term in constraint.terms]
+        ordered = [constraint.slack for constraint in declared if isinstance(constraint, Order)]
+        for term in (*terms, *limited):
             term.weights(tasks)  # refuses weights that do not match the tasks
+        for slack in ordered:
+            slack.check(tasks)
         self.name, self.metric = name, metric
-        self.variables = _variables_by_name([*metric.variables, *(v for term in terms for v in term.variables)])
+        parts: tuple[Expression | Term, ...] = (metric, *terms, *limited, *ordered)
+        self.variables = _variables_by_name([variable for part in parts for variable in part.variables])
         self.terms = _terms_by_name([term.bind(tasks) for term in terms], reserved=set(self.variables))
-        check_terms(tasks, metric, self.terms, self.variables)
+        self.constraints = _constraints_by_name(declared, tasks, reserved={*self.variables, *self.terms})
+        check_terms(tasks, metric, self.all_terms, self.variables)
+        check_constraints(tasks, metric, self.constraints.values())
         self.fixed: dict[str, Floats] = {}
+
+    @property
+    def limits(self) -> dict[str, Limit]:
+        return {name: one for name, one in self.constraints.items() if isinstance(one, Limit)}
+
+    @property
+    def all_terms(self) -> dict[str, Term]:
+        """The terms of the objective and of the limits, and the orders as terms."""
+        return self.terms | {term.name: term for one in self.constraints.values() for term in terms_of(one)}
 
     @property
     def free(self) -> dict[str, Variable]:
@@ -59,7 +90,7 @@ class Problem:
     @property
     def auxiliary(self) -> dict[str, Variable]:
         """The free variables, such as Ω, that follow in closed form from the others."""
-        return {v.name: v for term in self.terms.values() for v in term.auxiliary if v.name not in self.fixed}
+        return {v.name: v for term in self._stated_terms for v in term.auxiliary if v.name not in self.fixed}
 
     @property
     def primary(self) -> dict[str, Variable]:
@@ -76,6 +107,10 @@ class Problem:
             for name, term in self.terms.items()
             if any(v.name in primary for v in term.depends_on(self.metric)) and term.weights(self.tasks).any()
         }
+
+    @property
+    def _stated_terms(self) -> list[Term]:
+        return [*self.terms.values(), *(term for limit in self.limits.values() for term in limit.terms)]
 
     @property
     def fixed_point(self) -> Point:
@@ -106,7 +141,7 @@ class Problem:
     @property
     def neighbours(self) -> dict[Hashable, Ints] | None:
         """Each task's (anchor, target) pairs of table rows, if a loss uses target neighbours."""
-        for term in self.terms.values():
+        for term in self._stated_terms:
             if (targets := term.chosen_targets()) is not None:
                 return split_by_task(self.tasks, targets)
         return None
@@ -121,7 +156,7 @@ class Problem:
                 f"got none for {checks.listing(missing)}. verify can minimise over variables left out."
             )
         point = Point(self.tasks, self.metric, known)
-        for term in self.terms.values():
+        for term in self._stated_terms:
             if any(variable.name not in known for variable in term.auxiliary):
                 known.update(term.best_auxiliary(point) | known)
         return point
@@ -178,7 +213,60 @@ class Problem:
                     f"Use problem.variables[{name!r}].project(value, problem.tasks)."
                 )
             fixed.fixed[name] = value.copy()
+        fixed._check_settled()
         return fixed
+
+    def with_parts(self, terms: Mapping[str, Term], constraints: Mapping[str, Constraint]) -> "Problem":
+        """The same tasks and metric under other terms and constraints, which are bound and named already."""
+        changed = copy(self)
+        changed.terms, changed.constraints = dict(terms), dict(constraints)
+        used = {v.name for v in self.metric.variables} | {
+            v.name for t in changed.all_terms.values() for v in t.variables
+        }
+        changed.variables = {name: variable for name, variable in self.variables.items() if name in used}
+        changed.fixed = {name: value for name, value in self.fixed.items() if name in used}
+        return changed
+
+    @property
+    def open_constraints(self) -> dict[str, Constraint]:
+        """Those that hold a free variable."""
+        return {
+            name: constraint
+            for name, constraint in self.constraints.items()
+            if any(v.name not in self.fixed for term in terms_of(constraint) for v in term.depends_on(self.metric))
+        }
+
+    def _check_settled(self) -> None:
+        for name in self.constraints.keys() - self.open_constraints.keys():
+            if (worst := violations(self.constraints[name], self.fixed_point).max()) > FEASIBILITY:
+                raise ValueError(
+                    f"The fixed values must meet the constraint {name!r}; they miss it by {worst:.1e} of its size."
+                )
+
+    @property
+    def weights(self) -> dict[str, PerTask]:
+        """The values of the named weights."""
+        held = [weight for term in self._stated_terms for weight in term.named_weights()]
+        held += [limit.bound for limit in self.limits.values() if isinstance(limit.bound, Weight)]
+        return {weight.name: weight.value for weight in reversed(held) if weight.name is not None}
+
+    def reweight(self, /, **values: PerTask) -> "Problem":
+        """The same problem under other values of its named `Weight`s, with the same neighbours."""
+        if unknown := [name for name in values if name not in self.weights]:
+            known = (
+                f"the named weights {checks.listing(sorted(self.weights), 20)}" if self.weights else "no named weight"
+            )
+            raise ValueError(
+                f"{self.name} has {known}; got {checks.listing(unknown)}. Name one as in Weight(1.0, 'gamma') * term; "
+                "any other setting needs a new problem."
+            )
+        terms = {name: term.reweighted(values) for name, term in self.terms.items()}
+        changed = self.with_parts(terms, self.constraints | {n: c.reweighted(values) for n, c in self.limits.items()})
+        for term in changed._stated_terms:
+            term.check_weights(self.tasks)
+        check_constraints(self.tasks, self.metric, changed.limits.values(), with_metric=False)
+        changed._check_settled()
+        return changed
 
     def relaxation(self) -> "Problem":
         """A convex problem whose optimum is at most this one's. A convex problem is its own.
@@ -205,12 +293,25 @@ class Problem:
         if not terms:
             raise NotConvexError(f"{refusal}none of its terms is convex in the metric.")
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # given when this problem was built
-            relaxation = Problem(self.tasks, metric, Objective(tuple(terms)), f"{self.name}_relaxation")
+            relaxation = Problem(
+                self.tasks,
+                metric,
+                Objective(tuple(terms)),
+                f"{self.name}_relaxation",
+                constraints=self.constraints.values(),
+            )
         return relaxation.fix(**{name: value for name, value in self.fixed.items() if name in relaxation.variables})
 
     def latex(self) -> str:
         """The problem as a LaTeX formula, without the delimiters of math mode."""
-        return typeset(self.tasks, self.metric, self.terms.values(), self.variables.values(), self.fixed)
+        return typeset(
+            self.tasks,
+            self.metric,
+            self.terms.values(),
+            self.variables.values(),
+            self.fixed,
+            list(self.constraints.values()),
+        )
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
@@ -218,7 +319,8 @@ class Problem:
     def __repr__(self) -> str:
         return (
             f"Problem({self.name!r}: {len(self.tasks)} tasks, {self.tasks.n_features} features; "
-            f"variables {', '.join(self.free)}; terms {', '.join(self.terms)})"
+            f"variables {', '.join(self.free)}; terms {', '.join(self.terms)}"
+            + (f"; constraints {', '.join(self.constraints)})" if self.constraints else ")")
         )
 
 
@@ -263,6 +365,22 @@ def _terms_by_name(terms: list[Term], reserved: set[str]) -> dict[str, Term]:
     for term in terms:
         name = _unused(term.name, {*named, *reserved})
         named[name] = term if name == term.name else term.named(name)
+    return named
+
+
+def _constraints_by_name(given: list[Constraint], tasks: Tasks, reserved: set[str]) -> dict[str, Constraint]:
+    """A limit's terms have multipliers too, so they are named after it."""
+    named: dict[str, Constraint] = {}
+    for constraint in given:
+        name = _unused(constraint.name, reserved)
+        reserved.add(name)
+        named[name] = constraint = constraint.named(name)
+        if isinstance(constraint, Limit):
+            terms = _terms_by_name(
+                [term.bind(tasks).named(f"{name}.{term.name}") for term in constraint.terms], reserved
+            )
+            reserved.update(terms)
+            named[name] = replace(constraint, terms=tuple(terms.values()))
     return named
 
 

@@ -1,26 +1,65 @@
-"""Terms, and objectives as their weighted sums."""
+"""Terms, objectives as their weighted sums, and limits on either."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import copy
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass, replace
+from functools import reduce
+from numbers import Real
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Expression, Metric, Variable
+from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.terms.offers import Conjugate, Minorant, PlainProximal, Proximal, Squares
-from mtml_convex.formulations.weight import Weight
+from mtml_convex.formulations.weight import Weight, per_task_numbers
+
+Sense: TypeAlias = Literal["<=", ">=", "=="]
+_NEGATED = "Minus a convex term is not convex. A linear one takes the sign inside, as in Trace(A - B)."
 
 
-class Term(ABC):
+class Summable(ABC):
+    """A term or a sum of terms. Comparing it with numbers makes a constraint."""
+
+    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
+    __hash__ = object.__hash__
+
+    @abstractmethod
+    def _limit(self, sense: Sense, bound: object) -> "Limit": ...
+
+    def __le__(self, bound: Weight | PerTask) -> "Limit":
+        return self._limit("<=", bound)
+
+    def __ge__(self, bound: Weight | PerTask) -> "Limit":
+        return self._limit(">=", bound)
+
+    def __eq__(self, bound: object) -> Any:
+        return self._limit("==", bound) if _is_numbers(bound) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __lt__(self, bound: object) -> NoReturn:
+        raise TypeError("A strict inequality has no optimum at its edge. Use <= or >=.")
+
+    __gt__ = __lt__
+
+    def __neg__(self, other: object = None) -> NoReturn:
+        raise NotConvexError(_NEGATED)
+
+    __sub__ = __rsub__ = __neg__
+
+
+class Term(Summable):
     """One summand of an objective. Weight it with `*` and add it to others with `+`.
 
     A subclass keeps its variables as attributes, alone or in a list, and gives `value` and `latex`. `gradient`
@@ -44,8 +83,11 @@ class Term(ABC):
     #: Whether the term is a Bregman divergence of its two `arguments`, so that a mean of the first is the best second.
     is_bregman: ClassVar[bool] = False
     weight = Weight()
+    #: All that the term was multiplied by, kept so that any named weight can be changed.
+    _factors: tuple[Weight, ...] = ()
+    #: The multipliers of a limit, which make the term one more of the objective's.
+    _prices: Floats | float = 1.0
     _name: str | None = None
-    __array_ufunc__ = None  # so that an array of weights times a term reaches __rmul__
 
     @abstractmethod
     def value(self, point: Point) -> float | Floats:
@@ -105,7 +147,10 @@ class Term(ABC):
             return None
         weight = self.sole_weight(fixed.tasks)
         return Conjugate(
-            (variable,), lambda slopes, *_: -weight * self.conjugate(-slopes[variable.name] / weight), ignores_cone=True
+            (variable,),
+            lambda slopes, *_: -weight * self.conjugate(-slopes[variable.name] / weight),
+            ignores_cone=True,
+            is_limited=True,
         )
 
     def quadratic_parts(self, fixed: Point) -> Squares | None:
@@ -150,7 +195,7 @@ class Term(ABC):
         """A convex term that is nowhere above this one, if one is known."""
         return self if self.convex else None
 
-    def unbounded_because(self, fixed: Point) -> str | None:
+    def unbounded_because(self, fixed: Point, constraints: Collection[Constraint]) -> str | None:
         """In words, why the term falls without limit if it is the whole objective, where the data show that."""
         return None
 
@@ -209,23 +254,58 @@ class Term(ABC):
             argument.check(tasks)
         return self
 
+    def weighted_latex(self, summed: bool = True) -> str:
+        """`latex` with the weight, and with the sum over the tasks if `summed`."""
+        coefficient, total = self.weight.latex(), r"\sum_t" if self.per_task and summed else ""
+        factors = [total, coefficient] if self.weight.per_task else [coefficient, total]
+        return " ".join(filter(None, [*factors, self.latex()]))
+
     def settings(self) -> dict[str, float]:
         """The values of the symbols in `latex`, by name."""
         return {}
 
     def weights(self, tasks: Tasks) -> Floats:
         """One weight per task if `per_task`, else the one weight, as an array."""
-        return self.weight.each(tasks) if self.per_task else np.array([float(self.weight)])
+        return self._prices * (self.weight.each(tasks) if self.per_task else np.array([float(self.weight)]))
+
+    def bounds_from(self, given: PerTask, tasks: Tasks) -> Floats:
+        """A limit's right side as one number for each of `weights`."""
+        return per_task_numbers(f"The bound on {self.name!r}", given, tasks if self.per_task else None)
+
+    def priced(self, prices: Floats | float) -> Self:
+        """The term with each of its `weights` multiplied by a number."""
+        return self._with(_prices=self._prices * prices)
+
+    def reweighted(self, values: Mapping[str, PerTask]) -> Self:
+        """The term under other values of the named weights that multiply it or that it holds."""
+        held = {key: own.changed(values) for key, own in vars(self).items() if isinstance(own, Weight)}
+        plain = self._with(**held | {"weight": Weight(), "_factors": ()})
+        return reduce(Term.__mul__, (factor.changed(values) for factor in self._factors), plain)
+
+    def named_weights(self) -> tuple[Weight, ...]:
+        held = [own for key, own in vars(self).items() if isinstance(own, Weight) and key != "weight"]
+        return tuple(weight for weight in (*self._factors, *held) if weight.name is not None)
+
+    def check_weights(self, tasks: Tasks) -> None:
+        """Raise if a weight does not suit the tasks or the term."""
+        offered = [method for method in ("gradient", "prox", "conjugate") if self.offers(method)]
+        if self.weights(tasks).size > 1 and offered and self.weight.per_task:
+            raise UnsupportedError(
+                f"The term {self.name!r} has one {offered[0]} for all tasks, so it takes one weight; got one per task. "
+                "Apply the tasks' weights inside the term."
+            )
 
     def sole_weight(self, tasks: Tasks) -> float:
         """The weight of a term that has the same for all tasks."""
         return float(self.weights(tasks)[0])
 
     def weighted_value(self, point: Point) -> float:
+        return float(self.weighted_values(point).sum())
+
+    def weighted_values(self, point: Point) -> Floats:
+        """One number for each of `weights`."""
         weights = self.weights(point.tasks)
-        if not weights.any():
-            return 0.0
-        return float(weights @ np.where(weights > 0, self.value(point), 0.0))
+        return weights * np.where(weights != 0, self.value(point), 0.0) if weights.any() else weights
 
     def named(self, name: str) -> Self:
         """The same term under another name."""
@@ -237,9 +317,18 @@ class Term(ABC):
         return changed
 
     def __mul__(self, weight: Weight | PerTask) -> Self:
-        return self._with(weight=self.weight.times(weight if isinstance(weight, Weight) else Weight(weight)))
+        if isinstance(weight, Real) and weight < 0:
+            raise ValueError(f"A weight must be a finite number of at least 0; got {weight!r}. {_NEGATED}")
+        factor = weight if isinstance(weight, Weight) else Weight(weight)
+        return self._with(weight=self.weight.times(factor), _factors=(*self._factors, factor))
 
     __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / checks.number("A term's divisor", divisor, above=0))
+
+    def _limit(self, sense: Sense, bound: object) -> "Limit":
+        return Limit((self,), sense, bound, is_total=False)
 
     def __add__(self, other: "Term | Objective") -> "Objective":
         return Objective((self,)) + other
@@ -249,11 +338,13 @@ class Term(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class Objective(Summable):
     """A sum of terms."""
 
     terms: tuple[Term, ...]
-    __array_ufunc__ = None
+
+    def _limit(self, sense: Sense, bound: object) -> "Limit":
+        return Limit(self.terms, sense, bound, is_total=True)
 
     def __add__(self, other: "Term | Objective") -> "Objective":
         if isinstance(other, Term):
@@ -267,3 +358,85 @@ class Objective:
         return Objective(tuple(term * weight for term in self.terms))
 
     __rmul__ = __mul__
+
+
+def total(term: Term | Objective) -> Objective:
+    """A term's sum over the tasks, so that `total(term) <= c` bounds that, and not the term in each task."""
+    if not isinstance(term, Term | Objective):
+        raise TypeError(f"total takes a term or a sum of terms; got {type(term).__name__}.")
+    return term if isinstance(term, Objective) else Objective((term,))
+
+
+class _Bounds(np.ndarray):
+    """A limit's right side that already has one number for each value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(Constraint):
+    """A bound on one term in each task, or with `is_total` on the sum of some terms over all tasks."""
+
+    terms: tuple[Term, ...]
+    sense: Sense
+    bound: Any
+    is_total: bool
+
+    def __post_init__(self) -> None:
+        if not _is_numbers(self.bound):
+            advice = " Move a linear term across, as in Trace(A - B) <= 0." * isinstance(self.bound, Summable)
+            raise TypeError(f"A term must be bounded by numbers; got {type(self.bound).__name__}.{advice}")
+        for term in self.terms:
+            if not term.convex:
+                raise NotConvexError(f"A constraint must be convex; the term {term.name!r} is not.")
+            if self.sense != "<=" and not term.is_linear:
+                raise NotConvexError(
+                    f"`{term.name} {self.sense} c` is not convex: the term is convex but not linear, so only the "
+                    "points where it is at most c form a convex set. Use <=, or bound a linear term such as Trace or "
+                    "Distances."
+                )
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.sense == ">=" else 1.0
+
+    def with_bounds(self, bounds: Floats) -> Self:
+        """The same limit with other numbers for `bounds`."""
+        return replace(self, bound=bounds.view(_Bounds))
+
+    def bounds(self, tasks: Tasks) -> Floats:
+        if isinstance(self.bound, _Bounds):
+            return np.asarray(self.bound)
+        given = self.bound.scaled_value if isinstance(self.bound, Weight) else self.bound
+        if self.is_total:
+            return per_task_numbers(f"The bound of {self.name!r}, a sum over all tasks,", given, None)
+        return self.terms[0].bounds_from(given, tasks)
+
+    def values(self, point: Point) -> Floats:
+        """The left side, with one number for each of `bounds`."""
+        if self.is_total:
+            return np.array([sum(term.weighted_value(point) for term in self.terms)])
+        return self.terms[0].weighted_values(point)
+
+    def excess(self, point: Point) -> Floats:
+        """How far each number is past its bound. An equality's has a sign."""
+        return self.sign * (self.values(point) - self.bounds(point.tasks))
+
+    def reweighted(self, values: Mapping[str, PerTask]) -> Self:
+        bound = self.bound.changed(values) if isinstance(self.bound, Weight) else self.bound
+        return replace(self, terms=tuple(term.reweighted(values) for term in self.terms), bound=bound)
+
+    def latex(self) -> str:
+        left = " + ".join(term.weighted_latex(summed=self.is_total) for term in self.terms)
+        sense = {"<=": r"\le", ">=": r"\ge", "==": "="}[self.sense]
+        if isinstance(self.bound, Weight):
+            return f"{left} {sense} {self.bound.latex() or 1}"
+        numbers = list(self.bound.values()) if isinstance(self.bound, Mapping) else np.ravel(self.bound).tolist()
+        return f"{left} {sense} {latex.number(numbers[0]) if len(numbers) == 1 else latex.numbers(numbers)}"
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and all(isinstance(one, Real) for one in value)
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    return (isinstance(value, Real | Weight) and not isinstance(value, bool)) or kind in ("i", "u", "f")

@@ -11,6 +11,7 @@ import pandas as pd
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.types import PerTask
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +43,18 @@ class Weight:
 
     def each(self, tasks: Tasks) -> Floats:
         """The weight of every task."""
-        label, value = self.name or "A weight", self.value
-        if isinstance(value, dict):
-            if set(value) != set(tasks.names):
-                raise ValueError(
-                    f"{label} must name the tasks {checks.listing(tasks.names)}; got {checks.listing(value)}."
-                )
-            value = np.array([value[name] for name in tasks.names])
-        if self.per_task and len(value) != len(tasks):
-            raise ValueError(f"{label} must be one number, or one for each of {len(tasks)} tasks; got {len(value)}.")
-        return np.full(len(tasks), self.factor) * value
+        return self.factor * per_task_numbers(self.name or "A weight", self.value, tasks)
+
+    @property
+    def scaled_value(self) -> PerTask:
+        """`value` times `factor`."""
+        if isinstance(self.value, dict):
+            return {task: self.factor * one for task, one in self.value.items()}
+        return self.factor * self.value
+
+    def changed(self, values: Mapping[str, PerTask]) -> "Weight":
+        """The weight with its value in `values`, if that names it."""
+        return replace(self, value=values[self.name]) if self.name is not None and self.name in values else self
 
     def __float__(self) -> float:
         if self.per_task:
@@ -87,12 +90,24 @@ class Weight:
         """The symbol's value, for the line under the formula."""
         if not self.per_task:
             return None if self.name is None else f"{self._symbol} = {latex.number(self.value)}"
-        shown = [latex.number(value) for value in replace(self, factor=1.0).each(tasks)]
-        return f"{self._symbol} = ({', '.join(shown if len(shown) <= 6 else [*shown[:5], _DOTS])})"
+        return f"{self._symbol} = {latex.numbers(replace(self, factor=1.0).each(tasks).tolist())}"
 
     @property
     def _symbol(self) -> str:
         return latex.symbol(self.name or "w", "t" if self.per_task else "")
 
 
-_DOTS = r"\dots"
+def per_task_numbers(label: str, given: PerTask, tasks: Tasks | None) -> Floats:
+    """One number for each task; without `tasks`, the one number, as an array."""
+    if isinstance(given, Mapping | pd.Series) and tasks is not None:
+        if set(given.keys()) != set(tasks.names):
+            raise ValueError(
+                f"{label} must name the tasks {checks.listing(tasks.names)}; got {checks.listing(given.keys())}."
+            )
+        given = [given[name] for name in tasks.names]
+    numbers = checks.finite_array(label, list(given.values()) if isinstance(given, Mapping) else given)
+    if tasks is None and numbers.size != 1:
+        raise ValueError(f"{label} must be one number; got {numbers.size}.")
+    if tasks is not None and numbers.shape not in ((), (len(tasks),)):
+        raise ValueError(f"{label} must be one number, or one for each of {len(tasks)} tasks; got {numbers.size}.")
+    return np.zeros(1 if tasks is None else len(tasks)) + numbers.ravel()

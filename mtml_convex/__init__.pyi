@@ -24,6 +24,7 @@ from ._export import Solution as Solution
 from ._export import export as export
 from ._export import read_solution as read_solution
 from ._report import report as report
+from ._solve import path as path
 from ._solve import solve as solve
 from ._storage import load as load
 from ._storage import save as save

@@ -1,7 +1,9 @@
-"""`solve`: chooses a route and runs it."""
+"""`solve`, which chooses a route and runs it, and `path`, which does so for several weights."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from inspect import signature
+from typing import Any
 
 import numpy as np
 
@@ -82,10 +84,8 @@ def solve(
     if result.status in _ADVICE:
         gap = "no proven gap" if result.gap is None else f"a gap of {result.gap:.1e} (tol={tol:g})"
         advice = " ".join([*result.notes, _ADVICE[result.status]])
-        warn(
-            f"The solver {result.solver!r} ended {result.status.value!r} with {gap}. {advice}",
-            ConvergenceWarning,
-        )
+        ending = repr(result.status.value) + ("" if result.conflict else f" with {gap}")
+        warn(f"The solver {result.solver!r} ended {ending}. {advice}", ConvergenceWarning)
     return result
 
 
@@ -102,3 +102,37 @@ def solve_quietly(
         multipliers = getattr(warm_start, "multipliers", None) if is_result else None
         options = replace(options, start=start, start_multipliers=multipliers)
     return routes.run(problem, options)
+
+
+def path(problem: Problem, /, **settings: Any) -> list[Result]:
+    """Solve a problem for a list of values of a named weight, as in `path(problem, gamma=[100, 10, 1], tol=1e-5)`.
+
+    Each solve keeps the neighbours, and starts from the last one's variables and multipliers, so values in order go
+    fastest. Each result has its own certificate, and its own problem. After Ctrl-C the list ends with that solve.
+
+    Args:
+        problem: A `Problem`.
+        settings: For a named `Weight`, its values; one of these may be a number for each task. Several weights move
+            together, and a single number holds throughout. All else goes to `solve`, whose limits hold for each value.
+    """
+    known, options = check_problem(problem).weights, set(signature(solve).parameters) - {"problem"}
+    weights = {name: settings.pop(name) for name in list(settings) if name in known or name not in options}
+    lists = {
+        name: list(values)
+        for name, values in weights.items()
+        if np.iterable(values) and not isinstance(values, Mapping)
+    }
+    if len({len(values) for values in lists.values()}) != 1:
+        problem.reweight(**{name: known.get(name, 1.0) for name in weights})  # names an unknown weight
+        raise ValueError(
+            "path needs a list of values for a weight, as in path(problem, gamma=[10, 1]), and lists of one length if "
+            f"there are several; got the lengths { {name: len(values) for name, values in lists.items()} }."
+        )
+    steps = (weights | dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True))
+    results: list[Result] = []
+    for step in [problem.reweight(**step) for step in steps]:  # a bad value is refused before any solve
+        results.append(result := solve(step, **settings))
+        if result.status is Status.INTERRUPTED:
+            break
+        settings["warm_start"] = result if result.variables is not None else None
+    return results

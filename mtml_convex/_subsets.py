@@ -25,7 +25,14 @@ def keep_rows(tasks: Tasks, kept: Bools | None = None) -> Tasks:
         return renumbered[rows[used[rows]]]
 
     members = tuple(
-        Task(t.name, moved(t.rows), t.labels.take(np.flatnonzero(used[t.rows])), moved(t.anchors), moved(t.candidates))
+        Task(
+            t.name,
+            moved(t.rows),
+            t.labels.take(np.flatnonzero(used[t.rows])),
+            moved(t.anchors),
+            moved(t.candidates),
+            weights=t.weights_at(used[t.rows]),
+        )
         for t in tasks
     )
     aux = {name: labels.take(np.flatnonzero(used)) for name, labels in tasks.aux.items()}
@@ -61,6 +68,12 @@ def _joined(first: Task, second: Task) -> Task:
         if len(both) == 1:
             raise ValueError(f"Task {first.name!r} must go on as it began: with labels, with pairs or with triplets.")
         parts[part] = np.concatenate(both) if both else None
+    if first.weights is not None or second.weights is not None:
+        sizes = (len(next(own for own in (t.pairs, t.triplets, t.rows) if own is not None)) for t in (first, second))
+        both = [
+            np.ones(size) if t.weights is None else t.weights for t, size in zip((first, second), sizes, strict=True)
+        ]
+        parts["weights"] = np.concatenate(both)
     classes = [*first.labels.classes, *second.labels.classes]
     merged = read_labels("y", classes, len(classes))
     recodings = np.split(merged.codes, [len(first.labels.classes)])

@@ -8,7 +8,7 @@ from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Ints, row_blocks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 
 
 class PairGrid:
@@ -16,7 +16,7 @@ class PairGrid:
 
     def __init__(self, task: Task) -> None:
         self.anchors, self.candidates = task.local(task.anchors), task.local(task.candidates)
-        self.codes = task.labels.codes
+        self.codes, self.row_weights = task.labels.codes, task.row_weights
         self.is_anchor, self.is_candidate = np.zeros((2, len(task.rows)), dtype=bool)
         self.is_anchor[self.anchors] = True
         self.is_candidate[self.candidates] = True
@@ -24,6 +24,12 @@ class PairGrid:
         self.two_sided = self.is_anchor & self.is_candidate
         both = int(self.two_sided.sum())
         self.count = len(self.anchors) * len(self.candidates) - both * (both + 1) // 2
+
+    @property
+    def mass(self) -> float:
+        """The sum of the pairs' weights."""
+        weights, both = self.row_weights, self.row_weights[self.two_sided]
+        return float(weights[self.anchors].sum() * weights[self.candidates].sum() - (both.sum() ** 2 + both @ both) / 2)
 
     def holds(self, first: Ints, second: Ints) -> Bools:
         """Whether (first, second) is a pair of the grid, in the order in which the grid has it."""
@@ -57,38 +63,60 @@ class PairGrid:
 
 def listed_pairs(task: Task, sample: int | None = None, seed: int = 0) -> tuple[Ints, Bools]:
     """The task's pairs and whether each is similar: all of them, or at most `sample`."""
+    return weighted_pairs(task, sample, seed)[:2]
+
+
+def weighted_pairs(task: Task, sample: int | None = None, seed: int = 0) -> tuple[Ints, Bools, Floats]:
+    """As `listed_pairs`, with their weights. A pair taken from triplets has the mean of theirs."""
     rng = np.random.default_rng(seed)
     if task.has_labels:
         grid = PairGrid(task)
         pairs = grid.listed() if sample is None else grid.sampled(sample, rng)
-        return pairs, grid.codes[pairs[:, 0]] == grid.codes[pairs[:, 1]]
+        return pairs, grid.codes[pairs[:, 0]] == grid.codes[pairs[:, 1]], grid.row_weights[pairs].prod(axis=1)
     if task.pairs is not None and task.similar is not None:
         pairs, similar = task.local(task.pairs), task.similar
+        weights = np.ones(len(pairs)) if task.weights is None else task.weights
     else:
-        triplets = listed_triplets(task)
-        near, far = (np.unique(np.sort(triplets[:, [0, end]], axis=1), axis=0) for end in (1, 2))
-        pairs, similar = np.concatenate([near, far]), np.arange(len(near) + len(far)) < len(near)
+        triplets, each = weighted_triplets(task)
+        near, far = (distinct_pairs(np.sort(triplets[:, [0, end]], axis=1), each) for end in (1, 2))
+        pairs, weights = np.concatenate([near[0], far[0]]), np.concatenate([near[1], far[1]])
+        similar = np.arange(len(pairs)) < len(near[0])
     if sample is not None and sample < len(pairs):
         kept = np.sort(rng.choice(len(pairs), sample, replace=False))
-        return pairs[kept], similar[kept]
-    return pairs, similar
+        return pairs[kept], similar[kept], weights[kept]
+    return pairs, similar, weights
 
 
-def listed_triplets(task: Task) -> Ints:
-    """The user's triplets; or, from the user's pairs, each similar and dissimilar pair that share a row."""
+def weighted_triplets(task: Task) -> tuple[Ints, Floats]:
+    """The user's triplets; or each similar and dissimilar pair of the user's that share a row, and their product."""
     if task.triplets is not None:
-        return task.local(task.triplets)
-    pairs, similar = listed_pairs(task)
-    near, far = (np.unique(np.vstack([part, part[:, ::-1]]), axis=0) for part in (pairs[similar], pairs[~similar]))
-    return join_on_anchor(near, far)
+        return task.local(task.triplets), np.ones(len(task.triplets)) if task.weights is None else task.weights
+    pairs, similar, weights = weighted_pairs(task)
+    (near, of_near), (far, of_far) = (
+        distinct_pairs(np.vstack([pairs[kind], pairs[kind, ::-1]]), np.tile(weights[kind], 2))
+        for kind in (similar, ~similar)
+    )
+    first, second = _sharing_an_anchor(near, far)
+    return np.column_stack([near[first], far[second, 1]]), of_near[first] * of_far[second]
+
+
+def distinct_pairs(pairs: Ints, weights: Floats) -> tuple[Ints, Floats]:
+    """In order and without repeats, each with the mean of its weights."""
+    distinct, place, counts = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
+    return distinct, np.bincount(place.ravel(), weights, len(distinct)) / counts
 
 
 def join_on_anchor(near: Ints, far: Ints) -> Ints:
     """Triplets (i, j, l) for every (i, j) in `near` and (i, l) in `far`, which is sorted by i."""
+    first, second = _sharing_an_anchor(near, far)
+    return np.column_stack([near[first], far[second, 1]])
+
+
+def _sharing_an_anchor(near: Ints, far: Ints) -> tuple[Ints, Ints]:
     start, stop = (np.searchsorted(far[:, 0], near[:, 0], side=side) for side in ("left", "right"))
     counts = stop - start
     partner = np.arange(counts.sum()) + np.repeat(start - (np.cumsum(counts) - counts), counts)
-    return np.column_stack([np.repeat(near, counts, axis=0), far[partner, 1]])
+    return np.repeat(np.arange(len(near)), counts), partner
 
 
 def warn_of_idle_tasks(tasks: Tasks, informative: list[bool], need: str) -> None:

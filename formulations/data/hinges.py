@@ -87,12 +87,26 @@ class ListedHinges(Hinges):
 
     @classmethod
     def of_pairs(
-        cls, size: int, weight: float, pairs: Ints, similar: Bools, margin: Floats | float, shape: Shape = HINGE
+        cls,
+        size: int,
+        weight: float,
+        pairs: Ints,
+        similar: Bools,
+        margin: Floats | float,
+        shape: Shape = HINGE,
+        masses: Floats | None = None,
     ) -> Self:
         """[margin + d]₊ for the similar pairs and [margin − d]₊ for the others."""
         i, j = pairs.T
         triples = np.column_stack([i, np.where(similar, j, i), np.where(similar, i, j)])
-        return cls(size, weight, triples, np.zeros(len(pairs)) + margin, np.ones(len(pairs)), shape=shape)
+        return cls(
+            size,
+            weight,
+            triples,
+            np.zeros(len(pairs)) + margin,
+            np.ones(len(pairs)) if masses is None else masses,
+            shape=shape,
+        )
 
     @property
     def count(self) -> int:
@@ -186,13 +200,13 @@ class AllTriplets(Hinges):
             pair, slot = np.nonzero(residuals > above)
             i = own[row[pair]]
             triples = np.column_stack([i, self.slots[i, slot], candidates[column[pair]]])
-            yield self.subset(triples, np.ones(len(triples))), residuals[pair, slot]
+            yield self.subset(triples, np.ones(len(triples)), self.grid.row_weights[i]), residuals[pair, slot]
 
     def look_up(self, triples: Ints) -> ListedHinges:
         i, j, l = triples.T
         is_target = (self.slots[i] == j[:, None]).any(axis=1)
         held = is_target & self.grid.is_candidate[l] & (self.grid.codes[i] != self.grid.codes[l])
-        return self.subset(triples, np.ones(len(triples)), held.astype(np.float64))
+        return self.subset(triples, np.ones(len(triples)), held * self.grid.row_weights[i])
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,7 +241,15 @@ class AllPairs(Hinges):
             found = row, column = np.nonzero(counted & (residuals > above) & ~(similar & self.dissimilar_only))
             pairs = np.column_stack([anchors[row], candidates[column]])
             yield (
-                ListedHinges.of_pairs(self.size, self.weight, pairs, similar[found], offsets[found], self.shape),
+                ListedHinges.of_pairs(
+                    self.size,
+                    self.weight,
+                    pairs,
+                    similar[found],
+                    offsets[found],
+                    self.shape,
+                    self.grid.row_weights[pairs].prod(axis=1),
+                ),
                 residuals[found],
             )
 
@@ -240,7 +262,11 @@ class AllPairs(Hinges):
         level: Floats | float = self.threshold
         if self.baseline_rows is not None:
             level = level + Distances.euclidean(self.baseline_rows).pairs(i, other)
-        return self.subset(triples, self.margin - np.where(similar, 1.0, -1.0) * level, held.astype(np.float64))
+        return self.subset(
+            triples,
+            self.margin - np.where(similar, 1.0, -1.0) * level,
+            held * self.grid.row_weights[i] * self.grid.row_weights[other],
+        )
 
     def shifted(self, threshold: float) -> Self:
         return replace(self, threshold=self.threshold + threshold)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtml_convex.formulations.data.columns import MISSING, Labels
-from mtml_convex.formulations.numerics.arrays import Bools, Ints
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,8 @@ class Task:
     `rows`, `anchors`, `candidates`, `pairs` and `triplets` hold row numbers of the shared table, the
     first three in ascending order. `labels.codes` runs parallel to `rows`, and holds positions in
     `labels.classes`, or −1 for no label. A task has labels, or the user's own `pairs` with `similar`, or the
-    user's own `triplets` (anchor, nearer row, farther row).
+    user's own `triplets` (anchor, nearer row, farther row). `weights`, if any, run parallel to those pairs or triplets,
+    or else to `rows`.
     """
 
     name: Hashable
@@ -27,12 +28,13 @@ class Task:
     pairs: Ints | None = None
     similar: Bools | None = None
     triplets: Ints | None = None
+    weights: Floats | None = None
 
     @classmethod
-    def labelled(cls, name: Hashable, rows: Ints, labels: Labels) -> "Task":
-        """The usual task, whose labelled rows are all compared with each other. `labels` covers the table."""
+    def labelled(cls, name: Hashable, rows: Ints, labels: Labels, weights: Floats | None = None) -> "Task":
+        """The usual task, whose labelled rows are all compared with each other. The other two cover the table."""
         known = rows[labels.codes[rows] != MISSING]
-        return cls(name, rows, labels.take(rows), known, known)
+        return cls(name, rows, labels.take(rows), known, known, weights=None if weights is None else weights[rows])
 
     @classmethod
     def between(cls, name: Hashable, anchors: Ints, candidates: Ints, labels: Labels) -> "Task":
@@ -42,13 +44,15 @@ class Task:
         return cls(name, rows, labels.take(rows), np.intersect1d(anchors, known), np.intersect1d(candidates, known))
 
     @classmethod
-    def compared(cls, name: Hashable, comparisons: Ints, similar: Bools | None = None) -> "Task":
+    def compared(
+        cls, name: Hashable, comparisons: Ints, similar: Bools | None = None, weights: Floats | None = None
+    ) -> "Task":
         """A task given by pairs with `similar`, or by triplets."""
         rows = np.unique(comparisons)
         unknown = Labels(np.full(len(rows), MISSING), ())
         if similar is None:
-            return cls(name, rows, unknown, rows, rows, triplets=comparisons)
-        return cls(name, rows, unknown, rows, rows, pairs=comparisons, similar=similar)
+            return cls(name, rows, unknown, rows, rows, triplets=comparisons, weights=weights)
+        return cls(name, rows, unknown, rows, rows, pairs=comparisons, similar=similar, weights=weights)
 
     @property
     def has_labels(self) -> bool:
@@ -59,6 +63,14 @@ class Task:
     def unlabelled(self) -> Ints:
         """The table rows that are neither anchors nor candidates."""
         return np.setdiff1d(self.rows, np.union1d(self.anchors, self.candidates), assume_unique=True)
+
+    @property
+    def row_weights(self) -> Floats:
+        """The weight of each of `rows`, which is 1 in a task of pairs or triplets."""
+        return self.weights if self.weights is not None and self.has_labels else np.ones(len(self.rows))
+
+    def weights_at(self, places: Ints | Bools) -> Floats | None:
+        return None if self.weights is None else self.weights[places]
 
     def local(self, rows: Ints) -> Ints:
         """Positions within `self.rows` of some of its table rows."""

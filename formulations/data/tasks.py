@@ -52,16 +52,20 @@ class Tasks:
         views: Sequence[int] | None = None,
         unlabelled: Mask = None,
         aux: Auxiliary = None,
+        weights: ArrayLike | None = None,
     ) -> Self:
         """Rows `X` with a label and a task each. Without `task` there is one task, named 0.
 
         A row is unlabelled if its label is None or NaN, or the boolean mask `unlabelled` says so.
+        `weights` weigh the rows: a pull, a triplet or a softmax takes its anchor's weight, and a pair the product of
+        both rows'.
         """
         table, names, image_shape = columns.read_features(X)
         labels = columns.read_labels("y", y, len(table))
         if unlabelled is not None:
             labels = labels.without(columns.read_mask("unlabelled", unlabelled, len(table)))
-        members = [Task.labelled(n, rows, labels) for n, rows in _groups(columns.read_task_ids(task, len(table)))]
+        ids, each = columns.read_task_ids(task, len(table)), _weights(weights, len(table), "row")
+        members = [Task.labelled(name, rows, labels, each) for name, rows in _groups(ids)]
         extra = {n: columns.read_labels(f"aux[{n!r}]", column, len(table)) for n, column in (aux or {}).items()}
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape, extra)
 
@@ -76,11 +80,16 @@ class Tasks:
         views: Sequence[int] | None = None,
         unlabelled: Mask = None,
         aux: Sequence[Hashable] = (),
+        weights: Hashable | ArrayLike = None,
     ) -> Self:
-        """A DataFrame with a label column and a task column. The features default to all other columns."""
+        """A DataFrame with a label column and a task column. The features default to all other columns.
+
+        `weights` names a column, or holds a number for each row.
+        """
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame; got {type(frame).__name__}. Use from_arrays.")
-        roles = [label, *aux] + ([] if task is None else [task])
+        is_column = weights is not None and np.isscalar(weights)
+        roles = [label, *aux] + ([] if task is None else [task]) + [weights] * is_column
         chosen = [c for c in frame.columns if c not in roles] if features is None else list(features)
         absent = [name for name in roles + chosen if name not in frame.columns]
         if absent:
@@ -89,7 +98,15 @@ class Tasks:
             )
         ids = None if task is None else frame[task]
         extra = {str(name): frame[name] for name in aux}
-        return cls.from_arrays(frame[chosen], frame[label], ids, views=views, unlabelled=unlabelled, aux=extra)
+        return cls.from_arrays(
+            frame[chosen],
+            frame[label],
+            ids,
+            views=views,
+            unlabelled=unlabelled,
+            aux=extra,
+            weights=frame[weights] if is_column else cast(ArrayLike, weights),
+        )
 
     @classmethod
     def from_pairs(
@@ -100,8 +117,9 @@ class Tasks:
         task: Column | None = None,
         *,
         views: Sequence[int] | None = None,
+        weights: ArrayLike | None = None,
     ) -> Self:
-        """Pairs of row numbers, each with a task and `similar` true or +1, or else false, 0 or -1."""
+        """Pairs of row numbers, each with a task, a weight and `similar` true or +1, or else false, 0 or -1."""
         table, names, image_shape = columns.read_features(X)
         rows = _comparisons("pairs", pairs, len(table), 2)
         signs = checks.finite_array("similar", similar, (len(rows),))
@@ -109,18 +127,31 @@ class Tasks:
         if not (seen <= {0, 1} or seen <= {-1, 1}):
             raise ValueError(f"similar must hold booleans, or +1 and -1; got {checks.listing(sorted(seen))}.")
         ids = columns.read_task_ids(task, len(rows), "pair")
-        members = [Task.compared(name, rows[own], signs[own] > 0) for name, own in _groups(ids)]
+        each = _weights(weights, len(rows), "pair")
+        members = [
+            Task.compared(name, rows[own], signs[own] > 0, None if each is None else each[own])
+            for name, own in _groups(ids)
+        ]
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
 
     @classmethod
     def from_triplets(
-        cls, X: Features, triplets: ArrayLike, task: Column | None = None, *, views: Sequence[int] | None = None
+        cls,
+        X: Features,
+        triplets: ArrayLike,
+        task: Column | None = None,
+        *,
+        views: Sequence[int] | None = None,
+        weights: ArrayLike | None = None,
     ) -> Self:
-        """Row numbers (anchor, row that should be nearer, row that should be farther), each with a task."""
+        """Row numbers (anchor, row that should be nearer, row that should be farther), each with a task and weight."""
         table, names, image_shape = columns.read_features(X)
         rows = _comparisons("triplets", triplets, len(table), 3)
         ids = columns.read_task_ids(task, len(rows), "triplet")
-        members = [Task.compared(name, rows[own]) for name, own in _groups(ids)]
+        each = _weights(weights, len(rows), "triplet")
+        members = [
+            Task.compared(name, rows[own], None, None if each is None else each[own]) for name, own in _groups(ids)
+        ]
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
 
     @classmethod
@@ -226,6 +257,18 @@ def check_tasks(tasks: object) -> Tasks:
 def _groups(ids: Labels) -> Iterator[tuple[Hashable, Ints]]:
     order = np.argsort(ids.codes, kind="stable")
     return zip(ids.classes, np.split(order, np.cumsum(np.bincount(ids.codes))[:-1]), strict=True)
+
+
+def _weights(given: ArrayLike | None, length: int, of: str) -> Floats | None:
+    if given is None:
+        return None
+    weights = checks.finite_array("weights", given)
+    if weights.shape != (length,):
+        raise ValueError(f"weights must hold one number for each {of}, {length} in all; got shape {weights.shape}.")
+    if weights.min() < 0 or not weights.any():
+        got = f"{weights.min():g} at position {weights.argmin()}" if weights.any() else "only zeros"
+        raise ValueError(f"weights must be at least 0, and not all zero; got {got}.")
+    return weights.copy()
 
 
 def _comparisons(name: str, given: ArrayLike, rows: int, width: int) -> Ints:

@@ -2,6 +2,7 @@
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.distances import SimilarDistances
 from mtml_convex.formulations.terms.separation import BudgetedPSD, Separation
 
 
@@ -13,4 +14,4 @@ def xing(tasks: Tasks, *, sample: int | None = None, random_state: int = 0) -> P
     budget always covers every similar pair.
     """
     spread = Separation(sample=sample, random_state=random_state).named("separation")
-    return Problem(tasks, BudgetedPSD("M"), spread, "xing")
+    return Problem(tasks, BudgetedPSD("M"), spread, "xing", constraints=[(SimilarDistances() <= 1).named("budget")])

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Metric, Variable
+from mtml_convex.formulations.metrics.base import Metric, Variable
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 
 

@@ -1,172 +1,30 @@
-"""What terms take as arguments and problems as their metric."""
+"""Symmetric matrices that are affine in the variables, and the order between them."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Container
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import ClassVar
+from functools import cached_property
+from numbers import Real
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.errors import NotConvexError
+from mtml_convex.formulations.metrics.base import Cone, Expression, Metric, Operand, Variable
 from mtml_convex.formulations.numerics import checks, latex
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
-from mtml_convex.formulations.numerics.linalg import as_stack, square_root, symmetrise
-from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
-
-
-class Cone(Enum):
-    FREE = auto()
-    NON_NEGATIVE = auto()
-    SEMIDEFINITE = auto()
-
-
-class Expression(ABC):
-    """An array that depends on the variables: one for all tasks, or one per task."""
-
-    per_task: bool
-
-    @property
-    @abstractmethod
-    def variables(self) -> tuple["Variable", ...]: ...
-
-    @abstractmethod
-    def latex(self) -> str:
-        """The symbol, with index t if there is one per task."""
-
-    def check(self, tasks: Tasks) -> None:  # noqa: B027
-        """Raise if the expression does not fit these tasks."""
-
-
-class Operand(Expression):
-    """An array that is affine in the variables."""
-
-    @abstractmethod
-    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
-        """The value, with a first axis over the tasks if `per_task`."""
-
-    @abstractmethod
-    def adjoint(self, slope: Floats) -> Slopes:
-        """The gradient of ⟨slope, self⟩ in each variable."""
-
-    def change(self, direction: Values, tasks: Tasks) -> Floats | float:
-        """How the value changes along `direction`, which may leave variables out. It may lack the tasks' axis."""
-        return self.evaluate(direction, tasks) if any(v.name in direction for v in self.variables) else 0.0
-
-    def at_zero(self, tasks: Tasks) -> Floats:
-        """The value where every variable is zero."""
-        return self.evaluate({v.name: np.zeros(v.shape(tasks)) for v in self.variables}, tasks)
-
-
-@dataclass(frozen=True)
-class Variable(Operand):
-    """A named array to be learnt. With `per_task` its first axis runs over the tasks."""
-
-    name: str
-    per_task: bool = False
-    #: The smallest cone that is known to hold the variable's set, and whether the set is the whole of that.
-    cone: ClassVar[Cone] = Cone.FREE
-    fills_cone: ClassVar[bool] = True
-    #: Whether the value is a symmetric matrix over the features.
-    is_matrix: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.isidentifier():
-            raise ValueError(f"A variable's name must be a Python identifier such as 'M0'; got {self.name!r}.")
-
-    @abstractmethod
-    def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
-        """The shape of one task's value, or of the one shared value."""
-
-    def shape(self, tasks: Tasks) -> tuple[int, ...]:
-        return (len(tasks),) * self.per_task + self.item_shape(tasks)
-
-    def start(self, tasks: Tasks) -> Floats:
-        """A plain point inside the variable's set."""
-        return np.zeros(self.shape(tasks))
-
-    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
-        """The diagonal blocks, outside which a matrix is zero."""
-        return (slice(0, tasks.n_features),)
-
-    def present(self, tasks: Tasks) -> Bools:
-        """Which entries of one task's value can differ from zero."""
-        return np.ones(self.item_shape(tasks), dtype=bool)
-
-    def in_span(self, value: Floats, tasks: Tasks) -> Floats:
-        """`value` made symmetric and block diagonal, if the variable is."""
-        return symmetrise(value) * self.present(tasks) if self.is_matrix else value
-
-    def project(self, value: Floats, tasks: Tasks) -> Floats:
-        """A point of the variable's set near `value`: the nearest, if the set `fills_cone`."""
-        return self.project_cone(value, tasks)
-
-    def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
-        return value
-
-    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
-        """A slope near `slope` whose product with every point of the cone is at least 0."""
-        return np.zeros_like(slope)
-
-    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
-        """Whether ⟨slope, x⟩ ≥ 0 for every x of the cone. `slope` may be a stack of any length."""
-        return not slope.any()
-
-    def violation(self, value: Floats, tasks: Tasks) -> float:
-        """How far `value` lies outside the variable's set, relative to its own size; the worst task's if per task."""
-        count = len(value) if self.per_task else 1
-        sizes = np.linalg.norm(value.reshape(count, -1), axis=1)
-        distances = np.linalg.norm((value - self.project(value, tasks)).reshape(count, -1), axis=1)
-        return float((distances / np.where(sizes > 0, sizes, 1.0)).max())
-
-    def constraint_latex(self) -> str | None:
-        return None
-
-    @property
-    def variables(self) -> tuple["Variable", ...]:
-        return (self,)
-
-    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
-        return values[self.name]
-
-    def adjoint(self, slope: Floats) -> Slopes:
-        return {self.name: slope}
-
-    def latex(self) -> str:
-        return latex.symbol(self.name, "t" if self.per_task else "")
-
-
-class Metric(Expression):
-    """A distance for each task. Subclasses give `matrix`, or `embed` and `distances` if they have none."""
-
-    convex: ClassVar[bool] = False
-    #: Whether the distance is zᵀMz for some matrix M.
-    has_matrix: ClassVar[bool] = True
-
-    @abstractmethod
-    def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
-        """The d × d matrix of the task at `index`."""
-
-    def embed(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
-        """`rows` mapped to where the task's distance is Euclidean."""
-        return rows @ square_root(self.matrix(values, tasks, index))
-
-    def distances(self, values: Values, tasks: Tasks, index: int) -> Distances:
-        return Distances.under(tasks.centred(index), self.matrix(values, tasks, index))
-
-    def distance_latex(self) -> str:
-        return rf"(x_i - x_j)^\top {self.bracketed()} (x_i - x_j)"
-
-    def bracketed(self) -> str:
-        return self.latex()
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import as_stack, is_nearly_psd, symmetrise
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 
 
 class Affine(Operand, Metric):
-    """A symmetric matrix that is affine in the variables. Adding two gives another."""
+    """A symmetric matrix that is affine in the variables. Sums, differences and multiples are so too."""
 
     convex = True
+    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
 
     @abstractmethod
     def pull_back(self, slopes: Floats) -> Slopes:
@@ -178,6 +36,28 @@ class Affine(Operand, Metric):
     @property
     def summands(self) -> tuple["Affine", ...]:
         return (self,)
+
+    @property
+    def unscaled(self) -> tuple[float, "Affine"]:
+        """A summand as a number times a variable, a constant or a basis metric."""
+        return 1.0, self
+
+    @property
+    def is_psd(self) -> bool:
+        """Whether the matrix is PSD by construction, wherever the variables lie in their sets."""
+        return all(variable.cone is not Cone.FREE for variable in self.variables)
+
+    def is_diagonal(self, tasks: Tasks) -> bool:
+        """Whether the matrix is diagonal by construction."""
+        ones = {variable.name: variable.in_span(np.ones(variable.shape(tasks)), tasks) for variable in self.variables}
+        off_diagonal = 1 - np.eye(tasks.n_features)
+        are_matrices = all(variable.is_matrix for variable in self.variables)
+        return are_matrices and not any((part.evaluate(ones, tasks) * off_diagonal).any() for part in self.summands)
+
+    def width(self, tasks: Tasks) -> int:
+        """How many numbers a distance under the matrix depends on."""
+        d = tasks.n_features
+        return d if self.is_diagonal(tasks) else d * (d + 1) // 2
 
     def coefficients(self, fixed: Container[str]) -> dict[Variable, float] | None:
         """The multiple that the matrix holds of each free variable; None if it is not made of such multiples."""
@@ -191,8 +71,53 @@ class Affine(Operand, Metric):
         """Every task's matrix, shape (T, d, d)."""
         return np.broadcast_to(self.evaluate(values, tasks), (len(tasks), tasks.n_features, tasks.n_features))
 
-    def __add__(self, other: "Affine") -> "Sum":
-        return Sum(self.summands + other.summands) if isinstance(other, Affine) else NotImplemented
+    def __add__(self, other: "Affine | ArrayLike") -> "Affine":
+        if isinstance(other, Constraint):
+            return NotImplemented
+        return self if _is_zero(other) else Sum(self.summands + _matrix(other, "+").summands)
+
+    def __radd__(self, other: ArrayLike) -> "Affine":
+        return self if _is_zero(other) else _matrix(other, "+") + self
+
+    def __sub__(self, other: "Affine | ArrayLike") -> "Affine":
+        return self if _is_zero(other) else self + -_matrix(other, "-")
+
+    def __rsub__(self, other: ArrayLike) -> "Affine":
+        return -self if _is_zero(other) else _matrix(other, "-") - self
+
+    def __neg__(self) -> "Affine":
+        return self * -1
+
+    def __mul__(self, factor: float) -> "Affine":
+        if isinstance(factor, Expression):
+            raise NotConvexError("A product of two matrices is not affine. For M = LᵀL use the metric Factored(L).")
+        factor = checks.number("A matrix's factor", factor)
+        parts = [(factor * own, core) for own, core in (part.unscaled for part in self.summands)]
+        scaled = tuple(core if total == 1 else Scaled(total, core) for total, core in parts)
+        return scaled[0] if len(scaled) == 1 else Sum(scaled)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Affine":
+        if checks.number("A matrix's divisor", divisor) == 0:
+            raise ValueError("A matrix's divisor must not be zero; got 0.")
+        return self * (1 / divisor)
+
+    def __lshift__(self, other: "Affine | ArrayLike") -> "Order":
+        return Order(self, None if _is_zero(other) else _matrix(other, "<<"))
+
+    def __rshift__(self, other: "Affine | ArrayLike") -> "Order":
+        return Order(None if _is_zero(other) else _matrix(other, ">>"), self)
+
+    __rlshift__, __rrshift__ = __rshift__, __lshift__
+
+    def __le__(self, other: object) -> NoReturn:
+        raise TypeError(
+            "Matrices are ordered with << and >>, as in `M << 2 * identity` or `M >> 0`; got <= or >=. To bound a "
+            "number, bound a term, as in `Trace(M) <= 1`."
+        )
+
+    __ge__ = __lt__ = __gt__ = __le__
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +141,10 @@ class Constant(Affine):
     def variables(self) -> tuple[Variable, ...]:
         return ()
 
+    @property
+    def is_psd(self) -> bool:
+        return self.value is None or is_nearly_psd(np.asarray(self.value))
+
     def check(self, tasks: Tasks) -> None:
         if self.value is not None:
             shape = (len(tasks),) * self.per_task + (tasks.n_features,) * 2
@@ -235,6 +164,53 @@ identity = Constant(None, "I")
 
 
 @dataclass(frozen=True, eq=False)
+class Scaled(Affine):
+    """A number times a variable, a constant or a basis metric."""
+
+    factor: float
+    core: Affine
+
+    @property
+    def per_task(self) -> bool:  # type: ignore[override]
+        return self.core.per_task
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.core.variables
+
+    @property
+    def unscaled(self) -> tuple[float, Affine]:
+        return self.factor, self.core
+
+    @property
+    def is_psd(self) -> bool:
+        return self.factor == 0 or (self.factor > 0 and self.core.is_psd)
+
+    def check(self, tasks: Tasks) -> None:
+        self.core.check(tasks)
+
+    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
+        return self.factor * self.core.evaluate(values, tasks)
+
+    def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
+        return self.factor * self.core.matrix(values, tasks, index)
+
+    def pull_back(self, slopes: Floats) -> Slopes:
+        return scale_slopes(self.factor, self.core.pull_back(slopes))
+
+    def coefficients(self, fixed: Container[str]) -> dict[Variable, float] | None:
+        found = self.core.coefficients(fixed)
+        return found and {variable: self.factor * multiple for variable, multiple in found.items()}
+
+    def latex(self) -> str:
+        size = "" if abs(self.factor) == 1 else rf"{latex.number(abs(self.factor))}\, "
+        return "-" * (self.factor < 0) + size + self.core.bracketed()
+
+    def bracketed(self) -> str:
+        return f"({self.latex()})"
+
+
+@dataclass(frozen=True, eq=False)
 class Sum(Affine):
     """A sum of matrices, such as a shared part plus each task's own."""
 
@@ -251,6 +227,10 @@ class Sum(Affine):
     @property
     def summands(self) -> tuple[Affine, ...]:
         return self.parts
+
+    @property
+    def is_psd(self) -> bool:
+        return all(part.is_psd for part in self.parts)
 
     def check(self, tasks: Tasks) -> None:
         for part in self.parts:
@@ -280,10 +260,45 @@ class Sum(Affine):
         return total
 
     def latex(self) -> str:
-        return " + ".join(part.latex() for part in self.parts)
+        first, *rest = (part.latex() for part in self.parts)
+        return first + "".join(f" - {one[1:]}" if one[0] == "-" else f" + {one}" for one in rest)
 
     def bracketed(self) -> str:
         return f"({self.latex()})"
+
+
+@dataclass(frozen=True, eq=False)
+class Order(Constraint):
+    """`above` − `below` is PSD, in each task if either is per task. None stands for zero."""
+
+    below: Affine | None
+    above: Affine | None
+
+    def __post_init__(self) -> None:
+        if not self.slack.variables:
+            raise ValueError("An order between matrices must hold a variable; got given matrices on both sides.")
+
+    @cached_property
+    def slack(self) -> Affine:
+        return cast(Affine, (self.above or 0) - (self.below or 0))
+
+    def latex(self) -> str:
+        below, above = ("0" if side is None else side.latex() for side in (self.below, self.above))
+        return rf"{below} \preceq {above}" if self.below and self.below.variables else rf"{above} \succeq {below}"
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, Real) and value == 0
+
+
+def _matrix(value: Affine | ArrayLike, operator: str) -> Affine:
+    if isinstance(value, Affine):
+        return value
+    if isinstance(value, Real):
+        raise TypeError(f"{operator} takes two matrices; got the number {value!r}. Write {value!r} * identity.")
+    if not isinstance(value, np.ndarray | list | tuple) and not hasattr(value, "__array__"):
+        raise TypeError(f"{operator} takes two matrices, such as PSD variables or arrays; got {type(value).__name__}.")
+    return Constant(value)
 
 
 def as_affine(name: str, value: Affine | ArrayLike | None) -> Affine:
@@ -291,14 +306,13 @@ def as_affine(name: str, value: Affine | ArrayLike | None) -> Affine:
     if isinstance(value, Affine):
         return value
     if isinstance(value, Expression) or value is None:
-        raise TypeError(f"{name} must be a PSD variable, a matrix or a sum of those; got {value!r}.")
+        raise TypeError(f"{name} must be a matrix variable, an array or a sum of those; got {value!r}.")
     return Constant(value, name if name == "L" else "P")
 
 
 def require_psd_constants(expression: Expression) -> None:
     """Refuse a given summand that could make a distance or a trace negative."""
     for part in getattr(expression, "summands", ()):
-        if isinstance(part, Constant) and part.value is not None:
-            values = np.linalg.eigvalsh(np.asarray(part.value))
-            if values.min() < -1e-9 * values.max():
-                raise ValueError(f"{part.name} must be positive semidefinite; got an eigenvalue of {values.min():g}.")
+        if isinstance(part, Constant) and not part.is_psd:
+            least = np.linalg.eigvalsh(np.asarray(part.value)).min()
+            raise ValueError(f"{part.name} must be positive semidefinite; got an eigenvalue of {least:g}.")

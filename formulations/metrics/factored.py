@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.embedding import Embedding, task_values
-from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values

@@ -10,8 +10,8 @@ import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.embedding import Embedding, task_values
-from mtml_convex.formulations.metrics.expressions import Variable
 from mtml_convex.formulations.metrics.trunk import Trunk
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks

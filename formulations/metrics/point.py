@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError
-from mtml_convex.formulations.metrics.expressions import Affine, Expression, Metric, Operand
+from mtml_convex.formulations.metrics.base import Expression, Metric, Operand
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Affine, Cone, Variable
+from mtml_convex.formulations.metrics.base import Cone, Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
 from mtml_convex.formulations.numerics.linalg import diagonal_scale, project_psd, symmetrise
@@ -17,40 +18,17 @@ _ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
-class PSD(Variable, Affine):
-    """A positive semidefinite d × d matrix. With `by_view` it is block diagonal, one block per view."""
+class Symmetric(Variable, Affine):
+    """A symmetric d × d matrix of any sign."""
 
-    by_view: bool = False
-    cone = Cone.SEMIDEFINITE
     is_matrix = True
     adjoint = Affine.adjoint
 
     def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
         return (tasks.n_features, tasks.n_features)
 
-    def start(self, tasks: Tasks) -> Floats:
-        return np.zeros(self.shape(tasks)) + np.eye(tasks.n_features)
-
-    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
-        return tasks.view_slices if self.by_view else super().blocks(tasks)
-
-    def present(self, tasks: Tasks) -> Bools:
-        block = np.repeat(*np.array([(own.start, own.stop - own.start) for own in self.blocks(tasks)]).T)
-        return block[:, None] == block
-
     def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
-        projected = np.zeros_like(value)
-        for block in self.blocks(tasks):
-            projected[..., block, block] = project_psd(value[..., block, block])
-        return projected
-
-    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
-        scale = diagonal_scale(slope)
-        return self.project_cone(slope / scale, tasks) * scale
-
-    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
-        own = self.in_span(slope, tasks)
-        return bool(np.linalg.eigvalsh(own / diagonal_scale(own)).min() >= -_ROUNDING)
+        return symmetrise(value)
 
     def coefficients(self, fixed: Container[str]) -> dict[Variable, float]:
         return {} if self.name in fixed else {self: 1.0}
@@ -58,8 +36,49 @@ class PSD(Variable, Affine):
     def pull_back(self, slopes: Floats) -> Slopes:
         return {self.name: slopes if self.per_task else slopes.sum(axis=0)}
 
+
+@dataclass(frozen=True)
+class PSD(Symmetric):
+    """A positive semidefinite d × d matrix.
+
+    With `by_view` it is block diagonal, one block per view. With `diagonal` it is a non-negative weight for each
+    feature, whose value is still given as a matrix.
+    """
+
+    by_view: bool = False
+    diagonal: bool = False
+    cone = Cone.SEMIDEFINITE
+
+    def start(self, tasks: Tasks) -> Floats:
+        return np.zeros(self.shape(tasks)) + np.eye(tasks.n_features)
+
+    def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
+        if self.diagonal:
+            return tuple(slice(a, a + 1) for a in range(tasks.n_features))
+        return tasks.view_slices if self.by_view else super().blocks(tasks)
+
+    def present(self, tasks: Tasks) -> Bools:
+        block = np.repeat(*np.array([(own.start, own.stop - own.start) for own in self.blocks(tasks)]).T)
+        return block[:, None] == block
+
+    def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
+        if self.diagonal:
+            return np.maximum(value, 0.0) * self.present(tasks)
+        projected = np.zeros_like(value)
+        for block in self.blocks(tasks):
+            projected[..., block, block] = project_psd(value[..., block, block])
+        return projected
+
+    def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
+        return self.project_cone(slope, tasks) + slope * ~self.present(tasks)
+
+    def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
+        own = self.in_span(slope, tasks)
+        return bool(np.linalg.eigvalsh(own / diagonal_scale(own)).min() >= -_ROUNDING)
+
     def constraint_latex(self) -> str:
-        return rf"{self.latex()} \succeq 0" + (r"\text{ (one block per view)}" if self.by_view else "")
+        layout = "diagonal" if self.diagonal else "one block per view" if self.by_view else None
+        return rf"{self.latex()} \succeq 0" + (rf"\text{{ ({layout})}}" if layout else "")
 
 
 @dataclass(frozen=True)
@@ -106,7 +125,6 @@ class TaskCovariance(Variable):
     """
 
     sources: int = 0
-    fills_cone = False
 
     def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
         return (len(tasks) + self.sources,) * 2
@@ -152,6 +170,9 @@ class BasisMetric(Affine):
     @property
     def variables(self) -> tuple[Variable, ...]:
         return (self.weights,)
+
+    def width(self, tasks: Tasks) -> int:
+        return self.weights.size
 
     def check(self, tasks: Tasks) -> None:
         checks.finite_array("basis", self.basis, (None, tasks.n_features))

@@ -1,6 +1,7 @@
 """Typesetting of names and numbers. Whatever a user typed comes out as text."""
 
 import re
+from collections.abc import Sequence
 
 _GREEK = {"alpha", "beta", "gamma", "delta", "eta", "lambda", "mu", "rho", "sigma", "tau", "Omega", "Sigma"}
 _ESCAPES = {
@@ -34,3 +35,8 @@ def number(value: float) -> str:
     if not exponent:
         return mantissa
     return ("" if mantissa == "1" else rf"{mantissa}\cdot ") + f"10^{{{int(exponent)}}}"
+
+
+def numbers(values: Sequence[float]) -> str:
+    shown = [number(value) for value in values]
+    return "(" + ", ".join(shown if len(shown) <= 6 else [*shown[:5], r"\dots"]) + ")"

@@ -54,3 +54,9 @@ def laplacian_root(laplacian: Floats) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(laplacian)
     kept = values > len(values) * EPSILON * values.max()
     return values[kept], vectors.T[kept]
+
+
+def is_nearly_psd(matrices: Floats) -> bool:
+    """Whether given matrices are PSD but for the rounding of whatever computed them."""
+    values = np.linalg.eigvalsh(matrices)
+    return bool(values.min() >= -1e-9 * values.max())

@@ -4,6 +4,7 @@ Each lies above the lines α·r − f*(α), for its conjugate f* and any multipl
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -120,7 +121,12 @@ class Ramp(Shape):
         return self.width / 2 * np.square(multipliers)
 
     def latex(self, residual: str) -> str:
-        return rf"\big[{residual}\big]_+"
+        if self.width and self.cap == 1:
+            return rf"\operatorname{{huber}}_w\big({residual}\big)"
+        return rf"\big[{residual}\big]_+" + "^2" * bool(self.width)
+
+    def settings(self) -> dict[str, float]:
+        return {"w": self.width} if self.width and self.cap == 1 else {}
 
     def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
         damping = 1 + sigma * self.width
@@ -181,6 +187,12 @@ class Logistic(Shape):
 
     def conjugate(self, multipliers: Floats) -> Floats:
         return -self.width * (entr(multipliers) + entr(1 - multipliers))
+
+    def latex(self, residual: str) -> str:
+        return rf"w \log\big(1 + e^{{({residual})/w}}\big)"
+
+    def settings(self) -> dict[str, float]:
+        return {"w": self.width}
 
 
 @dataclass(frozen=True)
@@ -277,6 +289,15 @@ class Overshoot(Shape):
 
     def _ratios(self, residuals: Floats) -> Floats:
         return np.maximum(1 + np.maximum(residuals, 0.0) / self.bounds, EPSILON)
+
+
+#: What the losses take as `shape`, each from a width.
+SHAPES: dict[str, Callable[[float], Shape]] = {
+    "hinge": lambda width: HINGE,
+    "squared": lambda width: Ramp(0.5, np.inf),
+    "huber": Ramp,
+    "logistic": Logistic,
+}
 
 
 def burg(ratios: Floats) -> Floats:

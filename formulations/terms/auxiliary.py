@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mtml_convex.formulations.data.columns import MISSING
-from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
+from mtml_convex.formulations.data.comparisons import PairGrid, weighted_pairs
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
@@ -15,7 +15,7 @@ from mtml_convex.formulations.metrics.embedding import Embedding, task_values
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks, latex
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.terms.loss import Slope, View
 from mtml_convex.formulations.terms.smooth_pairs import PairSum
 
@@ -69,12 +69,14 @@ class AuxiliaryLoss(PairSum):
         value, in_scores = self.cross_entropy(view.tasks, view.index, embedded, head)
         return Slope(in_scores @ head, value, value, {self.head.name: in_scores.T @ embedded})
 
-    def _pairs_per_row(self, task: Task) -> Ints:
+    def _pairs_per_row(self, task: Task) -> Floats:
+        """The sum of the weights of each row's pairs."""
         if not task.has_labels or self.sample is not None:
-            return np.bincount(listed_pairs(task, self.sample, self.random_state)[0].ravel(), minlength=len(task.rows))
-        grid = PairGrid(task)
-        as_anchor, as_candidate = grid.is_anchor * len(grid.candidates), grid.is_candidate * len(grid.anchors)
-        return as_anchor + as_candidate - grid.two_sided * (grid.two_sided.sum() + 1)
+            pairs, _, weights = weighted_pairs(task, self.sample, self.random_state)
+            return np.bincount(pairs.ravel(), np.repeat(weights, 2), len(task.rows)).astype(np.float64)
+        grid, own = PairGrid(task), task.row_weights
+        partners = grid.is_anchor * own[grid.candidates].sum() + grid.is_candidate * own[grid.anchors].sum()
+        return own * (partners - grid.two_sided * (own[grid.two_sided].sum() + own))
 
     def latex(self) -> str:
         entropy = rf"\operatorname{{CE}}_{{{latex.text(self.label)}}}"

@@ -11,11 +11,11 @@ import numpy as np
 from mtml_convex.formulations.data.distances import Distances, scatter
 from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.numerics.shapes import HINGE
+from mtml_convex.formulations.numerics.shapes import HINGE, SHAPES, Shape
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.loss import Loss, Slope, View
 from mtml_convex.formulations.terms.offers import Minorant
@@ -117,7 +117,7 @@ class ComparisonLoss(Loss):
         return slope
 
     def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
-        return self.of_priced(point, self.priced(point, multiplier))
+        return self.of_priced(point, self.valid_multipliers(point, multiplier))
 
     def safe_minorant(self, point: Point) -> Minorant:
         """The pulled pairs alone. A shape with no floor takes a tangent further out, where it is flatter."""
@@ -143,7 +143,7 @@ class ComparisonLoss(Loss):
         )
         return self.of_lines(point, lines) + Minorant(0.0, own)
 
-    def priced(self, point: Point, multiplier: object) -> Iterator[Iterator[Priced]]:
+    def valid_multipliers(self, point: Point, multiplier: object) -> Iterator[Iterator[Priced]]:
         """Anybody's multipliers made valid, task by task: first the listed hinges, then those of the reference."""
         tasks, given = point.tasks, self._checked(point, multiplier)
         order = np.argsort(given.task, kind="stable")
@@ -186,6 +186,32 @@ class ComparisonLoss(Loss):
         return HingeMultipliers(
             task, rows, checks.finite_array(f"{name}.values", given.values, (len(rows),)), reference
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ShapedLoss(ComparisonLoss):
+    """A loss whose hinge [r]₊ may be replaced.
+
+    Attributes:
+        shape: "hinge"; "squared" for [r]₊²; "huber" for [r]₊²/2w up to r = w and then r − w/2; or "logistic" for
+            w·log(1 + e^{r/w}).
+        width: The w of the last two.
+    """
+
+    shape: str = "hinge"
+    width: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.choice("shape", self.shape, list(SHAPES))
+        if checks.number("width", self.width, above=0) != 1 and self._shape == SHAPES[self.shape](1.0):
+            raise ValueError(f"The shape {self.shape!r} has no width; got {self.width!r}. Use 'huber' or 'logistic'.")
+
+    @property
+    def _shape(self) -> Shape:
+        return SHAPES[self.shape](float(self.width))
+
+    def has_plain_hinges(self, tasks: Tasks) -> bool:
+        return self._shape == HINGE
 
 
 def comparison_losses(terms: Mapping[str, Term]) -> dict[str, ComparisonLoss]:

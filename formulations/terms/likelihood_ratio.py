@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, warn_of_idle_tasks, weighted_pairs
 from mtml_convex.formulations.data.distances import scatter
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Constant
@@ -52,7 +52,7 @@ class LikelihoodRatio(Term):
         owners = [f"task {name!r}" for name in tasks.names]
         if not self.per_task:
             sums, counts, owners = sums.sum(axis=0)[None], counts.sum(axis=0)[None], ["all tasks"]
-        usable = counts.all(axis=1)
+        usable = (counts > 1e-12 * counts.sum(axis=1, keepdims=True)).all(axis=1)
         warn_of_idle_tasks(tasks, np.broadcast_to(usable, len(tasks)).tolist(), "a similar and a dissimilar pair")
         target = np.zeros_like(sums[:, 0])
         for place in np.flatnonzero(usable):
@@ -89,31 +89,31 @@ class LikelihoodRatio(Term):
         return rf"\big\|{self.M.latex()} - {scale}(\Sigma_{{S{own}}}^{{-1}} - \Sigma_{{D{own}}}^{{-1}})\big\|_F^2"
 
 
-def _pair_sums(tasks: Tasks, index: int) -> tuple[Floats, Ints]:
-    """Σ zzᵀ over a task's similar and over its dissimilar pairs, and how many of each there are."""
+def _pair_sums(tasks: Tasks, index: int) -> tuple[Floats, Floats]:
+    """Σ zzᵀ over a task's similar and over its dissimilar pairs, each weighted, and the sums of those weights."""
     task, rows = tasks.members[index], tasks.centred(index)
     if not task.has_labels:
-        pairs, similar = listed_pairs(task)
-        kinds = [pairs[similar], pairs[~similar]]
-        return np.array([scatter(rows, *kind.T) for kind in kinds]), np.array([len(kind) for kind in kinds])
+        pairs, similar, weights = weighted_pairs(task)
+        sums = [scatter(rows, pairs[:, 0], pairs[:, 1], weights * kind) for kind in (similar, ~similar)]
+        return np.array(sums), np.array([weights @ similar, weights @ ~similar])
     grid = PairGrid(task)
     near, mates = _within_groups(rows, grid, grid.codes)
     every, count = _within_groups(rows, grid, np.zeros_like(grid.codes))
     return np.array([near, every - near]), np.array([mates, count - mates])
 
 
-def _within_groups(rows: Floats, grid: PairGrid, groups: Ints) -> tuple[Floats, int]:
+def _within_groups(rows: Floats, grid: PairGrid, groups: Ints) -> tuple[Floats, float]:
     """Σ zzᵀ over the grid's pairs within a group, and their number, from group sums in O(nd²)."""
     both = np.flatnonzero(grid.two_sided)  # pairs of these would otherwise count in both orders
-    crossed, crossed_count = _ordered(rows, grid.anchors, grid.candidates, groups)
-    twice, twice_count = _ordered(rows, both, both, groups)
-    return crossed - twice / 2, crossed_count - (twice_count + len(both)) // 2
+    crossed, crossed_count = _ordered(rows, grid.row_weights, grid.anchors, grid.candidates, groups)
+    twice, twice_count = _ordered(rows, grid.row_weights, both, both, groups)
+    return crossed - twice / 2, crossed_count - (twice_count + np.square(grid.row_weights[both]).sum()) / 2
 
 
-def _ordered(rows: Floats, first: Ints, second: Ints, groups: Ints) -> tuple[Floats, int]:
+def _ordered(rows: Floats, weights: Floats, first: Ints, second: Ints, groups: Ints) -> tuple[Floats, float]:
     shape = (groups.max(initial=0) + 1, len(rows))
-    left, right = (sparse.csr_array((np.ones(len(side)), (groups[side], side)), shape) for side in (first, second))
+    left, right = (sparse.csr_array((weights[side], (groups[side], side)), shape) for side in (first, second))
     left_sizes, right_sizes = left.sum(axis=1), right.sum(axis=1)
     partners = left.T @ right_sizes + right.T @ left_sizes
     total = (rows.T * partners) @ rows - 2 * (left @ rows).T @ (right @ rows)
-    return symmetrise(total), int(left_sizes @ right_sizes)
+    return symmetrise(total), float(left_sizes @ right_sizes)

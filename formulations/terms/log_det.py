@@ -1,6 +1,6 @@
 """The terms of information-theoretic metric learning."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -36,8 +36,8 @@ class LogDet(Term):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prior", as_affine("prior", self.prior))
-        if not isinstance(self.M, PSD) or self.M.by_view:
-            raise TypeError(f"M must be a PSD variable without views; got {self.M!r}.")
+        if not isinstance(self.M, PSD) or self.M.by_view or self.M.diagonal:
+            raise TypeError(f"M must be a full PSD variable; got {self.M!r}.")
         if self.prior.variables or self.prior.per_task:
             raise ValueError(f"prior must be one given matrix; got {self.prior.latex()}.")
 
@@ -133,9 +133,8 @@ class BoundLoss(MovablePairSum):
         return self._with(bounds=np.array(np.broadcast_to(bounds, (len(tasks), 2))))
 
     def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
-        (pairs, similar), (upper, lower) = self.pairs(tasks, index), np.asarray(self.bounds)[index]
-        offsets = np.where(similar, -upper, lower)
-        return ListedHinges.of_pairs(len(tasks.members[index].rows), 1.0, pairs, similar, offsets, Overshoot())
+        pairs, (upper, lower) = self.pairs(tasks, index), np.asarray(self.bounds)[index]
+        return replace(pairs, offsets=np.where(pairs.signs > 0, -upper, lower), shape=Overshoot())
 
     def safe_minorant(self, point: Point) -> Minorant:
         similar = (similar_pairs(self.hinges(point.tasks, index)) for index in range(len(point.tasks)))
@@ -152,7 +151,7 @@ class BoundLoss(MovablePairSum):
         )
 
     def _percentiles(self, tasks: Tasks, index: int) -> Floats:
-        pairs, _ = self.pairs(tasks, index)
+        pairs = self.pairs(tasks, index).pairs
         if not len(pairs):
             return np.ones(2)
         prior = identity if self.prior is None else as_affine("prior", self.prior)

@@ -27,6 +27,7 @@ class SoftNeighbours:
     anchors: Ints
     candidates: Ints
     codes: Ints
+    row_weights: Floats
 
     def blocks(self) -> Iterator[Ints]:
         """A few anchors at a time."""
@@ -50,14 +51,17 @@ class SoftNeighbours:
         """A few anchors at a time: they, their loss, and its slope in each distance."""
         for anchors in self.blocks():
             block, mates = distances.block(anchors, self.candidates), self.mates(anchors)
-            picked, logs = self.softmax(anchors, block)
-            yield anchors, float(np.vdot(mates, block) + logs.sum()), mates - picked
+            (picked, logs), weights = self.softmax(anchors, block), self.row_weights[anchors]
+            yield anchors, float(weights @ (np.vecdot(mates, block) + logs)), weights[:, None] * (mates - picked)
 
     def tangent(self, rows: Floats, metric: Floats) -> tuple[float, Floats]:
         """log Σ exp(−d) ≥ entropy(p) − p·d for any probabilities p; take those of `metric`."""
         candidates, constant, slope = rows[self.candidates], 0.0, np.zeros_like(metric)
-        for anchors, _, weights in self.measured(Distances.under(rows, metric)):
-            constant += float(entr(np.maximum(self.mates(anchors) - weights, 0.0)).sum())
+        distances = Distances.under(rows, metric)
+        for anchors in self.blocks():
+            picked, _ = self.softmax(anchors, distances.block(anchors, self.candidates))
+            constant += float(self.row_weights[anchors] @ entr(picked).sum(axis=1))
+            weights = self.row_weights[anchors, None] * (self.mates(anchors) - picked)
             # Each row of the weights adds up to 0, so the anchors' own squares drop out.
             slope += (candidates.T * weights.sum(axis=0)) @ candidates - 2 * rows[anchors].T @ (weights @ candidates)
         return constant, symmetrise(slope)
@@ -96,7 +100,7 @@ class MCMLLoss(Loss):
         if self.sample is not None and len(anchors) * len(grid.candidates) > self.sample:
             kept = max(self.sample // len(grid.candidates), 1)
             anchors = np.sort(np.random.default_rng(self.random_state).choice(anchors, kept, replace=False))
-        return SoftNeighbours(anchors, grid.candidates, grid.codes)
+        return SoftNeighbours(anchors, grid.candidates, grid.codes, grid.row_weights)
 
     def value(self, point: Point) -> Floats:
         sets = (self.neighbourhoods(point.tasks, t).measured(point.distances(t)) for t in range(len(point.tasks)))
@@ -129,7 +133,10 @@ class MCMLLoss(Loss):
             scale = diagonal_scale(spread)
             constant, slope = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
             if np.linalg.eigvalsh(slope / scale)[0] < 0:  # a softmax equal to the class-mates' weights has no slope
-                constant, slope = sum(float(entr(sets.mates(anchors)).sum()) for anchors in sets.blocks()), 0 * slope
+                constant, slope = (
+                    sum(float(sets.row_weights[a] @ entr(sets.mates(a)).sum(axis=1)) for a in sets.blocks()),
+                    0 * slope,
+                )
             lines.append((constant, slope))
         return self.of_lines(point, lines)
 

@@ -33,11 +33,12 @@ class NCALoss(Loss):
         return self
 
     def chances(self, tasks: Tasks, index: int, distances: Distances) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
-        """A few anchors at a time: they, the candidates, p_ij, and p_ij where the two are class-mates."""
+        """A few anchors at a time: they, the candidates, p_ij, and p_ij times i's weight for class-mates."""
         sets = MCMLLoss().neighbourhoods(tasks, index)
         for anchors in sets.blocks():
             picked, _ = sets.softmax(anchors, distances.block(anchors, sets.candidates))
-            yield anchors, sets.candidates, picked, picked * (sets.codes[anchors, None] == sets.codes[sets.candidates])
+            mates = sets.row_weights[anchors, None] * (sets.codes[anchors, None] == sets.codes[sets.candidates])
+            yield anchors, sets.candidates, picked, picked * mates
 
     def value(self, point: Point) -> Floats:
         blocks = (self.chances(point.tasks, index, point.distances(index)) for index in range(len(point.tasks)))

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Affine, Operand, Variable
+from mtml_convex.formulations.metrics.base import Operand, Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
@@ -73,6 +74,8 @@ class Proximal(ABC):
     keeps_feasible = False
     #: Whether the term is infinite unless the entries that `prox` sets to zero are exactly zero.
     needs_zeros = False
+    #: Whether the term stands for a constraint, and what turns its subgradient into its multiplier.
+    is_constraint, multiplier_sign = False, 1.0
     #: Whether the prox of a symmetric matrix is symmetric.
     is_over_symmetric = True
 
@@ -87,6 +90,14 @@ class Proximal(ABC):
     @abstractmethod
     def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
         """The x that minimises step · term(x) + ‖x − value‖²/2, and its derivative in `value`."""
+
+    @property
+    def makes_zeros(self) -> bool:
+        return type(self).zeroed is not Proximal.zeroed and not self.keeps_feasible
+
+    def zeroed(self, values: dict[str, Floats], multiplier: Floats, fixed: Point) -> None:
+        """Change `values` so that the zeros or ties which this subgradient implies there are exact."""
+        return
 
     def minorant(self, value: Floats, step: float, tasks: Tasks) -> Minorant:
         """What a prox takes off its argument is a subgradient at its image, so no conjugate is needed."""
@@ -132,9 +143,40 @@ class Conjugate:
         minimum: Takes the slopes, a point and the term's multiplier. It gives at most the least value of the term
             + Σ ⟨slopes, variables⟩ over the variables' sets: a number, −∞, or a function of `hands_on`.
         ignores_cone: Whether the minimum is over all arrays, so that a cone's multiplier should be taken off first.
+        is_limited: Whether the optimal slopes may lie at the very edge of those whose minimum is finite.
     """
 
     variables: tuple[Variable, ...]
     minimum: Callable[[Slopes, Point, object], Minorant | float]
     hands_on: tuple[Variable, ...] = ()
     ignores_cone: bool = False
+    is_limited: bool = False
+
+
+def shrink_singular_values(value: Floats, cut: Callable[[Floats], tuple[float, float]]) -> tuple[Floats, LinearMap]:
+    """A stack, as a matrix with a row for each item, with the same amount taken off each singular value.
+
+    `cut` gives that amount from the singular values, and how much it grows with each of those that are kept.
+    """
+    left, s, right = np.linalg.svd(value.reshape(len(value), -1), full_matrices=False)
+    amount, pooled = cut(s)
+    shrunk = np.maximum(s - amount, 0.0)
+    kept = shrunk > 0
+    tiny = np.finfo(float).tiny
+    gaps, both = np.abs(s[:, None] - s), kept[:, None] & kept
+    even = np.where(both, 1.0, np.abs(shrunk[:, None] - shrunk) / np.maximum(gaps, tiny))
+    odd = (shrunk[:, None] + shrunk) / np.maximum(s[:, None] + s, tiny)
+    outer = shrunk / np.maximum(s, tiny)
+
+    def derivative(direction: Floats) -> Floats:
+        flat = direction.reshape(len(value), -1)
+        rows = left.T @ flat
+        core = rows @ right.T
+        inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core
+        inner -= np.diag(kept * pooled * np.diag(core)[kept].sum())
+        change = left @ (inner @ right + outer[:, None] * rows)
+        if len(left) > len(s):  # more tasks than entries, so `left` does not span them all
+            change += ((flat @ right.T - left @ core) * outer) @ right
+        return change.reshape(value.shape)
+
+    return ((left * shrunk) @ right).reshape(value.shape), derivative

@@ -6,24 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs, warn_of_idle_tasks, weighted_pairs
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import AllPairs, Hinges, ListedHinges
 from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Free
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.shapes import HINGE, Shape
-from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, Priced
+from mtml_convex.formulations.terms.comparison_loss import Priced, ShapedLoss
 from mtml_convex.formulations.terms.offers import Minorant
 
 
 @dataclass(frozen=True, eq=False)
-class PairLoss(ComparisonLoss):
+class PairLoss(ShapedLoss):
     """[margin − s(threshold − d(i, j))]₊ over all pairs i < j of a task, or the user's pairs.
 
     Attributes:
@@ -38,10 +38,12 @@ class PairLoss(ComparisonLoss):
     average: str = "task"
     sample: int | None = None
     random_state: int = 0
-    #: Once bound, how many pairs each task has.
+    #: Once bound, how many pairs each task has, and the sum of their weights.
     counts: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64), init=False, repr=False)
+    masses: Floats = field(default_factory=lambda: np.empty(0), init=False, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("average", self.average, ["task", "all", "none"])
         checks.sampling(self.sample, self.random_state)
         if isinstance(self.threshold, str):
@@ -55,18 +57,29 @@ class PairLoss(ComparisonLoss):
         counts = np.array([PairGrid(task).count if task.has_labels else len(listed_pairs(task)[0]) for task in tasks])
         counts = counts if self.sample is None else np.minimum(counts, self.sample)
         warn_of_one_class(tasks)
+        masses = counts.astype(np.float64)
+        for index, task in enumerate(tasks):
+            if task.weights is not None:
+                is_grid = task.has_labels and self.sample is None
+                masses[index] = (
+                    PairGrid(task).mass if is_grid else weighted_pairs(task, self.sample, self.random_state)[2].sum()
+                )
         if np.ndim(self.margin) == 0:
-            return self._with(counts=counts, margin=checks.number("margin", self.margin, least=0))
-        return self._with(counts=counts, margin=checks.finite_array("margin", self.margin, (int(counts.sum()),)))
+            return self._with(counts=counts, masses=masses, margin=checks.number("margin", self.margin, least=0))
+        return self._with(
+            counts=counts, masses=masses, margin=checks.finite_array("margin", self.margin, (int(counts.sum()),))
+        )
 
     def hinges(self, tasks: Tasks, index: int) -> Hinges:
-        divisor = {"task": self.counts[index], "all": self.counts.sum(), "none": 1}[self.average]
-        weight = 1 / max(int(divisor), 1)
+        divisor = {"task": self.masses[index], "all": self.masses.sum(), "none": 1.0}[self.average]
+        weight = 1 / (float(divisor) or 1.0)
         threshold = 0.0 if isinstance(self.threshold, str | Free) else float(self.threshold)
         baseline = tasks.centred(index) if isinstance(self.threshold, str) else None
         margin, start = self.margin, self.counts[:index].sum()
         margin = margin[start : start + self.counts[index]] if isinstance(margin, np.ndarray) else margin
-        return pair_hinges(tasks.members[index], self.sample, self.random_state, weight, margin, threshold, baseline)
+        return pair_hinges(
+            tasks.members[index], self.sample, self.random_state, weight, margin, threshold, baseline, self._shape
+        )
 
     @property
     def threshold_variable(self) -> Variable | None:
@@ -81,7 +94,7 @@ class PairLoss(ComparisonLoss):
         return self.of_priced(point, (similar_pairs(self.hinges(point.tasks, t)) for t in range(len(point.tasks))))
 
     def settings(self) -> dict[str, float]:
-        return {} if np.ndim(self.margin) else {"m": float(self.margin)}
+        return ({} if np.ndim(self.margin) else {"m": float(self.margin)}) | self._shape.settings()
 
     def latex(self) -> str:
         if isinstance(self.threshold, Free):
@@ -90,11 +103,12 @@ class PairLoss(ComparisonLoss):
             threshold = r"\|x_i - x_j\|^2" if isinstance(self.threshold, str) else f"{self.threshold:g}"
         mean = {"task": r"\frac{1}{|P_t|} ", "all": r"\frac{1}{N} ", "none": ""}[self.average]
         margin = "m_{ij}" if np.ndim(self.margin) else "m"
-        return rf"{mean}\sum_{{(i, j) \in P_t}} \big[{margin} - s_{{ij}} \big({threshold} - d_t(i, j)\big)\big]_+"
+        residual = rf"{margin} - s_{{ij}} \big({threshold} - d_t(i, j)\big)"
+        return rf"{mean}\sum_{{(i, j) \in P_t}} {self._shape.latex(residual)}"
 
 
 @dataclass(frozen=True, eq=False)
-class UnlabelledLoss(ComparisonLoss):
+class UnlabelledLoss(ShapedLoss):
     """2/(U(U − 1)) · Σ [margin − 1 + d(i, j)]₊ over neighbouring pairs of a task's U unlabelled rows.
 
     A pair counts if either row is among the other's k nearest unlabelled rows.
@@ -106,6 +120,7 @@ class UnlabelledLoss(ComparisonLoss):
     links: tuple[Ints, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.integer("k", self.k)
         checks.number("margin", self.margin, least=0)
 
@@ -115,15 +130,16 @@ class UnlabelledLoss(ComparisonLoss):
 
     def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
         task, pairs = tasks.members[index], self.links[index]
-        rows = len(task.unlabelled)
-        weight = 2 / max(rows * (rows - 1), 2)
-        return ListedHinges.of_pairs(len(task.rows), weight, pairs, np.ones(len(pairs), dtype=bool), self.margin - 1)
+        unlabelled, masses = task.row_weights[task.local(task.unlabelled)], task.row_weights[pairs].prod(axis=1)
+        weight = 2 / (float(unlabelled.sum() ** 2 - unlabelled @ unlabelled) or 2.0)
+        similar = np.ones(len(pairs), dtype=bool)
+        return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, self.margin - 1, self._shape, masses)
 
     def settings(self) -> dict[str, float]:
-        return {"k": self.k, "m": self.margin}
+        return {"k": self.k, "m": self.margin, **self._shape.settings()}
 
     def latex(self) -> str:
-        return r"\frac{2}{U_t (U_t - 1)} \sum_{i \sim_k j \text{ unlabelled}} \big[m - 1 + d_t(i, j)\big]_+"
+        return r"\frac{2}{U_t (U_t - 1)} \sum_{i \sim_k j \text{ unlabelled}} " + self._shape.latex("m - 1 + d_t(i, j)")
 
 
 def pair_hinges(
@@ -139,10 +155,10 @@ def pair_hinges(
     """shape(margin − s(threshold + baseline(i, j) − d(i, j))) over a task's pairs, listed only if they have to be."""
     if task.has_labels and sample is None and not isinstance(margin, np.ndarray):
         return AllPairs(len(task.rows), weight, PairGrid(task), margin, threshold, baseline, shape=shape)
-    pairs, similar = listed_pairs(task, sample, seed)
+    pairs, similar, masses = weighted_pairs(task, sample, seed)
     if baseline is not None:
         margin = margin - np.where(similar, 1, -1) * Distances.euclidean(baseline).pairs(*pairs.T)
-    return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, margin, shape).shifted(threshold)
+    return ListedHinges.of_pairs(len(task.rows), weight, pairs, similar, margin, shape, masses).shifted(threshold)
 
 
 def similar_pairs(hinges: Hinges) -> Iterator[Priced]:

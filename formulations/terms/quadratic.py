@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity, require_psd_constants
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.metrics.variables import Symmetric
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import laplacian_root
 from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import Squares
+from mtml_convex.formulations.terms.offers import Minorant, Squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,12 @@ class Frobenius(Term):
         slopes = 2 * self.weights(point.tasks)[:, None, None] * self._difference(point)
         return add_slopes(self.A.pull_back(slopes), {} if self.B is None else self.B.pull_back(-slopes))
 
+    def safe_minorant(self, point: Point) -> Minorant:
+        """The tangent at much larger variables."""
+        size = 1 + 2 * float(np.abs(self._difference(point)).sum(axis=-1).max())
+        further = {v.name: point[v] + size * v.start(point.tasks) for v in self.variables}
+        return self.affine_minorant(point.moved(further), None, point)
+
     def quadratic_parts(self, fixed: Point) -> Squares | None:
         tasks, weights = fixed.tasks, self.weights(fixed.tasks)
         mixings: Slopes = {}
@@ -66,7 +72,6 @@ class Trace(Term):
 
     A: Affine
     L: Affine = identity
-    floor = 0.0
     is_linear = True
 
     def __post_init__(self) -> None:
@@ -79,10 +84,13 @@ class Trace(Term):
     def per_task(self) -> bool:
         return self.A.per_task or self.L.per_task
 
+    @property
+    def floor(self) -> float:  # type: ignore[override]
+        return 0.0 if self.A.is_psd and self.L.is_psd else -np.inf
+
     def bind(self, tasks: Tasks) -> Self:
         super().bind(tasks)
-        for argument in self.arguments:
-            require_psd_constants(argument)
+        require_psd_constants(self.L)
         return self
 
     def value(self, point: Point) -> float | Floats:
@@ -100,7 +108,7 @@ class Trace(Term):
 class GraphCoupling(Term):
     """Σ_s Σ_t W_st ‖M_s − M_t‖² over ordered pairs of tasks. W is `graph`, all ones by default."""
 
-    M: PSD
+    M: Symmetric
     graph: ArrayLike | None = None
     floor = 0.0
 
@@ -140,5 +148,5 @@ def checked_graph(given: ArrayLike | None, tasks: Tasks) -> Floats:
 
 
 def require_per_task(variable: object) -> None:
-    if not isinstance(variable, PSD) or not variable.per_task:
+    if not isinstance(variable, Symmetric) or not variable.per_task:
         raise ValueError(f"A coupling of tasks needs a variable PSD(name, per_task=True); got {variable!r}.")

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.optimize import brentq
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, symmetrise
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import LinearMap, Proximal, Squares
+from mtml_convex.formulations.terms.offers import LinearMap, Proximal, Squares, shrink_singular_values
 from mtml_convex.formulations.terms.quadratic import require_per_task
 
 #: Eigenvalues of Ω below this are zero but for rounding.
@@ -95,28 +95,14 @@ class _SquaredNuclearNorm(Proximal):
         return self.weights * np.linalg.norm(at.reshape(len(at), -1), "nuc") ** 2
 
     def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
-        step *= self.weights[0]
-        left, s, right = np.linalg.svd(value.reshape(len(value), -1), full_matrices=False)
-        shrunk = np.maximum(s - (2 * step * np.cumsum(s) / (1 + 2 * step * np.arange(1, len(s) + 1))).max(), 0.0)
-        kept = shrunk > 0
-        tiny = np.finfo(float).tiny
-        gaps, both = np.abs(s[:, None] - s), kept[:, None] & kept
-        even = np.where(both, 1.0, np.abs(shrunk[:, None] - shrunk) / np.maximum(gaps, tiny))
-        odd = (shrunk[:, None] + shrunk) / np.maximum(s[:, None] + s, tiny)
-        outer, pooled = shrunk / np.maximum(s, tiny), 2 * step / (1 + 2 * step * kept.sum())
+        twice = 2 * step * self.weights[0]
 
-        def derivative(direction: Floats) -> Floats:
-            flat = direction.reshape(len(value), -1)
-            rows = left.T @ flat
-            core = rows @ right.T
-            inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core
-            inner -= np.diag(kept * pooled * np.diag(core)[kept].sum())
-            change = left @ (inner @ right + outer[:, None] * rows)
-            if len(left) > len(s):  # more tasks than entries, so `left` does not span them all
-                change += ((flat @ right.T - left @ core) * outer) @ right
-            return change.reshape(value.shape)
+        def cut(values: Floats) -> tuple[float, float]:
+            shares = twice / (1 + twice * np.arange(1, len(values) + 1))
+            last = int((shares * np.cumsum(values)).argmax())
+            return float(shares[last] * values[: last + 1].sum()), float(shares[last])
 
-        return ((left * shrunk) @ right).reshape(value.shape), derivative
+        return shrink_singular_values(value, cut)
 
 
 @dataclass(frozen=True, eq=False)

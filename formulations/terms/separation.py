@@ -1,20 +1,21 @@
-"""The two halves of Xing's method: dissimilar pairs spread apart, and similar pairs held to a budget."""
+"""The loss of Xing's method, which spreads the dissimilar pairs apart."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.distances import scatter
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON, diagonal_scale
 from mtml_convex.formulations.numerics.shapes import NegativeRoot
-from mtml_convex.formulations.terms.offers import Minorant
+from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.distances import SimilarDistances
 from mtml_convex.formulations.terms.smooth_pairs import MovablePairSum
 
 #: A direction with this share of the pairs' spread has none but for rounding.
@@ -27,29 +28,25 @@ class Separation(MovablePairSum):
 
     floor = -np.inf
 
-    def pairs(self, tasks: Tasks, index: int) -> tuple[Ints, Bools]:
-        pairs, similar = super().pairs(tasks, index)
-        return pairs[~similar], similar[~similar]
-
     def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
-        return ListedHinges.of_pairs(
-            len(tasks.members[index].rows), 1.0, *self.pairs(tasks, index), 0.0, NegativeRoot()
-        )
+        pairs = self.pairs(tasks, index)
+        return replace(pairs.take(pairs.signs < 0), shape=NegativeRoot())
 
-    def of_lines(self, point: Point, lines: Iterable[tuple[float, Floats]]) -> Minorant:
-        """Under a budget the linear part has a known least value, and the multipliers a best scale."""
-        if isinstance(point.metric, BudgetedPSD):
-            together = zip(lines, point.metric.costs(point.tasks), strict=True)
-            lines = [(-2 * np.sqrt(-c * _most_within_budget(-G, cost)), 0 * G) for (c, G), cost in together]
-        return super().of_lines(point, lines)
-
-    def unbounded_because(self, fixed: Point) -> str | None:
+    def unbounded_because(self, fixed: Point, constraints: Collection[Constraint]) -> str | None:
         """A cone solver cannot tell: −√d falls more slowly than any line, so no ray certifies it."""
         tasks, metric = fixed.tasks, fixed.metric
-        if not isinstance(metric, BudgetedPSD) or metric.by_view:
+        budgets = [c for c in constraints if isinstance(c, Limit) and c.sense == "<=" and (c.bounds(tasks) >= 0).all()]
+        if len(budgets) < len(constraints) or not all(
+            isinstance(t, SimilarDistances) for c in budgets for t in c.terms
+        ):
             return None
-        for index, cost in enumerate(metric.costs(tasks)):
-            spread = scatter(tasks.centred(index), *self.pairs(tasks, index)[0].T)
+        if not isinstance(metric, PSD) or not metric.per_task or not metric.present(tasks).all():
+            return None
+        if not budgets:
+            return "Nothing limits the metric, so the dissimilar pairs can be spread without end. Add a constraint."
+        for index, cost in enumerate(SimilarDistances().costs(tasks)):
+            hinges = self.hinges(tasks, index)
+            spread = scatter(tasks.centred(index), hinges.pairs[:, 0], hinges.pairs[:, 1], hinges.masses)
             if self.weights(tasks)[index] and np.isinf(_most_within_budget(spread, cost)):
                 return (
                     f"In task {tasks.names[index]!r} the similar pairs do not span the dissimilar ones, so some "
@@ -63,35 +60,21 @@ class Separation(MovablePairSum):
 
 @dataclass(frozen=True)
 class BudgetedPSD(PSD):
-    """A PSD matrix for each task, under which the distances of the task's similar pairs add up to at most 1."""
+    """Xing's matrices. The problem states their budget as a constraint; `project` keeps to that too."""
 
     per_task: bool = True
-    fills_cone = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.per_task:
-            raise ValueError(f"{self.name} has a budget for each task, so per_task must be True.")
-
-    def costs(self, tasks: Tasks) -> Floats:
-        """For each task, the C with ⟨C, M⟩ the sum of its similar pairs' distances."""
-        costs = np.empty(self.shape(tasks))
-        for index, task in enumerate(tasks):
-            pairs, similar = listed_pairs(task)
-            costs[index] = scatter(tasks.centred(index), *pairs[similar].T)
-        return costs
+    @property
+    def fills_cone(self) -> bool:
+        return True
 
     def project(self, value: Floats, tasks: Tasks) -> Floats:
         """Clip the eigenvalues, then scale an overspent matrix to just inside its budget."""
-        clipped = super().project(value, tasks)
-        products = self.costs(tasks) * clipped
+        clipped = self.project_cone(value, tasks)
+        products = SimilarDistances().costs(tasks) * clipped
         spent = products.sum(axis=(1, 2), keepdims=True)
         rounding = 16 * EPSILON * np.abs(products).sum(axis=(1, 2), keepdims=True)
         return clipped / np.maximum(spent + rounding, 1.0)
-
-    def constraint_latex(self) -> str:
-        budget = rf"\sum_{{(i, j) \in S_t}} (x_i - x_j)^\top {self.latex()} (x_i - x_j) \le 1"
-        return rf"{super().constraint_latex()},\; {budget}"
 
 
 def _most_within_budget(gain: Floats, cost: Floats) -> float:

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparisons import listed_pairs, warn_of_idle_tasks
+from mtml_convex.formulations.data.comparisons import warn_of_idle_tasks, weighted_pairs
 from mtml_convex.formulations.data.distances import twins
-from mtml_convex.formulations.data.hinges import AllPairs, Hinges
+from mtml_convex.formulations.data.hinges import AllPairs, Hinges, ListedHinges
+from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.shapes import Logistic, Shortfall
 from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.formulations.terms.loss import Loss
@@ -41,16 +42,18 @@ class MovablePairSum(PairSum, ComparisonLoss):
     """It leaves out the pairs of two equal rows, which no metric can move."""
 
     def bind(self, tasks: Tasks) -> Self:
-        useful = [not self.pairs(tasks, index)[1].all() for index in range(len(tasks))]
+        useful = [bool((self.pairs(tasks, index).signs < 0).any()) for index in range(len(tasks))]
         warn_of_idle_tasks(tasks, useful, "two different rows of different classes")
         return self
 
-    def pairs(self, tasks: Tasks, index: int) -> tuple[Ints, Bools]:
-        """The pairs, and whether each is similar."""
+    def pairs(self, tasks: Tasks, index: int) -> ListedHinges:
+        """The pairs, as hinges with no offset."""
         task = tasks.members[index]
-        pairs, similar = listed_pairs(task, self.sample, self.random_state)
+        pairs, similar, masses = weighted_pairs(task, self.sample, self.random_state)
         first, second = twins(tasks.X[task.rows])[pairs.T]
-        return pairs[first != second], similar[first != second]
+        return ListedHinges.of_pairs(len(task.rows), 1.0, pairs, similar, 0.0, masses=masses).take(
+            (first != second) & (masses > 0)
+        )
 
     def comparison_count(self, tasks: Tasks, index: int) -> int:
         """At least as many as `pairs` lists, found without listing a labelled task's."""
@@ -114,11 +117,15 @@ class ContrastiveLoss(PairSum, ComparisonLoss):
         return replace(every, dissimilar_only=True) if isinstance(every, AllPairs) else every.take(every.signs < 0)
 
     def pulled(self, tasks: Tasks, index: int) -> Ints:
-        every = pair_hinges(tasks.members[index], self.sample, self.random_state, 1.0, 0.0, 0.0)
-        return every.join(chunk for chunk, _ in similar_pairs(every)).pairs
+        return self._similar(tasks.members[index]).pairs
 
     def pull_weights(self, tasks: Tasks, index: int, pulled: Ints) -> Floats:
-        return np.full(len(pulled), 0.5)
+        task = tasks.members[index]
+        return (task.row_weights[pulled].prod(axis=1) if task.has_labels else self._similar(task).masses) / 2
+
+    def _similar(self, task: Task) -> ListedHinges:
+        every = pair_hinges(task, self.sample, self.random_state, 1.0, 0.0, 0.0)
+        return every.join(chunk for chunk, _ in similar_pairs(every))
 
     def settings(self) -> dict[str, float]:
         return {"m": self.margin}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.slopes import Slopes

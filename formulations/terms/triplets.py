@@ -5,20 +5,28 @@ from typing import Self
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparisons import PairGrid, join_on_anchor, listed_triplets, warn_of_idle_tasks
+from mtml_convex.formulations.data.comparisons import (
+    PairGrid,
+    distinct_pairs,
+    join_on_anchor,
+    warn_of_idle_tasks,
+    weighted_triplets,
+)
 from mtml_convex.formulations.data.hinges import AllTriplets, Hinges, ListedHinges
 from mtml_convex.formulations.data.neighbours import nearest_by_class, target_neighbours
+from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours
-from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.formulations.terms.comparison_loss import ShapedLoss
 
+_RESIDUAL = "1 + d_t(i, j) - d_t(i, l)"
 _NEED = "two rows of one class and a row of another"
 
 
 @dataclass(frozen=True, eq=False)
-class LMNNLoss(ComparisonLoss):
+class LMNNLoss(ShapedLoss):
     """Σ_i Σ_{j ∈ N_k(i)} ( d(i, j) + push · Σ_{l: y_l ≠ y_i} [1 + d(i, j) − d(i, l)]₊ ).
 
     N_k(i) are the k nearest rows of i's class: Euclidean, or under `neighbour_metric`, or as `neighbours`
@@ -33,6 +41,7 @@ class LMNNLoss(ComparisonLoss):
     targets: Ints | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.integer("k", self.k)
         checks.number("push", self.push, least=0)
 
@@ -44,31 +53,37 @@ class LMNNLoss(ComparisonLoss):
     def pulled(self, tasks: Tasks, index: int) -> Ints:
         task = tasks.members[index]
         if not task.has_labels:
-            return np.unique(listed_triplets(task)[:, :2], axis=0)
+            return _pulled_by_triplets(task)[0]
         return task.local(_of_task(self.targets, index))
+
+    def pull_weights(self, tasks: Tasks, index: int, pulled: Ints) -> Floats:
+        task = tasks.members[index]
+        return task.row_weights[pulled[:, 0]] if task.has_labels else _pulled_by_triplets(task)[1]
 
     def hinges(self, tasks: Tasks, index: int) -> Hinges:
         task = tasks.members[index]
         if task.has_labels:
-            return AllTriplets(len(task.rows), float(self.push), PairGrid(task), self.pulled(tasks, index))
-        triplets = listed_triplets(task)
-        return ListedHinges(len(task.rows), float(self.push), triplets, *np.ones((2, len(triplets))))
+            return AllTriplets(
+                len(task.rows), float(self.push), PairGrid(task), self.pulled(tasks, index), shape=self._shape
+            )
+        triplets, masses = weighted_triplets(task)
+        return ListedHinges(len(task.rows), float(self.push), triplets, np.ones(len(masses)), masses, shape=self._shape)
 
     def chosen_targets(self) -> Ints | None:
         return self.targets
 
     def settings(self) -> dict[str, float]:
-        return {"k": self.k, "push": self.push}
+        return {"k": self.k, "push": self.push, **self._shape.settings()}
 
     def latex(self) -> str:
         return (
             r"\sum_i \sum_{j \in N_k(i)} \Big( d_t(i, j) + \text{push} \sum_{l:\, y_l \ne y_i} "
-            r"\big[1 + d_t(i, j) - d_t(i, l)\big]_+ \Big)"
+            rf"{self._shape.latex(_RESIDUAL)} \Big)"
         )
 
 
 @dataclass(frozen=True, eq=False)
-class TripletLoss(ComparisonLoss):
+class TripletLoss(ShapedLoss):
     """The mean of [1 + d(i, j) − d(i, l)]₊ over a task's triplets.
 
     These are the user's, or each row's k nearest class-mates × its `impostors` nearest rows of other classes.
@@ -82,6 +97,7 @@ class TripletLoss(ComparisonLoss):
     intruders: Ints | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.integer("k", self.k)
         checks.integer("impostors", self.impostors)
 
@@ -100,18 +116,25 @@ class TripletLoss(ComparisonLoss):
         task = tasks.members[index]
         if task.has_labels:
             triplets = task.local(join_on_anchor(_of_task(self.targets, index), _of_task(self.intruders, index)))
+            masses = task.row_weights[triplets[:, 0]]
         else:
-            triplets = listed_triplets(task)
-        return ListedHinges(len(task.rows), 1 / max(len(triplets), 1), triplets, *np.ones((2, len(triplets))))
+            triplets, masses = weighted_triplets(task)
+        weight = 1 / (float(masses.sum()) or 1.0)
+        return ListedHinges(len(task.rows), weight, triplets, np.ones(len(masses)), masses, shape=self._shape)
 
     def chosen_targets(self) -> Ints | None:
         return self.targets
 
     def settings(self) -> dict[str, float]:
-        return {"k": self.k, "impostors": self.impostors}
+        return {"k": self.k, "impostors": self.impostors, **self._shape.settings()}
 
     def latex(self) -> str:
-        return r"\frac{1}{|\mathcal{T}_t|} \sum_{(i, j, l) \in \mathcal{T}_t} \big[1 + d_t(i, j) - d_t(i, l)\big]_+"
+        return r"\frac{1}{|\mathcal{T}_t|} \sum_{(i, j, l) \in \mathcal{T}_t} " + self._shape.latex(_RESIDUAL)
+
+
+def _pulled_by_triplets(task: Task) -> tuple[Ints, Floats]:
+    triplets, weights = weighted_triplets(task)
+    return distinct_pairs(triplets[:, :2], weights)
 
 
 def _of_task(rows: Ints | None, index: int) -> Ints:

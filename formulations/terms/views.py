@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD, NonNegative
 from mtml_convex.formulations.numerics import checks
@@ -48,8 +48,12 @@ class ViewWeighting(Term):
     def bind(self, tasks: Tasks) -> Self:
         if (self.b.size, self.b.per_task) != (len(self.M.blocks(tasks)), self.M.per_task):
             raise ValueError(f"b must hold one weight for each block of {self.M}; got {self.b}.")
-        checks.number(self.gamma.name or "gamma", self.gammas(tasks).min(), above=0)
+        self.check_weights(tasks)
         return self
+
+    def check_weights(self, tasks: Tasks) -> None:
+        super().check_weights(tasks)
+        checks.number(self.gamma.name or "gamma", self.gammas(tasks).min(), above=0)
 
     def gammas(self, tasks: Tasks) -> Floats:
         """γ for each task, or the one γ of a shared matrix, as an array."""

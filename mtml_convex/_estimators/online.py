@@ -139,11 +139,20 @@ def _recent(task: Task, seen: int, rng: np.random.Generator) -> Task:
         listed = task.triplets if task.pairs is None else task.pairs
         assert listed is not None
         new = listed.max(axis=1) >= seen
-        return Task.compared(task.name, listed[new], None if task.similar is None else task.similar[new])
+        return Task.compared(
+            task.name, listed[new], None if task.similar is None else task.similar[new], task.weights_at(new)
+        )
     earlier = rng.permutation(task.candidates[task.candidates < seen])[:_REMEMBERED]
     anchors, candidates = (
         task.anchors[task.anchors >= seen],
         np.union1d(earlier, task.candidates[task.candidates >= seen]),
     )
     rows = np.union1d(task.rows[task.rows >= seen], candidates)
-    return Task(task.name, rows, task.labels.take(task.local(rows)), anchors, candidates)
+    return Task(
+        task.name,
+        rows,
+        task.labels.take(task.local(rows)),
+        anchors,
+        candidates,
+        weights=task.weights_at(task.local(rows)),
+    )

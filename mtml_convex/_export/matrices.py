@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex._export.solution import Solution
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem

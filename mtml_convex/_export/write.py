@@ -14,7 +14,7 @@ from mtml_convex import __version__
 from mtml_convex._export.formats import Format, in_words, script_bytes
 from mtml_convex._export.reduction import choose_working_set
 from mtml_convex._export.sidecar import Sidecar, digest, sidecar_path
-from mtml_convex.formulations import BasisMetric, Problem
+from mtml_convex.formulations import Problem
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.solvers.core.result import Result
@@ -116,8 +116,7 @@ class Plan:
         if not self.format.is_sdpa:
             return size
         # With no equalities, each hinge has a dense row of its own.
-        metric, d = self.problem.metric, self.problem.tasks.n_features
-        width = metric.weights.size if isinstance(metric, BasisMetric) else d * (d + 1) // 2
+        width = self.problem.fixed_point.affine.width(self.problem.tasks)
         return replace(size, nonzeros=max(size.nonzeros, size.comparisons * (width + 3)))
 
     @property

@@ -2,22 +2,20 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
 
 from mtml_convex import __version__
+from mtml_convex._storage.migrations import MIGRATIONS
 from mtml_convex.formulations.errors import TooLargeError
 
 FORMAT = "mtml-convex"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 MOST_BYTES = 16 << 30
 MOST_MANIFEST_BYTES = 512 << 20
-
-#: MIGRATIONS[n] rewrites, in place, the manifest and arrays of version n as those of version n + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any], list[np.ndarray]], None]] = {}
 
 
 class ModelFileError(ValueError):
@@ -55,8 +53,11 @@ def read(file: IO[bytes], source: str) -> tuple[dict[str, Any], list[np.ndarray]
         raise
     except Exception as error:  # zipfile, zlib, json and NumPy each raise several kinds on bad bytes
         raise damaged(source, f"it is cut short or altered: {error}") from error
-    for version in range(document["version"], VERSION):
-        MIGRATIONS[version](document, arrays)
+    try:
+        for version in range(document["version"], VERSION):
+            MIGRATIONS[version](document, arrays)
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise damaged(source, f"its contents do not fit the format: {error!r}") from error
     return document, arrays
 
 

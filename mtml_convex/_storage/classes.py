@@ -52,7 +52,7 @@ class Stored:
 class _Term(Stored):
     @property
     def fields(self) -> list[str]:
-        return [*super().fields, "weight", "_name"]
+        return [*super().fields, "weight", "_name", "_factors"]
 
 
 class _Tasks(Stored):
@@ -103,7 +103,7 @@ _F, _T = "formulations.", "formulations.terms."
 CLASSES: dict[str, Stored] = {
     # Data
     "labels": Stored(_F + "data.columns", "Labels", "codes classes"),
-    "task": Stored(_F + "data.task", "Task", "name rows labels anchors candidates pairs similar triplets"),
+    "task": Stored(_F + "data.task", "Task", "name rows labels anchors candidates pairs similar triplets weights"),
     "tasks": _Tasks(_F + "data.tasks", "Tasks"),
     "kernel_tasks": _Tasks(_F + "data.kernels", "KernelTasks", "maps"),
     "kernel_map": Stored(_F + "data.kernels", "KernelMap", "kernel width landmarks means projection"),
@@ -112,14 +112,16 @@ CLASSES: dict[str, Stored] = {
     "table_column": Stored("_tables.columns", "Column", "name kind reason categories unit fill"),
     "table_reading": Stored("_tables.reading", "Reading", "missing na not_na header decimal"),
     # Variables and metrics
-    "psd": Stored(_F + "metrics.variables", "PSD", "name per_task by_view"),
+    "psd": Stored(_F + "metrics.variables", "PSD", "name per_task by_view diagonal"),
+    "symmetric": Stored(_F + "metrics.variables", "Symmetric", "name per_task"),
     "non_negative": Stored(_F + "metrics.variables", "NonNegative", "name per_task size"),
     "free": Stored(_F + "metrics.variables", "Free", "name per_task dimensions"),
     "task_covariance": Stored(_F + "metrics.variables", "TaskCovariance", "name per_task sources"),
     "basis_metric": Stored(_F + "metrics.variables", "BasisMetric", "weights basis"),
     "constant": Stored(_F + "metrics.expressions", "Constant", "value name"),
     "sum": Stored(_F + "metrics.expressions", "Sum", "parts"),
-    "budgeted_psd": Stored(_T + "separation", "BudgetedPSD", "name per_task by_view"),
+    "budgeted_psd": Stored(_T + "separation", "BudgetedPSD", "name per_task by_view diagonal"),
+    "scaled": Stored(_F + "metrics.expressions", "Scaled", "factor core"),
     "factored": Stored(_F + "metrics.factored", "Factored", "L"),
     "chained": Stored(_F + "metrics.factored", "Chained", "R L"),
     "stacked": Stored(_F + "metrics.factored", "Stacked", "parts"),
@@ -135,10 +137,12 @@ CLASSES: dict[str, Stored] = {
     "group_sparsity": _Term(_T + "sparsity", "GroupSparsity", "W"),
     "view_weighting": _Term(_T + "views", "ViewWeighting", "M b gamma eta p"),
     "von_neumann": _Term(_T + "von_neumann", "VonNeumann", "A B"),
-    "lmnn_loss": _Term(_T + "triplets", "LMNNLoss", "k push neighbours neighbour_metric targets"),
-    "triplet_loss": _Term(_T + "triplets", "TripletLoss", "k impostors neighbours targets intruders"),
-    "pair_loss": _Term(_T + "pairs", "PairLoss", "margin threshold average sample random_state counts"),
-    "unlabelled_loss": _Term(_T + "pairs", "UnlabelledLoss", "k margin links"),
+    "lmnn_loss": _Term(_T + "triplets", "LMNNLoss", "shape width k push neighbours neighbour_metric targets"),
+    "triplet_loss": _Term(_T + "triplets", "TripletLoss", "shape width k impostors neighbours targets intruders"),
+    "pair_loss": _Term(
+        _T + "pairs", "PairLoss", "shape width margin threshold average sample random_state counts masses"
+    ),
+    "unlabelled_loss": _Term(_T + "pairs", "UnlabelledLoss", "shape width k margin links"),
     "mcml_loss": _Term(_T + "mcml", "MCMLLoss", "sample random_state"),
     "nca_loss": _Term(_T + "nca", "NCALoss"),
     "auxiliary_loss": _Term(_T + "auxiliary", "AuxiliaryLoss", "sample random_state head label"),
@@ -151,10 +155,20 @@ CLASSES: dict[str, Stored] = {
     "row_sparsity": _Term(_T + "sparsity", "RowSparsity", "M"),
     "separation": _Term(_T + "separation", "Separation", "sample random_state"),
     "worst_triplets": _Term(_T + "worst_triplets", "WorstTriplets", "triplets eta"),
+    "l1": _Term(_T + "sparsity", "L1", "A off_diagonal"),
+    "task_sparsity": _Term(_T + "sparsity", "TaskSparsity", "M"),
+    "feature_sparsity": _Term(_T + "sparsity", "FeatureSparsity", "M"),
+    "fusion": _Term(_T + "grouping", "Fusion", "M graph"),
+    "nuclear_norm": _Term(_T + "grouping", "NuclearNorm", "M"),
+    "distances": _Term(_T + "distances", "Distances", "pairs task entries"),
+    "similar_distances": _Term(_T + "distances", "SimilarDistances"),
+    # Constraints
+    "limit": Stored(_F + "term", "Limit", "name terms sense bound is_total"),
+    "order": Stored(_F + "metrics.expressions", "Order", "name below above"),
     # Problems and results
     "class_tree": Stored(_F + "data.class_tree", "ClassTree", "root children"),
     "hierarchy": Stored(_F + "hierarchy", "Hierarchy", "tasks tree k gamma0 gamma alpha beta push"),
-    "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms fixed"),
+    "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms constraints fixed"),
     "hinge_multipliers": Stored(_T + "comparison_loss", "HingeMultipliers", "task rows values reference"),
     "iterate": Stored("solvers.core.result", "Iterate", "iteration seconds objective lower_bound"),
     "result": Stored(

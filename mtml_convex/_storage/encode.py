@@ -10,7 +10,8 @@ import numpy as np
 from mtml_convex._storage import classes
 from mtml_convex._storage.values import KINDS
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Expression, identity
+from mtml_convex.formulations.metrics.base import Expression
+from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.term import Term
 
 if TYPE_CHECKING:

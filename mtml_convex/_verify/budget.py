@@ -8,6 +8,8 @@ from mtml_convex._solve import solve_quietly
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core import routes
+from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result, Status
 
@@ -38,6 +40,13 @@ class Budget:
     @staticmethod
     def suits_interior_point(problem: Problem) -> bool:
         return problem.metric.convex and problem.tasks.n_features <= _INTERIOR_POINT_FEATURES
+
+    def seek_anchor(self, feasibility: Feasibility) -> None:
+        alone = feasibility.problem.with_parts({}, feasibility.constraints)
+        try:
+            routes.route_for(alone, routes.choose(alone)).seek_anchor(feasibility, self.seconds_left)
+        except UnsupportedError as error:
+            self.obstacles.append(str(error))
 
     def solve(
         self, problem: Problem, share: float, solver: str = "auto", start: Result | Values | None = None

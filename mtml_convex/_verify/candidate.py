@@ -11,6 +11,7 @@ from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.feasibility import Feasibility
 
 #: Filling an answer in may use up this share of the tolerance.
 COMPLETION_SHARE = 0.1
@@ -48,19 +49,51 @@ class Candidate:
             )
         values: Values | None = given
         if any(name not in problem.auxiliary for name in left_out):
-            values = None if self.violated else self._minimise(problem.fix(**given), budget)
+            values = None if self.violated else self._minimise(self._with_fixed(problem, given), budget)
+        if values is not None and problem.constraints:
+            values = self._within_constraints(problem, {**given, **values}, budget)
         if values is not None:
             self.values = dict(problem.point(values).values)
             self.terms = problem.term_values(self.values)
 
+    def _with_fixed(self, problem: Problem, given: Values) -> Problem:
+        """The constraints that the given values settle are judged here, where rounding is allowed for."""
+        rest = problem.with_parts(problem.terms, problem.constraints)
+        rest.fixed = {**problem.fixed, **given}
+        for name in problem.open_constraints.keys() - rest.open_constraints.keys():
+            self.violations |= feasibility.of_constraint(problem.constraints[name], rest.fixed_point)
+        return rest
+
+    def _within_constraints(self, problem: Problem, values: Values, budget: Budget) -> Values | None:
+        """Values that miss a constraint by no more than rounding are moved inside, so that the objective counts."""
+        point = problem.point(values)
+        for constraint in problem.open_constraints.values():
+            self.violations |= feasibility.of_constraint(constraint, point)
+        if self.violated:
+            return values
+        restorer, primary = Feasibility(problem), {name: values[name] for name in problem.primary}
+        if (restored := restorer.restored(primary)) is None:
+            budget.seek_anchor(restorer)
+            restored = restorer.restored(primary)
+        if restored is None:
+            self.notes.append("The answer misses a constraint by very little, but no feasible point was found near it.")
+        elif restored is not primary:
+            # The move is only a way to a feasible point: what it costs is not held against the answer.
+            self.below += max(problem.objective(restored) - problem.objective(values), 0.0)
+            values = restored
+        return None if restored is None else values
+
     def _minimise(self, rest: Problem, budget: Budget) -> Values | None:
         found = Bracket(rest)
+        if self.violated:
+            return None
 
         def settled() -> bool:
             gap = found.objective - found.bound
             return bool(np.isfinite(gap) and gap <= COMPLETION_SHARE * budget.allowance(found.objective))
 
         found.narrow(budget, until=settled)
+        self.violations |= dict.fromkeys(found.conflict, np.inf)
         self.below += max(found.objective - found.bound, 0.0)
         return found.values if np.isfinite(found.objective) else None
 

@@ -8,12 +8,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Affine, Variable
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, NonNegative
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Order
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import EPSILON
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.indicators import terms_of, violations
 
 #: A violation up to this is put down to a solver's rounding.
 ROUNDING = 1e-4
@@ -22,12 +26,12 @@ ROUNDING = 1e-4
 def repair(problem: Problem, values: Values) -> tuple[dict[str, Floats], dict[str, float]]:
     """`values` moved onto their sets, and how far each part had to move."""
     repaired: dict[str, Floats] = {}
-    violations: dict[str, float] = {}
+    missed: dict[str, float] = {}
     for name, value in values.items():
         variable = problem.variables[name]
         repaired[name], distances = project(variable, value, units_of(problem, variable, values), problem.tasks)
-        violations |= labelled(name, distances, problem.tasks)
-    return repaired, violations
+        missed |= labelled(name, distances, problem.tasks)
+    return repaired, missed
 
 
 def project(variable: Variable, value: Floats, units: Floats, tasks: Tasks) -> tuple[Floats, Floats]:
@@ -36,16 +40,18 @@ def project(variable: Variable, value: Floats, units: Floats, tasks: Tasks) -> t
     def size(array: Floats) -> Floats:
         return np.sqrt(np.square(array / units).sum(axis=tuple(range(variable.per_task, value.ndim))))
 
-    if not isinstance(variable, PSD | NonNegative):  # only a cone stays itself when its units change
+    if variable.fills_cone:  # only a cone stays itself when its units change
+        projected: Floats = variable.project_cone(value / units, tasks) * units
+    else:
         projected = variable.project(value, tasks)
-        return projected, size(projected - value)
-    cone = PSD(variable.name, by_view=variable.by_view) if isinstance(variable, PSD) else NonNegative(variable.name)
-    projected = cone.project(value / units, tasks) * units
-    distances = size(projected - value)
-    if type(variable).project is not type(cone).project:  # the set is smaller than the cone, as with a budget
-        within = variable.project(projected, tasks)
-        projected, distances = within, distances + size(within - projected) / np.maximum(size(projected), EPSILON)
-    return projected, distances
+    return projected, size(projected - value)
+
+
+def of_constraint(constraint: Constraint, point: Point) -> dict[str, float]:
+    """How far a constraint is missed: in each task if it holds for each, and otherwise at worst."""
+    found, first = violations(constraint, point), terms_of(constraint)[0]
+    per_task = constraint.slack.per_task if isinstance(constraint, Order) else first.per_task and len(found) > 1
+    return labelled(constraint.name, found if per_task else np.array(found.max()), point.tasks)
 
 
 def labelled(name: str, distances: Floats, tasks: Tasks) -> dict[str, float]:
@@ -68,7 +74,7 @@ def matrix_units(tasks: Tasks, *matrices: Floats) -> Floats:
 
 def units_of(problem: Problem, variable: Variable, values: Values) -> Floats:
     tasks, value, metric = problem.tasks, values[variable.name], problem.metric
-    if isinstance(variable, PSD):
+    if variable.is_matrix:
         # A part may be all rounding, as a task's own is under a strong coupling; the whole metric is the measure.
         known = {**problem.fixed, **values}
         parts = metric.summands if isinstance(metric, Affine) else ()

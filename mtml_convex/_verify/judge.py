@@ -26,7 +26,11 @@ class Judge:
         self.problem, self.candidate, self.budget = problem, candidate, budget
         self.best = Bracket(problem)
         self.notes = list(candidate.notes)
-        if candidate.values is not None and np.isfinite(candidate.objective):
+        if (
+            candidate.values is not None
+            and np.isfinite(candidate.objective)
+            and not (problem.constraints and candidate.violated)
+        ):
             self.best.offer_point(candidate.values, candidate.objective)
 
     @property

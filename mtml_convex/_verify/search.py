@@ -21,6 +21,8 @@ class Bracket:
         self.values: Values | None = None
         self.objective, self.bound = np.inf, -np.inf
         self.unbounded = False
+        #: The constraints that a solve has proven infeasible.
+        self.conflict: tuple[str, ...] = ()
 
     def offer_point(self, values: Values, objective: float) -> None:
         if objective < self.objective or self.values is None:
@@ -38,7 +40,8 @@ class Bracket:
                 self.offer_point(result.variables, result.objective)
             self.offer_bound(result.lower_bound)
             self.unbounded |= result.status is Status.UNBOUNDED
-            if self.unbounded or until():
+            self.conflict = result.conflict
+            if self.unbounded or self.conflict or until():
                 return
 
 

@@ -8,12 +8,14 @@ from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import COMPLETION_SHARE
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Affine, Constant, Variable
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Constant
+from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Symmetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective
+from mtml_convex.formulations.terms.indicators import terms_of, violations
 from mtml_convex.formulations.terms.quadratic import Frobenius
 
 # The penalties of the augmented Lagrangian, round by round, relative to the regularisers' largest weight.
@@ -24,12 +26,14 @@ _ROOM = 1e-9
 
 def nearest(part: Affine, target: Floats, units: Floats, tasks: Tasks) -> dict[str, Floats]:
     """The feasible value of one summand's variable that comes closest to the target, in these units."""
+    factor, part = part.unscaled
+    target = target / (factor or np.inf)
     if not part.per_task:
         target, units = target.mean(axis=0, keepdims=True), units[:1]
     if isinstance(part, BasisMetric):
         variable: Variable = part.weights
         value = np.array([_basis_weights(part.basis, *one) for one in zip(target, units, strict=True)])
-    elif isinstance(part, PSD):
+    elif isinstance(part, Symmetric):
         variable, value = part, feasibility.project(part, target, units, tasks)[0]
     else:
         raise UnsupportedError(f"Whole metrics cannot be traced back through {part!r}. Pass the variables by name.")
@@ -66,7 +70,7 @@ class Split:
         self._regularisers = Objective(tuple(term for term in convex_terms if not term.uses_metric))
         self._whole, self._given_loss = problem.point(exact).metrics, self._loss(exact)
         #: The best split, its objective, and how much its loss differs from that of the given metrics.
-        self.values, self.objective, self.drift = exact, problem.objective(exact), 0.0
+        self.values, self.objective, self.drift = exact, self._objective(exact), 0.0
         #: What no split's objective falls below.
         self.bound = -np.inf
 
@@ -76,7 +80,7 @@ class Split:
         weights = [term.weights(self.problem.tasks).max() for term in self._regularisers.terms]
         for penalty in (max(weights, default=0.0) or 1.0) * np.array(_PENALTIES):
             uncertainty = self.objective + self.drift - self.bound
-            if self.budget.spent or uncertainty <= COMPLETION_SHARE * self.budget.allowance(self.objective):
+            if self.budget.spent or np.inf > uncertainty <= COMPLETION_SHARE * self.budget.allowance(self.objective):
                 return
             shift = multiplier / (2 * penalty)
             penalised = self._penalised(penalty, self._whole - shift)
@@ -102,11 +106,11 @@ class Split:
     def _propose(self, feasible: Values) -> None:
         problem, last = self.problem, self.last
         values = {name: feasible[name] for name in self.values}
-        if isinstance(last, PSD) and last.per_task:
+        if isinstance(last, Symmetric) and last.per_task:
             residual = problem.point(values).metrics - self._whole
             values |= nearest(last, values[last.name] - residual, self.units, problem.tasks)
         if mismatch(problem, values, self._whole, self.units).max() <= feasibility.ROUNDING:
-            objective, drift = problem.objective(values), abs(self._loss(values) - self._given_loss)
+            objective, drift = self._objective(values), abs(self._loss(values) - self._given_loss)
             if objective + drift < self.objective + self.drift:
                 self.values, self.objective, self.drift = values, objective, drift
 
@@ -114,8 +118,16 @@ class Split:
         problem = self.problem
         assert isinstance(problem.metric, Affine)
         distance = penalty * Frobenius(problem.metric, Constant(symmetrise(target)))
-        penalised = Problem(problem.tasks, problem.metric, self._regularisers + distance, "split")
-        return penalised.fix(**{name: value for name, value in problem.fixed.items() if name in penalised.variables})
+        terms = {term.name: term for term in (*self._regularisers.terms, distance.named("distance from the metrics"))}
+        # A constraint on the metric alone does not depend on the split.
+        own = {n: one for n, one in problem.constraints.items() if any(term.variables for term in terms_of(one))}
+        return problem.with_parts(terms, own)
+
+    def _objective(self, values: Values) -> float:
+        """Infinite if the split misses a constraint by more than rounding."""
+        point = self.problem.point(values)
+        missed = (violations(one, point).max() for one in self.problem.open_constraints.values())
+        return self.problem.objective(values) if max(missed, default=0.0) <= feasibility.ROUNDING else np.inf
 
     def _loss(self, values: Values) -> float:
         point = self.problem.point(values)

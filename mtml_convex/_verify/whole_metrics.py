@@ -1,7 +1,7 @@
 """Finds the variables behind each task's whole metric: shared and own parts, basis weights or factors."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.factored import Chained, Factored
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric
+from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import square_root, symmetrise
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.indicators import terms_of, violations
 
 
 def read_metrics(tasks: Tasks, metrics: Any) -> Floats:
@@ -65,17 +67,44 @@ def from_metrics(problem: Problem, whole: Floats, budget: Budget) -> Candidate:
     elif _is_ambiguous(parts):
         split = Split(problem, values, units, parts[-1], budget)
         split.search()
+        if split.objective == np.inf and _depends_on_split(problem, split.values):
+            candidate.notes.append(
+                f"No {checks.listing(values)} were found that give these metrics within the constraints."
+            )
+            return candidate
         values, candidate.above, candidate.below = split.values, split.drift, max(split.objective - split.bound, 0.0)
         candidate.notes.append(f"The metrics are expressed by the {checks.listing(values)} that cost least.")
     candidate.complete(problem, values, budget)
     return candidate
 
 
+def _depends_on_split(problem: Problem, values: Values) -> bool:
+    """Whether every constraint that is missed might be met by another split of the same metrics."""
+    point, metric = problem.point(values), cast(Affine, problem.metric)
+    own = metric.coefficients(problem.fixed)
+
+    def sees_only_metric(term: Term) -> bool:
+        signed = (
+            c for a in term.arguments if isinstance(a, Affine) and a.variables for c in [a.coefficients(problem.fixed)]
+        )
+        return all(c is not None and own is not None and own in (c, {v: -m for v, m in c.items()}) for c in signed)
+
+    missed = [one for one in problem.open_constraints.values() if violations(one, point).max() > feasibility.ROUNDING]
+    return bool(missed) and not any(all(map(sees_only_metric, terms_of(one))) for one in missed)
+
+
 def _free_parts(problem: Problem) -> list[Affine]:
     """The metric's summands that hold a free variable, ending with the one that has most freedom."""
     summands = problem.metric.summands if isinstance(problem.metric, Affine) else ()
     parts = [part for part in summands if any(variable.name in problem.free for variable in part.variables)]
-    return sorted(parts, key=lambda part: (part.per_task, isinstance(part, PSD) and not part.by_view))
+    return sorted(
+        parts,
+        key=lambda part: (
+            part.per_task,
+            part.variables[0].is_matrix and bool(part.variables[0].present(problem.tasks).all()),
+            not part.is_psd,
+        ),
+    )
 
 
 def _affine_values(problem: Problem, parts: list[Affine], whole: Floats, units: Floats) -> Values:
@@ -112,7 +141,7 @@ def _leading_factor(matrices: Floats, units: Floats, rank: int) -> Floats:
 
 def _is_ambiguous(parts: list[Affine]) -> bool:
     """Whether different values of the variables can give the same metrics."""
-    if len(parts) == 1 and isinstance(parts[0], BasisMetric):
-        basis = parts[0].basis
+    if len(parts) == 1 and isinstance(core := parts[0].unscaled[1], BasisMetric):
+        basis = core.basis
         return bool(np.linalg.matrix_rank(np.square(basis @ basis.T), hermitian=True) < len(basis))
     return len(parts) > 1

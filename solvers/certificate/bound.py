@@ -1,27 +1,18 @@
-"""Assembles the terms' minorants and conjugates into a lower bound."""
+"""Lower bounds and proofs of infeasibility. Given a multiplier, a constraint is one more term."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from mtml_convex.formulations.metrics.expressions import Variable
-from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import losses_among
-from mtml_convex.formulations.terms.offers import Minorant, Proximal
-from mtml_convex.solvers.certificate.plan import Plan
-from mtml_convex.solvers.certificate.quadratic import cone_multiplier
-from mtml_convex.solvers.certificate.thresholds import balanced_minorant, with_free_threshold
+from mtml_convex.formulations.term import Limit, Term
+from mtml_convex.formulations.terms.indicators import checked_prices, indicator, priced_terms
+from mtml_convex.formulations.terms.offers import ROUNDING, Minorant
+from mtml_convex.solvers.certificate.unconstrained import Bounds
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-
-#: The range of log(safe share/other share) that is searched, and how often it is halved.
-_ODDS, _HALVINGS = (-32.0, 8.0), 10
 
 
 def lower_bound(problem: Problem, multipliers: Multipliers | None, values: Values | None = None) -> float | None:
@@ -34,123 +25,45 @@ def lower_bound(problem: Problem, multipliers: Multipliers | None, values: Value
 
 
 class Certificate:
-    """The lower bounds of one convex problem."""
+    """The lower bounds of one convex problem.
+
+    Attributes:
+        form: The objective's quadratic terms.
+        floor: The bound that needs no multipliers. It is exact if no term varies.
+    """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._fixed = problem, problem.fixed_point
-        self._primary, terms = problem.primary, problem.varying_terms
-        self.form = QuadraticForm(problem, terms)
-        self._start = problem.point(problem.start())
-        self.settled = sum(term.weighted_value(self._start) for n, term in problem.terms.items() if n not in terms)
-        #: The bound that needs no multipliers. It is exact if no term varies.
-        self.floor = self.settled + sum(term.floor_minorant(problem.tasks).constant for term in terms.values())
-        self._terms = {name: term for name, term in terms.items() if name not in self.form.terms}
-        self._losses, self._balanced = losses_among(self._terms), with_free_threshold(problem)
-        self._safe_losses: dict[str, Minorant | None] = {}
-        conjugates = {name: found for name, term in self._terms.items() if (found := term.conjugate_map(self._fixed))}
-        first, second = (Plan(self.form, conjugates, prefer_quadratic) for prefer_quadratic in (True, False))
-        # Where a prox already finds the best multiplier, the conjugate can do no better.
-        is_same = first.whole.keys() == second.whole.keys() or second.whole.keys() <= self._ridged.keys()
-        self._plans = [first] if is_same else [first, second]
+        self.problem, constraints = problem, problem.open_constraints
+        self._curved = {
+            name: one
+            for name, one in constraints.items()
+            if isinstance(one, Limit) and not all(term.is_linear for term in one.terms)
+        }
+        self._terms = problem.terms | {n: indicator(one) for n, one in constraints.items() if n not in self._curved}
+        self._safe_losses: dict[Term, Minorant | None] = {}
+        self._unpriced = self._bounds(dict.fromkeys(self._curved, np.zeros(1)))
+        self.form, self.floor = self._unpriced.form, self._unpriced.floor
 
     def bound(
         self, multipliers: Multipliers, values: Values | None = None, known: Mapping[str, Minorant] | None = None
     ) -> float | None:
         """As `lower_bound`. `known` holds minorants that a solver has already summed, by the term's name."""
         self._check_names(multipliers)
-        point, known = self._point(values), dict(known or {})
-        for name, term in self._balanced.items():
-            known[name] = balanced_minorant(term, self.problem, point, multipliers.get(name))
-        with np.errstate(over="ignore", invalid="ignore"):
-            bounds = [self.settled + self._follow(plan, known, point, multipliers) for plan in self._plans]
-        return max((float(bound) for bound in [self.floor, *bounds] if np.isfinite(bound)), default=None)
+        tasks = self.problem.tasks
+        prices = {name: checked_prices(one, multipliers.get(name), tasks) for name, one in self._curved.items()}
+        found = (self._bounds(prices) if prices else self._unpriced).bound(multipliers, values, known)
+        owed = np.concatenate([[], *(prices[name] * one.bounds(tasks) for name, one in self._curved.items())])
+        found = max(found - owed.sum() - ROUNDING * np.abs(owed).sum(), self.floor)
+        return float(found) if np.isfinite(found) else None
 
-    def _follow(self, plan: Plan, known: dict[str, Minorant], point: Point, multipliers: Multipliers) -> float:
-        value, gradient = self.form.evaluate(self.form.stack(point.values))
-        base = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
-        base += Minorant.tangent(value, self.form.unstack(gradient), point.values)
-        parts = {}
-        for name, term in self._terms.items():
-            if name not in plan.whole and name not in self._ridged:
-                known[name] = known.get(name) or term.affine_minorant(point, multipliers.get(name), self._fixed)
-                parts[name] = known[name]
-        for name in sorted(self._ridged.keys() - plan.whole.keys()):
-            parts[name] = self._best_subgradient(name, sum(parts.values(), base), point, multipliers)
-        wanted, cones = sum(parts.values(), base), plan.cone_multipliers(multipliers)
-        if np.isfinite(least := plan.minimum(wanted, cones, point, multipliers)):
-            return least
-        if np.isfinite(least := plan.minimum(wanted, {}, point, multipliers) if cones else least):
-            return least
-        # The losses alone are made safe if that will do, since the other terms' multipliers then stay tight.
-        for changed in dict.fromkeys([tuple(self._losses), tuple(parts)]):
-            safe = sum((self._safe(n, point) or part if n in changed else part for n, part in parts.items()), base)
-            absorbed = plan.cone_multipliers(safe.slopes) if np.isfinite(safe.constant) else cones
-
-            def mixed(share: float, safe: Minorant = safe, absorbed: Slopes = absorbed) -> float:
-                between = add_slopes(scale_slopes(share, absorbed), scale_slopes(1 - share, cones))
-                return plan.minimum(share * safe + (1 - share) * wanted, between, point, multipliers)
-
-            if np.isfinite(least := plan.minimum(safe, absorbed, point, multipliers)):
-                each = self._mixed_by_task(safe, wanted) if changed == tuple(self._losses) else None
-                best = -np.inf if each is None else plan.minimum(each, cones, point, multipliers)
-                return max(least, best if np.isfinite(best) else _least_share(mixed)[1])
-        return -np.inf
-
-    def _mixed_by_task(self, safe: Minorant, wanted: Minorant) -> Minorant | None:
-        """Where each task has a matrix to itself, it need be mixed only as far as that requires. Only losses differ."""
-        variable, tasks = self.problem.metric.variables[0], self.problem.tasks
-        if variable != self.problem.metric or not variable.per_task or list(self._primary) != [variable.name]:
-            return None
-        if self.form.K.any() or any(plan.whole for plan in self._plans):
-            return None
-
-        def share(start: Floats, end: Floats) -> float:
-            def holds(share: float) -> float:
-                return 0.0 if variable.in_dual_cone(end + share * (start - end), tasks) else -np.inf
-
-            return 0.0 if holds(0.0) == 0 else _least_share(holds)[0]
-
-        start, end = safe.slopes[variable.name], wanted.slopes[variable.name]
-        shares = np.array(list(map(share, start, end)))
-        change = {variable.name: shares[:, None, None] * (start - end)}
-        return wanted + Minorant(float(shares @ (safe.by_task - wanted.by_task + 0 * shares)), change, safe.size)
-
-    def _safe(self, name: str, point: Point) -> Minorant | None:
-        term = self._terms[name]
-        if name not in self._losses or term.floor < 0:
-            return term.safe_minorant(point)
-        if name not in self._safe_losses:  # it is the same at every point, and takes a pass over the data
-            self._safe_losses[name] = term.safe_minorant(self._start)
-        return self._safe_losses[name]
-
-    def _best_subgradient(self, name: str, rest: Minorant, point: Point, multipliers: Multipliers) -> Minorant:
-        """Beside a plain ridge, one prox gives the best multiplier that a term can have."""
-        proximal, variable, ridge = self._ridged[name]
-        slope = rest.slopes[variable.name] - cone_multiplier(self.problem, variable, multipliers)
-        return proximal.minorant(point[variable] - slope / (2 * ridge), 1 / (2 * ridge), point.tasks)
-
-    @cached_property
-    def _ridged(self) -> dict[str, tuple[Proximal, Variable, float]]:
-        """The terms with a prox whose variable has one and the same ridge on every matrix, and no other coupling."""
-        found = {}
-        for name, term in self._terms.items():
-            proximal = term.proximal_map(self._fixed)
-            if proximal is None or (variable := proximal.operand.variables[0]) != proximal.operand:
-                continue
-            if (slots := self.form.slots.get(variable.name)) is not None and proximal.is_over_symmetric:
-                ridge = self.form.K[slots.start, slots.start]
-                if ridge > 0 and np.array_equal(self.form.K[slots], ridge * np.eye(self.form.size)[slots]):
-                    found[name] = (proximal, variable, float(ridge))
-        alone = len({variable for _, variable, _ in found.values()}) == len(found)
-        return found if alone else {}
-
-    def _point(self, values: Values | None) -> Point:
-        given = self.problem.check_values({n: v for n, v in (values or {}).items() if n in self._primary})
-        # Auxiliary variables are at their best for the starting point only, and no minorant reads them.
-        return self._start.moved({n: self._primary[n].in_span(value, self.problem.tasks) for n, value in given.items()})
+    def _bounds(self, prices: Mapping[str, Floats]) -> Bounds:
+        priced = {term.name: term for name, one in self._curved.items() for term in priced_terms(one, prices[name])}
+        for term in self._safe_losses.keys() - self._terms.values():
+            del self._safe_losses[term]
+        return Bounds(self.problem.with_parts(self._terms | priced, {}), self._safe_losses)
 
     def _check_names(self, multipliers: Multipliers) -> None:
-        names = [*self.problem.terms, *self.problem.variables]
+        names = list({**self.problem.all_terms, **self.problem.constraints, **self.problem.variables})
         unknown = [name for name in multipliers if name not in names]
         if unknown:
             raise ValueError(
@@ -159,13 +72,35 @@ class Certificate:
             )
 
 
-def _least_share(bound: Callable[[float], float]) -> tuple[float, float]:
-    """About the least share of the safe minorant that makes the bound finite, and the best bound met on the way."""
-    (low, high), least, best = _ODDS, 1.0, -np.inf
-    for _ in range(_HALVINGS):
-        share = float(expit(middle := (low + high) / 2))
-        if np.isfinite(found := bound(share)):
-            high, least, best = middle, share, max(best, found)
-        else:
-            low = middle
-    return least, best
+class Conflict(NamedTuple):
+    """Constraints that no point meets, and the multipliers under which their excess is positive everywhere."""
+
+    names: tuple[str, ...]
+    multipliers: Multipliers
+
+
+def find_conflict(problem: Problem, multipliers: Multipliers, values: Values) -> Conflict | None:
+    """The constraints that these multipliers prove infeasible, less any that the proof can do without."""
+
+    def proof(names: Iterable[str]) -> Conflict | None:
+        alone = problem.with_parts({}, {name: problem.constraints[name] for name in names})
+        own = {
+            n: given
+            for n, given in multipliers.items()
+            if n in {**alone.all_terms, **alone.constraints, **alone.variables}
+        }
+        least = Certificate(alone).bound(own, values)
+        return Conflict(tuple(alone.constraints), own) if least is not None and least > 0 else None
+
+    found = proof(problem.open_constraints)
+    for name in found.names if found else ():
+        assert found is not None
+        found = proof(other for other in found.names if other != name) or found
+    return found
+
+
+def unbounded_because(problem: Problem) -> str | None:
+    """In words, why the objective falls without limit, if every term can tell that from the data."""
+    constraints = problem.open_constraints.values()
+    reasons = [term.unbounded_because(problem.fixed_point, constraints) for term in problem.varying_terms.values()]
+    return reasons[0] if reasons and all(reasons) else None

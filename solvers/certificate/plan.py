@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.slopes import Slopes, scale_slopes
 from mtml_convex.formulations.terms.offers import ROUNDING, Conjugate, Minorant
@@ -23,8 +23,8 @@ class Plan:
     def __init__(self, form: QuadraticForm, conjugates: Mapping[str, Conjugate], prefer_quadratic: bool) -> None:
         self._problem, primary = form.problem, form.problem.primary.values()
         matrices = [variable for variable in primary if variable.is_matrix]
-        self._quadratic = QuadraticMinimum(form, matrices)
-        held = {variable for variable in matrices if prefer_quadratic and self._quadratic.holds(variable)}
+        self.quadratic = QuadraticMinimum(form, matrices)
+        held = {variable for variable in matrices if prefer_quadratic and self.quadratic.holds(variable)}
         spent: set[Variable] = set()
         self.whole: dict[str, Conjugate] = {}
         for name, conjugate in sorted(conjugates.items(), key=lambda item: not item[1].hands_on):
@@ -33,7 +33,12 @@ class Plan:
                 spent.update(conjugate.variables)
         self._vectors = [variable for variable in primary if variable not in spent and not variable.is_matrix]
         if not spent.isdisjoint(matrices):
-            self._quadratic = QuadraticMinimum(form, [variable for variable in matrices if variable not in spent])
+            self.quadratic = QuadraticMinimum(form, [variable for variable in matrices if variable not in spent])
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether slopes that are nearly optimal can leave the minimum at −∞."""
+        return bool(self._vectors) or self.quadratic.is_limited or any(c.is_limited for c in self.whole.values())
 
     def cone_multipliers(self, given: Multipliers) -> Slopes:
         """Those that `minimum` takes off the slopes before a conjugate sees them."""
@@ -52,7 +57,7 @@ class Plan:
                 return -np.inf
         if not all(variable.in_dual_cone(total.slopes[variable.name], point.tasks) for variable in self._vectors):
             return -np.inf
-        summands = [total.constant, self._quadratic.minimum(total.slopes, point, multipliers)]
+        summands = [total.constant, self.quadratic.minimum(total.slopes, point, multipliers)]
         summands += [float(np.vdot(total.slopes[n], v)) for n, v in self._problem.fixed.items() if n in total.slopes]
         # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.
         least = sum(summands) - ROUNDING * (total.size + sum(map(abs, summands)))

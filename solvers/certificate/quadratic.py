@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, square_root
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
@@ -23,7 +24,9 @@ def cone_multiplier(problem: Problem, variable: Variable, multipliers: Multiplie
     shape, given = variable.shape(problem.tasks), multipliers.get(variable.name)
     if given is None:
         return np.zeros(shape)
-    return variable.project_dual(checks.finite_array(f"multipliers[{variable.name!r}]", given, shape), problem.tasks)
+    given = checks.finite_array(f"multipliers[{variable.name!r}]", given, shape)
+    scale = diagonal_scale(given) if variable.is_matrix else 1.0
+    return variable.project_dual(given / scale, problem.tasks) * scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,16 @@ class QuadraticMinimum:
         for slots in (np.flatnonzero(group_of == label) for label in range(count)):
             self._classify(slots)
 
+    @property
+    def is_limited(self) -> bool:
+        return bool(self._flat) or any(group.drifts for group in self._groups)
+
+    def safe_tangent(self, point: Point) -> Minorant:
+        """The quadratic terms' tangent, with the matrices whose curvature is not used made much larger."""
+        stack = self._form.stack(point.values)
+        stack[self._flat] += (1 + 2 * np.abs(stack).sum(axis=2).max(initial=0.0)) * np.eye(stack.shape[1])
+        return self._form.tangent(self._form.unstack(stack))
+
     def holds(self, variable: Variable) -> bool:
         """Whether the quadratic terms are strictly convex in this variable."""
         loose = {*self._flat, *(slot for group in self._groups if group.drifts for slot in group.slots)}
@@ -61,17 +74,19 @@ class QuadraticMinimum:
         slope, at, K = self._form.stack(slopes), self._form.stack(point.values), self._form.K
         total, tasks = 0.0, self.problem.tasks
         tested = [(self._owner[slot], slope[slot]) for slot in self._flat]
-        tested += [(self._owner[g.slots[0]], slope[g.slots].sum(axis=0)) for g in self._groups if g.drifts]
+        tested += [(self._with_cones(g)[0], slope[g.slots].sum(axis=0)) for g in self._groups if g.drifts]
         if not all(variable.in_dual_cone(own, tasks) for variable, own in tested):
             return -np.inf
         if self._curved:
             own, curvature = self._curved, np.diag(K)[self._curved, None, None]
-            rest = self._masked(slope[own], own) - self._project(slope[own] - 2 * curvature * at[own], own)
+            rest = slope[own] - self._project(slope[own] - 2 * curvature * at[own], own)
             total += np.vdot(rest, at[own] - rest / (4 * curvature))
         if self._groups:
             zeros = {name: np.zeros_like(slopes[name]) for name in self._form.slots}
             given = {v.name: cone_multiplier(self.problem, v, multipliers) for v in self.variables}
-            cones, sweeps = self._form.stack(zeros | given), 0 if set(given) <= set(multipliers) else _SWEEPS
+            # A solver's multiplier lacks the entries outside a variable's blocks.
+            is_whole = set(given) <= set(multipliers) and all(present.all() for present in self._present.values())
+            cones, sweeps = self._form.stack(zeros | given), 0 if is_whole else _SWEEPS
             for group in self._groups:
                 total += self._coupled(group, slope[group.slots], at[group.slots], cones[group.slots], sweeps)
         return float(total)
@@ -82,12 +97,14 @@ class QuadraticMinimum:
         if whole and len(slots) == 1 and K[0, 0] > 0:
             self._curved.append(int(slots[0]))
             return
-        if whole and len(slots) > 1 and all(self._present[self._owner[slot]].all() for slot in slots):
+        if whole and len(slots) > 1:
             scale = diagonal_scale(K)
             values, vectors = np.linalg.eigh(K / scale)
             rounding = 4 * len(slots) * EPSILON * values[-1]
             values = values - rounding  # understating the curvature keeps the bound true
             drifts = values[0] <= 0 < values[1] and np.abs(K.sum(axis=1) / np.diag(K)).max() <= 4 * rounding
+            layouts = {self._present[self._owner[slot]].tobytes() for slot in slots}
+            drifts = drifts and len(layouts) == 1 and any(self._owner[slot].cone is not Cone.FREE for slot in slots)
             if values[0] > 0 or drifts:
                 inverse = compose(1 / np.where(values > 0, values, np.inf), vectors) / scale
                 self._groups.append(_Group(slots, inverse, bool(drifts)))
@@ -103,7 +120,12 @@ class QuadraticMinimum:
                 step = np.tensordot(group.inverse[place], slope - cones, 1) - 2 * at[place]
                 cones[place] = self._project((cones[place] + step / group.inverse[place, place])[None], [slot])[0]
         if group.drifts:
-            cones = _with_total(cones, slope.sum(axis=0))
+            own, present = (
+                [self._owner[slot].cone is not Cone.FREE for slot in slots],
+                self._present[self._owner[slots[0]]],
+            )
+            cones[own] = _with_total(cones[own] * present, slope.sum(axis=0) * present)
+            cones = np.where(present, cones, slope)
         rest = (slope - cones).reshape(len(slots), -1)
         return float(np.vdot(rest, at.reshape(rest.shape) - group.inverse @ rest / 4))
 
@@ -111,14 +133,11 @@ class QuadraticMinimum:
         projected = np.empty_like(stack)
         for variable in self.variables:
             own = np.array([self._owner[slot] is variable for slot in slots])
-            projected[own] = variable.project_cone(stack[own], self.problem.tasks)
+            projected[own] = variable.project_dual(stack[own], self.problem.tasks)
         return projected
 
-    def _masked(self, stack: Floats, slots: list[int]) -> Floats:
-        """Without the entries that a block-diagonal variable does not have."""
-        if all(present.all() for present in self._present.values()):
-            return stack
-        return stack * np.array([self._present[self._owner[slot]] for slot in slots])
+    def _with_cones(self, group: _Group) -> list[Variable]:
+        return [self._owner[slot] for slot in group.slots if self._owner[slot].cone is not Cone.FREE]
 
 
 def _with_total(cones: Floats, total: Floats) -> Floats:

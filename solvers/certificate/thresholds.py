@@ -6,7 +6,7 @@ the metric it is at least Σ α·margin once G = Σ αs·zzᵀ is PSD. Solvers m
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Cone
+from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON
@@ -34,7 +34,7 @@ def balanced_minorant(term: ComparisonLoss, problem: Problem, point: Point, mult
     tasks, lines = problem.tasks, []
     alone = len(problem.varying_terms) == 1 and problem.metric.per_task and not problem.fixed
     alone &= not point.affine.at_zero(tasks).any() and all(v.cone is not Cone.FREE for v in problem.metric.variables)
-    for index, chunks in enumerate(term.priced(point, multiplier)):
+    for index, chunks in enumerate(term.valid_multipliers(point, multiplier)):
         parts, values = zip(*chunks, strict=True)
         listed, rows = parts[0].join(parts), tasks.centred(index)
         loads = _balanced(listed.masses * np.concatenate(values), listed.signs)

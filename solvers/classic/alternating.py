@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Constant, Variable
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Constant
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine, Cone
+from mtml_convex.formulations.metrics.base import Cone
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate

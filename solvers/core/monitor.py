@@ -2,13 +2,18 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.expressions import Order
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.indicators import as_multiplier
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Iterate, Result, Status
@@ -62,12 +67,15 @@ class Monitor:
 
     @property
     def proven(self) -> bool:
-        return self._proves(self.objective, self.lower_bound)
+        return self.proves(self.objective, self.lower_bound)
 
-    def offer_point(self, values: Values, objective: float | None = None) -> None:
-        """Keep these exactly feasible values, which the solver must not change later, if they are the best."""
+    def offer_point(self, values: Values, objective: float | None = None, overrule: bool = False) -> None:
+        """Keep these exactly feasible values, which the solver must not change later, if they are the best.
+
+        With `overrule` they are kept in any case.
+        """
         objective = self.problem.objective(values) if objective is None else objective
-        if objective < self.objective or self.values is None:
+        if objective < self.objective or self.values is None or overrule:
             self._point = (np.inf if np.isnan(objective) else objective, values)
 
     def offer_bound(self, bound: float | None, multipliers: Multipliers) -> None:
@@ -98,6 +106,8 @@ class Monitor:
         `otherwise` is the status if nothing is proven and no limit was met.
         """
         status = otherwise if self.status in (None, Status.OPTIMAL) else self.status
+        if self.values is None and self.problem.constraints and status is not Status.INFEASIBLE:
+            fields["notes"] = (*fields.get("notes", ()), _NO_POINT)
         if self.values is not None:
             variables = dict(self.problem.point(self.values).values)
             terms = self.problem.term_values(variables)
@@ -105,19 +115,29 @@ class Monitor:
             if bound is not None and bound > objective + _ROUNDING * (sum(map(abs, terms.values())) + 1):
                 bound = None
                 fields["notes"] = (*fields.get("notes", ()), _CONTRADICTION)
-            status = Status.OPTIMAL if self._proves(objective, bound) else status
+            status = Status.OPTIMAL if self.proves(objective, bound) else status
             bound = None if bound is None else min(bound, objective)
             fields |= {"objective": objective, "lower_bound": bound, "variables": variables, "terms": terms}
         return Result(
             self.problem,
             status,
             self.options.solver,
-            multipliers=self.multipliers,
+            multipliers=self.multipliers if status is Status.INFEASIBLE else self._with_prices(),
             history=tuple(self.history),
             iterations=self.iteration,
             seconds=self.seconds,
             **fields,
         )
+
+    def infeasible(self, names: Sequence[str], multipliers: Multipliers) -> Result:
+        """The result of a proof that no point meets these constraints."""
+        note = (
+            f"The constraint {names[0]!r} cannot be met."
+            if len(names) == 1
+            else f"The constraints {checks.listing(names, 20)} conflict."
+        )
+        self.status, self._bound = Status.INFEASIBLE, (-np.inf, multipliers)
+        return self.result(notes=(note,))
 
     def __enter__(self) -> Self:
         return self
@@ -130,8 +150,21 @@ class Monitor:
             return True
         return False
 
-    def _proves(self, objective: float, bound: float | None) -> bool:
+    def proves(self, objective: float, bound: float | None) -> bool:
         return bound is not None and np.isfinite(objective) and objective - bound <= self.options.allowance(objective)
+
+    def _with_prices(self) -> Multipliers | None:
+        """Every constraint has a shadow price, which is zero if the best bound did without it."""
+        if self.multipliers is None:
+            return None
+        tasks = self.problem.tasks
+        zeros = {
+            name: as_multiplier(one, 0 * one.bounds(tasks))
+            if isinstance(one, Limit)
+            else 0 * cast(Order, one).slack.at_zero(tasks)
+            for name, one in self.problem.constraints.items()
+        }
+        return {**zeros, **self.multipliers}
 
     def _show(self, iterate: Iterate) -> None:
         wanted = self.options.progress
@@ -152,6 +185,10 @@ class Monitor:
         self._bar.set_postfix_str(f"iteration {iterate.iteration}, {state}")
 
 
+_NO_POINT = (
+    "No feasible point was found, and no proof that there is none. The constraints may leave no room to spare: "
+    "write an exact value as an equality or by `fix`, or loosen one."
+)
 _BAR = "{desc} |{bar}| {elapsed}{postfix}"
 _CONTRADICTION = (
     "The lower bound exceeded the objective and was discarded. If the problem has a term of your own, "

@@ -8,7 +8,7 @@ from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import as_stack
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import Squares
+from mtml_convex.formulations.terms.offers import Minorant, Squares
 
 
 class QuadraticForm:
@@ -53,6 +53,10 @@ class QuadraticForm:
             residuals[rows] += offsets
         value = np.dot(self._weights, np.vecdot(residuals, residuals))
         return float(value), np.dot(self._gathering, residuals).reshape(stack.shape)
+
+    def tangent(self, values: Values) -> Minorant:
+        value, gradient = self.evaluate(self.stack(values))
+        return Minorant.tangent(value, self.unstack(gradient), values)
 
     def _laid_out(self, square: Squares) -> Floats:
         mixing = np.zeros((len(square.weights), self.size))

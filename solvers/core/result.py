@@ -9,6 +9,7 @@ from typing import Any
 
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.sensitivity import sensitivities
 
 
 class Status(StrEnum):
@@ -56,6 +57,7 @@ class Result:
         problem: What was solved.
         objective: The objective at `variables`, recomputed from the declaration over all pairs or triplets.
         lower_bound: A proven bound on the optimum, computed from `multipliers`.
+        multipliers: By the name of a term, variable or constraint. A constraint's is its shadow price.
         variables: A feasible value for every variable, by name.
         terms: Each weighted term's share of the objective.
         history: The best objective and bound after each iteration.
@@ -92,6 +94,22 @@ class Result:
         if self.variables is None or not self.problem.metric.has_matrix:
             return None
         return self.problem.metrics(self.variables)
+
+    @property
+    def conflict(self) -> tuple[str, ...]:
+        """If the status is "infeasible", the names of the constraints that no point meets together."""
+        names = self.problem.constraints if self.status is Status.INFEASIBLE and self.nodes is None else ()
+        return tuple(name for name in names if name in (self.multipliers or {}))
+
+    @property
+    def sensitivity(self) -> dict[str, float | Floats] | None:
+        """The derivative of the optimum in each named weight, or in each task's if it is per task.
+
+        By the envelope theorem it is that of the objective and the priced constraints, at `variables`.
+        """
+        if self.variables is None:
+            return None
+        return sensitivities(self.problem, self.problem.point(self.variables), self.multipliers or {})
 
     def _repr_html_(self) -> str:
         return result_html(self)

@@ -5,7 +5,9 @@ from importlib import import_module
 from types import ModuleType
 
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
 
@@ -18,12 +20,16 @@ class Route:
         module: It has `solve(problem, options)`, and `obstacles(problem)`, which names in words whatever is missing.
             It loads on demand, since most pull in Numba, CVXPY or PyTorch.
         needs: What a problem must offer, in words.
+        takes_constraints: If so, the module also has `seek_anchor(feasibility, seconds)`.
     """
 
     module: str
     needs: str
+    takes_constraints: bool = False
 
     def obstacles(self, problem: Problem) -> list[str]:
+        if problem.open_constraints and not self.takes_constraints:
+            return [f"it takes no constraints, and this problem has {checks.listing(problem.open_constraints)}"]
         found: list[str] = self._loaded.obstacles(problem)
         return found
 
@@ -31,19 +37,22 @@ class Route:
         result: Result = self._loaded.solve(problem, options)
         return result
 
+    def seek_anchor(self, feasibility: Feasibility, seconds: float) -> None:
+        self._loaded.seek_anchor(feasibility, seconds)
+
     @property
     def _loaded(self) -> ModuleType:
         return import_module(f"mtml_convex.solvers.{self.module}")
 
 
-_EXACT = Route("exact", "a CVXPY form of every term")
+_EXACT = Route("exact", "a CVXPY form of every term", takes_constraints=True)
 _LOCAL = Route("local", "a gradient of every term")
 _RIDGES = "hinge losses on a sum of full PSD matrices, and a ridge on each at most"
 _TRACES = "hinge losses on a BasisMetric, and besides them only traces and one term with a prox"
 _LINKS = "something to alternate with the metrics (a task covariance, view weights, a common metric or a graph)"
 
 CONVEX_ROUTES = {
-    "first-order": Route("first_order", "a gradient or a prox of every term"),
+    "first-order": Route("first_order", "a gradient or a prox of every term", takes_constraints=True),
     **dict.fromkeys(["clarabel", "scs", "mosek", "copt"], _EXACT),
     "qics": replace(_EXACT, module="exact.entropy_cones"),
     "projected-gradient": Route("classic.projected_gradient", "a gradient or a prox of every term, and a projection"),

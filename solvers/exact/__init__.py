@@ -1,7 +1,7 @@
 """The exact route: a problem as a cone program, solved by Clarabel, SCS, MOSEK or COPT."""
 
-from mtml_convex.solvers.exact.driver import solve
+from mtml_convex.solvers.exact.driver import seek_anchor, solve
 from mtml_convex.solvers.exact.scope import cvxpy_form
 from mtml_convex.solvers.exact.translation import obstacles, to_cvxpy
 
-__all__ = ["cvxpy_form", "obstacles", "solve", "to_cvxpy"]
+__all__ = ["cvxpy_form", "obstacles", "seek_anchor", "solve", "to_cvxpy"]

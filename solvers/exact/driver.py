@@ -1,5 +1,6 @@
 """Solves with an outside cone solver, and believes only what the declaration and the certificate confirm."""
 
+import time
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,6 +12,9 @@ from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.comparison_loss import comparison_losses
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.certificate.bound import Conflict, find_conflict, unbounded_because
+from mtml_convex.solvers.core.candidates import Candidates, adopt_plain_point
+from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
@@ -18,7 +22,7 @@ from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.exact import generation, points
 from mtml_convex.solvers.exact.backends import BACKENDS, Backend
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
-from mtml_convex.solvers.exact.translation import Translation, translate
+from mtml_convex.solvers.exact.translation import RoomFirst, Translation, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
 
 _MAX_ROUNDS = 100
@@ -37,6 +41,36 @@ def solve(problem: Problem, options: Options, backend: Backend | None = None) ->
     return _Solve(problem, options, backend).run()
 
 
+def seek_anchor(feasibility: Feasibility, seconds: float, backend: Backend = BACKENDS["clarabel"]) -> Conflict | None:
+    """Find a point with room inside the constraints, or else a proof that none meets them."""
+    problem, deadline = feasibility.problem, time.perf_counter() + seconds
+    if adopt_plain_point(feasibility):
+        return None
+    alone = problem.with_parts({}, problem.open_constraints)
+    has_equalities = any(limit.sense == "==" for limit in alone.limits.values())
+    modes: tuple[RoomFirst, ...] = ("equalities held", "equalities too")
+    for mode in modes[: 1 + has_equalities]:
+        units = points.feature_units(problem.tasks)
+        translation = translate(
+            alone,
+            memory_limit=np.inf,
+            subgradients=True,
+            entropy_cones=backend.entropy_cones,
+            units=units,
+            room_first=mode,
+        )
+        verdict, interrupted = backend.run(translation, backend.attempts(1e-6)[0], {}, deadline - time.perf_counter())
+        if interrupted:
+            raise KeyboardInterrupt
+        if verdict in cp.settings.SOLUTION_PRESENT and all(np.isfinite(v).all() for v in translation.values().values()):
+            values = points.projected(alone, translation.values())
+            if feasibility.adopt(values):
+                return None
+            if conflict := find_conflict(problem, translation.multipliers(), values):
+                return conflict
+    return None
+
+
 class _Solve:
     def __init__(self, problem: Problem, options: Options, backend: Backend) -> None:
         self.problem, self.options, self.backend = problem, options, backend
@@ -50,6 +84,7 @@ class _Solve:
         self.memory_limit = checks.number("memory_limit", self.given.pop("memory_limit", MEMORY_LIMIT), above=0)
         self.attempts = backend.attempts(options.tol)
         self.monitor = Monitor(problem, options, _MAX_ROUNDS)
+        self.candidates = Candidates(self.monitor)
         self.working_set: WorkingSet = generation.empty_working_set(problem, self.batch) if self.generates else {}
         self.translation: Translation | None = None
         self.units = points.feature_units(problem.tasks)
@@ -60,17 +95,19 @@ class _Solve:
         problem, monitor = self.problem, self.monitor
         size = estimate(problem, self.working_set, each_at_least=self.batch)
         size.check(self.backend.gigabytes(size), self.memory_limit)
-        reasons = [term.unbounded_because(problem.fixed_point) for term in problem.varying_terms.values()]
-        if reasons and all(reasons):
-            return monitor.result(Status.UNBOUNDED, notes=(reasons[0],))
+        if reason := unbounded_because(problem):
+            return monitor.result(Status.UNBOUNDED, notes=(reason,))
         with monitor:
+            if conflict := seek_anchor(self.candidates.feasibility, monitor.seconds_left, self.backend):
+                return monitor.infeasible(*conflict)
             for start in points.starts(problem, self.options.start):
-                monitor.offer_point(start)
+                self.candidates.offer(start)
             if self.working_set:
                 self.attempts = [*self.backend.rough_attempts, *self.attempts]
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
                 self._round()
+        self.candidates.fall_back()
         if monitor.lower_bound is None:
             self._certify({}, self._best)
         return self._result()
@@ -81,8 +118,7 @@ class _Solve:
 
     @property
     def _best(self) -> Values:
-        assert self.monitor.values is not None
-        return self.monitor.values
+        return self.monitor.values or self.problem.start()
 
     def _round(self) -> None:
         """Solve once, then add hinges if any are missing, and else move to the next settings."""
@@ -111,7 +147,7 @@ class _Solve:
 
     def _next_working_set(self, answer: Values, objective_before: float) -> WorkingSet | None:
         problem, monitor = self.problem, self.monitor
-        monitor.offer_point(points.best_between(problem, self._best, answer))
+        self.candidates.offer(points.best_between(problem, self._best, answer))
         at_answer, at_best = problem.point(answer), problem.point(self._best)
         larger = generation.grown(problem, self.working_set, self.batch, at_answer, at_best)
         # Dropping hinges only after a real gain rules out cycles.
@@ -145,8 +181,8 @@ class _Solve:
         if not all(np.isfinite(value).all() for value in raw.values()):
             return None
         answer = points.projected(self.problem, raw)
-        self.monitor.offer_point(answer)
         multipliers = translation.multipliers()
+        self.candidates.offer(answer, multipliers)
         self._certify(multipliers, answer)
         # After a stall on exponential cones, a smooth loss's own tangent can be better than the solver's duals.
         smooth = {
@@ -169,7 +205,9 @@ class _Solve:
             Status.UNBOUNDED: (self.verdict in _UNBOUNDED, monitor.lower_bound is not None or self._has_floor()),
         }
         for status, (claimed, refuted) in claims.items():
-            if claimed and (refuted or not self.backend.trusted):
+            if claimed and status is Status.INFEASIBLE and not refuted:
+                self.notes.append(f"The solver {solver!r} called the problem infeasible, but gave no proof that holds.")
+            elif claimed and (refuted or not self.backend.trusted):
                 doubt = "which is false" if refuted else "which it is known to say wrongly"
                 self.notes.append(f"The solver {solver!r} called the problem {status.value}, {doubt}.")
             elif claimed:

@@ -85,5 +85,7 @@ def _mcml_loss(term: MCMLLoss, at: Scope) -> cp.Expression:
             row, column = others = np.nonzero(anchors[:, None] != soft.candidates)
             distances = at.distances(anchors[row], soft.candidates[column])
             by_anchor = cp.reshape(distances, (len(anchors), len(row) // len(anchors)), order="C")
-            loss = loss + soft.mates(anchors)[others] @ distances + cp.sum(cp.log_sum_exp(-by_anchor, axis=1))
+            weights = soft.row_weights[anchors]
+            pulls = (weights[:, None] * soft.mates(anchors))[others]
+            loss = loss + pulls @ distances + weights @ cp.log_sum_exp(-by_anchor, axis=1)
     return loss

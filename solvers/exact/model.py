@@ -1,6 +1,6 @@
 """A CVXPY model under construction: the problem's variables, and the constraints gathered so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce, singledispatch
 from operator import add
 
@@ -8,11 +8,11 @@ import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Cone, Constant, Expression, Sum, Variable
+from mtml_convex.formulations.metrics.base import Cone, Expression, Variable
+from mtml_convex.formulations.metrics.expressions import Constant, Scaled, Sum
 from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, TaskCovariance
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.separation import BudgetedPSD
 from mtml_convex.solvers.exact.working_set import WorkingSet
 
 
@@ -22,6 +22,7 @@ class Model:
     Attributes:
         items: For each variable's name, one expression per task, or a list of one if it is shared.
         readers: By the name of a term or variable, what gives its multiplier after a solve.
+        named: The CVXPY constraints that stand for each of the problem's, by its name.
         units: If not None, a PSD leaf holds its matrix times these, entry by entry. That is the same cone, and
             undoes the features' scales, which a solver's own equilibration cannot do inside a cone.
         entropy_cones: If not None, the solver has the quantum relative entropy cone. Each constraint listed
@@ -34,6 +35,7 @@ class Model:
         self.units = None if units is None else np.outer(units, units)
         self.problem, self.tasks, self.working_set = problem, problem.tasks, working_set
         self.constraints: list[cp.Constraint] = []
+        self.named: dict[str, list[cp.Constraint]] = {}
         self.approximations: list[str] = []
         self.leaves: dict[str, cp.Variable] = {}
         self.readers: dict[str, Callable[[], object]] = {}
@@ -52,6 +54,11 @@ class Model:
     def require(self, constraint: cp.Constraint) -> cp.Constraint:
         self.constraints.append(constraint)
         return constraint
+
+    def require_diagonals(self, diagonals: Sequence[cp.Expression], shape: tuple[int, ...]) -> Callable[[], Floats]:
+        """Have some diagonal matrices PSD, without a cone for matrices. The result reads the multiplier."""
+        signs = [self.require(diagonal >= 0) for diagonal in diagonals]
+        return lambda: np.reshape([np.diag(np.ravel(sign.dual_value)) for sign in signs], shape)
 
     def expression(self, source: Expression, index: int) -> cp.Expression:
         """What `source` is for the task at `index`."""
@@ -77,6 +84,7 @@ def _expression(source: Expression, model: Model, index: int) -> cp.Expression:
 
 _expression.register(Variable, lambda source, model, index: model.items[source.name][index * source.per_task])
 _expression.register(Constant, lambda source, model, index: cp.Constant(source.matrix({}, model.tasks, index)))
+_expression.register(Scaled, lambda source, model, index: source.factor * model.expression(source.core, index))
 _expression.register(Sum, lambda source, model, index: reduce(add, (model.expression(p, index) for p in source.parts)))
 
 
@@ -90,7 +98,9 @@ def _declared(variable: Variable, model: Model, labels: list[str]) -> list[cp.Ex
     """An expression for each label. This serves any array that is free or not negative."""
     if not variable.fills_cone:
         raise UnsupportedError(f"The exact route has no form of the set of {variable!r}.")
-    leaves: list[cp.Expression] = [model.leaf(label, variable.item_shape(model.tasks)) for label in labels]
+    leaves: list[cp.Expression] = [
+        model.leaf(label, variable.item_shape(model.tasks), symmetric=variable.is_matrix) for label in labels
+    ]
     if variable.cone is Cone.NON_NEGATIVE:
         signs = [model.require(leaf >= 0) for leaf in leaves]
         model.readers[variable.name] = lambda: np.reshape([s.dual_value for s in signs], variable.shape(model.tasks))
@@ -98,7 +108,12 @@ def _declared(variable: Variable, model: Model, labels: list[str]) -> list[cp.Ex
 
 
 @_declared.register
-def _semidefinite(variable: PSD, model: Model, labels: list[str]) -> list[cp.Expression]:
+def _(variable: PSD, model: Model, labels: list[str]) -> list[cp.Expression]:
+    if variable.diagonal:
+        squares = 1.0 if model.units is None else np.diag(model.units)
+        diagonals = [cp.multiply(1 / squares, model.leaf(label, (model.tasks.n_features,))) for label in labels]
+        model.readers[variable.name] = model.require_diagonals(diagonals, variable.shape(model.tasks))
+        return [cp.diag(diagonal) for diagonal in diagonals]
     blocks = variable.blocks(model.tasks)
     orders = [block.stop - block.start for block in blocks]
     suffixes = [f".view[{view}]" for view in range(len(blocks))] if len(blocks) > 1 else [""]
@@ -119,14 +134,6 @@ def _semidefinite(variable: PSD, model: Model, labels: list[str]) -> list[cp.Exp
     matrices = [_block_diagonal(own) for own in leaves]
     if model.units is not None:
         matrices = [cp.multiply(1 / model.units, matrix) for matrix in matrices]
-    return matrices
-
-
-@_declared.register
-def _(variable: BudgetedPSD, model: Model, labels: list[str]) -> list[cp.Expression]:
-    matrices = _semidefinite(variable, model, labels)
-    for matrix, cost in zip(matrices, variable.costs(model.tasks), strict=True):
-        model.require(cp.sum(cp.multiply(cost, matrix)) <= 1)
     return matrices
 
 

@@ -7,14 +7,16 @@ import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.numerics.linalg import laplacian_root
+from mtml_convex.formulations.terms.distances import Distances, SimilarDistances
+from mtml_convex.formulations.terms.grouping import Fusion, NuclearNorm
 from mtml_convex.formulations.terms.log_det import LogDet
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
 from mtml_convex.formulations.terms.relationship import SINGULAR, SourceRelationship, TaskRelationship
-from mtml_convex.formulations.terms.sparsity import GroupSparsity, RowSparsity
+from mtml_convex.formulations.terms.sparsity import L1, FeatureSparsity, GroupSparsity, RowSparsity, TaskSparsity
 from mtml_convex.formulations.terms.squared_norm import SquaredNorm
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.solvers.exact.scope import Scope, cvxpy_form
-from mtml_convex.solvers.exact.triangle import packed
+from mtml_convex.solvers.exact.triangle import multiplicity, outer_products, packed, slope_matrix, upper
 
 
 @cvxpy_form(Frobenius)
@@ -49,6 +51,53 @@ def _group_sparsity(term: GroupSparsity, at: Scope) -> cp.Expression:
 @cvxpy_form(RowSparsity)
 def _row_sparsity(term: RowSparsity, at: Scope) -> cp.Expression:
     return cp.sum(cp.norm(at[term.M], 2, axis=1))
+
+
+@cvxpy_form(L1)
+def _l1(term: L1, at: Scope) -> cp.Expression:
+    order = at.tasks.n_features
+    prices = multiplicity(order) * np.broadcast_to(term.prices(at.tasks), (order, order))[np.triu_indices(order)]
+    return prices[prices > 0] @ cp.abs(upper(at[term.A])[prices > 0]) if prices.any() else cp.Constant(0.0)
+
+
+@cvxpy_form(TaskSparsity)
+def _task_sparsity(term: TaskSparsity, at: Scope) -> cp.Expression:
+    return cp.norm(packed(at[term.M]), 2)
+
+
+@cvxpy_form(FeatureSparsity)
+def _feature_sparsity(term: FeatureSparsity, at: Scope) -> cp.Expression:
+    return cp.sum(cp.norm(cp.hstack(at.each(term.M)), 2, axis=1))
+
+
+@cvxpy_form(NuclearNorm)
+def _nuclear_norm(term: NuclearNorm, at: Scope) -> cp.Expression:
+    return cp.normNuc(_stacked(at[term.M]))
+
+
+@cvxpy_form(Fusion)
+def _fusion(term: Fusion, at: Scope) -> cp.Expression:
+    if not len(term.edges):
+        return cp.Constant(0.0)
+    stack, order = _stacked(at[term.M]), at.tasks.n_features
+    differences = at.variable("differences", (len(term.edges), stack.shape[1]))
+    tie = at.require(stack[term.edges[:, 0]] - stack[term.edges[:, 1]] == differences)
+    at.model.readers[at.name] = lambda: np.array(
+        [slope_matrix(row * np.sqrt(multiplicity(order)), order) for row in tie.dual_value]
+    )
+    return term.prices(at.tasks).ravel() @ cp.norm(differences, 2, axis=1)
+
+
+@cvxpy_form(Distances)
+def _distances(term: Distances, at: Scope) -> cp.Expression:
+    metrics = at.each(at.model.problem.metric)
+    found = [(places, outer_products(z) @ upper(metrics[t % len(metrics)])) for t, places, z in term.by_task(at.tasks)]
+    return cp.hstack([part for _, part in found])[np.argsort(np.concatenate([places for places, _ in found]))]
+
+
+@cvxpy_form(SimilarDistances)
+def _similar_distances(term: SimilarDistances, at: Scope) -> cp.Expression:
+    return at.inner(term.costs(at.tasks)[at.task])
 
 
 @cvxpy_form(LogDet)

@@ -11,7 +11,7 @@ from mtml_convex.formulations.problem import Problem
 
 
 def projected(problem: Problem, values: Values) -> dict[str, Floats]:
-    """Feasible values, less the auxiliary ones, which the declaration then sets at their best."""
+    """Values in the variables' sets, less the auxiliary ones, which the declaration then sets at their best."""
     learnt = (v for name, v in problem.free.items() if name not in problem.auxiliary)
     return {v.name: v.project(values[v.name], problem.tasks) for v in learnt}
 

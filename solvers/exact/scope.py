@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Expression
+from mtml_convex.formulations.metrics.base import Expression
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.term import Term
 from mtml_convex.solvers.exact.model import Model
-from mtml_convex.solvers.exact.triangle import outer_products, upper
+from mtml_convex.solvers.exact.triangle import diagonal, outer_products, upper
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,8 @@ class Scope:
         metric = self.model.problem.metric
         if isinstance(metric, BasisMetric):
             return np.square(differences @ metric.basis.T) @ self[metric.weights]
+        if cast(Affine, metric).is_diagonal(self.tasks):
+            return np.square(differences) @ diagonal(self.metric)
         entries = upper(self.metric)
         if len(metric.variables) > 1:  # else the dense rows would be written once for each part of the sum
             entries = self._tied("metric", entries)

@@ -3,6 +3,7 @@
 from functools import singledispatch
 
 import cvxpy as cp
+import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -26,8 +27,12 @@ def shape_form(shape: Shape, slacks: cp.Expression, masses: Floats, at: Scope) -
 
 @shape_form.register
 def _(shape: Ramp, slacks: cp.Expression, masses: Floats, at: Scope) -> cp.Expression:
+    if shape.cap == np.inf:
+        return cp.sum_squares(cp.multiply(np.sqrt(masses / (2 * shape.width)), slacks))
+    if shape.width:
+        return masses @ cp.huber(slacks, shape.width * shape.cap) / (2 * shape.width)
     at.require(slacks >= 0)
-    return masses @ slacks
+    return shape.cap * masses @ slacks
 
 
 @shape_form.register

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtml_convex.formulations.errors import TooLargeError
-from mtml_convex.formulations.metrics.expressions import Cone
-from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.metrics.base import Cone
+from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.loss import losses_among
 from mtml_convex.solvers.core.multipliers import Multipliers
@@ -59,21 +59,23 @@ def estimate(problem: Problem, working_set: WorkingSet | Multipliers | None = No
             if (name, t) in chosen
             else term.comparison_count(tasks, t),
         )
-        for name, term in losses_among(problem.terms).items()
+        for name, term in losses_among(problem.all_terms).items()
         for t in np.flatnonzero(term.weights(tasks)).tolist()
     ]
     comparisons = sum(count for _, count in counts)
     pairs = sum(min(2 * count, _triangle(len(tasks.members[index].rows))) for index, count in counts)
-    is_basis = isinstance(problem.metric, BasisMetric)
-    width = problem.metric.weights.size if isinstance(problem.metric, BasisMetric) else _triangle(tasks.n_features)
+    width = problem.fixed_point.affine.width(tasks)
     cones = [
         _triangle(block.stop - block.start)
         for variable in problem.free.values()
         if variable.cone is Cone.SEMIDEFINITE
         for block in variable.blocks(tasks) * (len(tasks) if variable.per_task else 1)
     ]
-    entries = len(tasks) * width if is_basis else sum(cones)
-    nonzeros = pairs * (width + 1) + 4 * comparisons + entries * (1 + 2 * len(problem.terms))
+    for constraint in problem.constraints.values():
+        if isinstance(constraint, Order) and not constraint.slack.is_diagonal(tasks):
+            cones += [_triangle(tasks.n_features)] * (len(tasks) if constraint.slack.per_task else 1)
+    entries = sum(cones) or len(tasks) * width
+    nonzeros = pairs * (width + 1) + 4 * comparisons + entries * (1 + 2 * len(problem.all_terms))
     return Size(comparisons, nonzeros, sum(cone**2 for cone in cones))
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, cast
 
 import cvxpy as cp
 import numpy as np
 
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
-from mtml_convex.formulations.metrics.expressions import Affine, Expression
-from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.base import Expression, Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Order
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem, check_problem
-from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.term import Limit, Term
+from mtml_convex.formulations.terms.indicators import as_multiplier
 from mtml_convex.formulations.terms.offers import Proximal
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.routes import route_for
@@ -21,8 +23,12 @@ from mtml_convex.solvers.exact import entropy, losses, penalties  # noqa: F401 -
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.exact.scope import Scope, form_of
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
-from mtml_convex.solvers.exact.triangle import slope_matrix, upper
+from mtml_convex.solvers.exact.triangle import diagonal, slope_matrix, upper
 from mtml_convex.solvers.exact.working_set import WorkingSet, as_working_set
+
+#: Whether equalities hold while room is sought inside the other constraints, or may be missed too.
+RoomFirst: TypeAlias = Literal["equalities held", "equalities too"]
+_ENOUGH_ROOM = 0.1  # as a share of each bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +97,7 @@ def translate(
     subgradients: bool = False,
     entropy_cones: bool = False,
     units: Floats | None = None,
+    room_first: RoomFirst | None = None,
 ) -> Translation:
     """Build the model.
 
@@ -102,15 +109,63 @@ def translate(
             equality is the term's multiplier.
         entropy_cones: As in `Model`.
         units: The features' scales, for `Model`.
+        room_first: In place of the objective, seek the point with the most room inside the constraints. If there is
+            none, the duals show that.
     """
     check_translatable(problem)
     chosen = as_working_set(problem, working_set)
     size = estimate(problem, chosen)
     size.check(size.gigabytes(), memory_limit)
     model = Model(problem, chosen, entropy_cones=entropy_cones, units=units)
-    summands = [part for name, term in problem.terms.items() for part in _summands(model, name, term, subgradients)]
+    holds_equalities = room_first == "equalities held"
+    shortfall = model.leaf("shortfall") if room_first else None
+    for constraint in problem.open_constraints.values():
+        if isinstance(constraint, Limit):
+            _require_limit(model, constraint, subgradients, shortfall, holds_equalities)
+        else:
+            _require_order(model, cast(Order, constraint), shortfall)
+    if shortfall is not None:
+        return Translation(cp.Problem(cp.Minimize(shortfall), [*model.constraints, shortfall >= -_ENOUGH_ROOM]), model)
+    summands = [part for term in problem.terms.values() for part in _summands(model, term, subgradients).values()]
     total = sum(summands[1:], summands[0]) if summands else cp.Constant(0.0)
     return Translation(cp.Problem(cp.Minimize(total), model.constraints), model)
+
+
+def _require_limit(
+    model: Model, limit: Limit, subgradients: bool, shortfall: cp.Expression | None, holds_equalities: bool
+) -> None:
+    bounds, found = limit.bounds(model.tasks), [_summands(model, term, subgradients) for term in limit.terms]
+    if limit.is_total:
+        rows = [sum((part for own in found for part in own.values()), cp.Constant(0.0))]
+    else:
+        rows = [found[0].get(row, cp.Constant(0.0)) for row in range(len(bounds))]
+    excess = limit.sign * (cp.hstack([cp.reshape(row, (1,), order="C") for row in rows]) - bounds)
+    sizes = np.where(bounds != 0, np.abs(bounds), 1.0)
+    if limit.sense != "==":
+        sides = [model.require(excess <= (0 if shortfall is None else shortfall * sizes))]
+    elif shortfall is None or holds_equalities:
+        sides = [model.require(excess == 0)]
+    else:
+        sides = [model.require(sign * excess <= shortfall * sizes) for sign in (1, -1)]
+    model.named[limit.name] = sides[:1]
+    model.readers[limit.name] = lambda: as_multiplier(
+        limit, np.ravel(sides[0].dual_value) - sum(np.ravel(side.dual_value) for side in sides[1:])
+    )
+
+
+def _require_order(model: Model, order: Order, shortfall: cp.Expression | None) -> None:
+    tasks, constant = model.tasks, order.slack.at_zero(model.tasks)
+    slacks = Scope(model, order.name, None).each(order.slack)
+    units = np.ones_like(constant[0] if constant.ndim == 3 else constant) if model.units is None else model.units
+    if shortfall is not None:
+        slacks = [slack + shortfall * (np.abs(constant).max() or 1.0) * np.eye(tasks.n_features) for slack in slacks]
+    first = len(model.constraints)
+    if order.slack.is_diagonal(tasks):
+        model.readers[order.name] = model.require_diagonals([diagonal(slack) for slack in slacks], constant.shape)
+    else:
+        cones = [model.require(cp.multiply(units, slack) >> 0) for slack in slacks]
+        model.readers[order.name] = lambda: np.reshape([cone.dual_value * units for cone in cones], constant.shape)
+    model.named[order.name] = model.constraints[first:]
 
 
 def check_translatable(problem: Problem) -> None:
@@ -127,8 +182,11 @@ def obstacles(problem: Problem) -> list[str]:
     return [
         f"the term {name!r} ({type(term).__name__}) has no CVXPY form; register one with "
         f"@mtml_convex.cvxpy_form({type(term).__name__})"
-        for name, term in problem.terms.items()
-        if term.weights(problem.tasks).any() and not _is_constant(problem, term) and form_of(term) is None
+        for name, term in problem.all_terms.items()
+        if name not in problem.constraints
+        and term.weights(problem.tasks).any()
+        and not _is_constant(problem, term)
+        and form_of(term) is None
     ]
 
 
@@ -137,29 +195,33 @@ def _is_constant(problem: Problem, term: Term) -> bool:
     return bool(variables or term.arguments) and all(variable.name in problem.fixed for variable in variables)
 
 
-def _summands(model: Model, name: str, term: Term, subgradients: bool) -> list[cp.Expression]:
-    problem, weights = model.problem, term.weights(model.tasks)
+def _summands(model: Model, term: Term, subgradients: bool) -> dict[int, cp.Expression]:
+    """By their place among the term's weights."""
+    problem, name, weights = model.problem, term.name, term.weights(model.tasks)
     if not weights.any():
-        return []
+        return {}
     if _is_constant(problem, term):
-        value = term.weighted_value(Point(model.tasks, problem.metric, problem.fixed))
-        if not np.isfinite(value):
-            raise ValueError(f"The term {name!r} must be finite at the fixed variables; got {value}.")
-        return [cp.Constant(value)]
-    form, summands = form_of(term), []
+        value = term.weighted_values(problem.fixed_point)
+        if not np.isfinite(value).all():
+            raise ValueError(f"The term {name!r} must be finite at the fixed variables; got {value.sum()}.")
+        return dict(enumerate(map(cp.Constant, value)))
+    form = form_of(term)
     copies: dict[Expression, list[cp.Expression]] = {}
     assert form is not None
     if subgradients and (proximal := term.proximal_map(problem.fixed_point)) and _needs_subgradient(term, proximal):
         copies = {proximal.operand: _copies(Scope(model, name, None), proximal)}
-    for index in np.flatnonzero(weights).tolist():
-        summand = form(term, Scope(model, name, index if term.per_task else None, copies))
-        summands.append(float(weights[index]) * _checked(name, summand))
-    return summands
+    rows = np.flatnonzero(weights).tolist()
+    if len(weights) > 1 and not term.per_task:  # such a term's form gives all its parts as one vector
+        parts = form(term, Scope(model, name, None, copies))
+        return {row: float(weights[row]) * parts[row] for row in rows}
+    scopes = {row: Scope(model, name, row if term.per_task else None, copies) for row in rows}
+    return {row: float(weights[row]) * _checked(name, form(term, at)) for row, at in scopes.items()}
 
 
 def _needs_subgradient(term: Term, proximal: Proximal) -> bool:
     """A copy costs the solver accuracy, so a term whose own conjugate proves the bound goes without."""
-    return not term.offers("conjugate_map") or proximal.keeps_feasible
+    is_plain = isinstance(proximal.operand, Affine | Variable)
+    return is_plain and (not term.offers("conjugate_map") or proximal.keeps_feasible)
 
 
 def _copies(at: Scope, proximal: Proximal) -> list[cp.Expression]:

@@ -33,3 +33,7 @@ def outer_products(differences: Floats) -> Floats:
     """For each row z, the coefficients of zᵀMz in upper(M)."""
     rows, columns = np.triu_indices(differences.shape[1])
     return differences[:, rows] * differences[:, columns] * multiplicity(differences.shape[1])
+
+
+def diagonal(matrix: cp.Expression) -> cp.Expression:
+    return matrix[np.diag_indices(matrix.shape[0])]

@@ -1,11 +1,13 @@
 """Our own solver for convex problems: an augmented Lagrangian method built from matrix products.
 
-`driver` runs the rounds. Each minimises the `lagrangian`, a sum of pieces (`losses`, `regularisers`, `divergence`):
+`driver` runs the rounds. Each minimises the `lagrangian`, a sum of pieces (`losses`, `regularisers`, `divergence`,
+`limits`):
 at first over low-rank factors (`factored`, by `lbfgs`), and then with the penalties of the `cones`, by `newton` along
 `directions` from conjugate gradients.
 """
 
 from mtml_convex.solvers.first_order.driver import solve
 from mtml_convex.solvers.first_order.lagrangian import obstacles
+from mtml_convex.solvers.first_order.phase_one import seek_anchor
 
-__all__ = ["obstacles", "solve"]
+__all__ = ["obstacles", "seek_anchor", "solve"]

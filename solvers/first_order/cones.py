@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
@@ -188,3 +188,44 @@ class VectorCone(ConePenalty):
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         for t, diagonal in enumerate((self.curvature + damping) * self.scales**2):
             matrix.add_identity((self.variable.name, t), (self.variable.name, t), diagonal.ravel())
+
+
+class FreeMatrix(MatrixCone):
+    """A symmetric matrix of any sign has no penalty, only the scaling."""
+
+    def evaluate(self, x: Floats) -> float:
+        self._x, self._values, self._vectors = x, np.ones(x.shape[:2]), np.zeros_like(x) + np.eye(x.shape[1])
+        self.multiplier = np.zeros_like(x)
+        return 0.0
+
+    def feasible(self) -> Floats:
+        return symmetrise(self._x)
+
+
+class DiagonalCone(VectorCone):
+    """A diagonal matrix is a vector that is not negative, so it needs no eigenvalues and no products."""
+
+    def __init__(self, space: Space, variable: Variable) -> None:
+        super().__init__(space, variable, enforced=True)
+        self.present = np.eye(space.tasks.n_features)
+
+    def rescale(self, roots: Floats, rho: float) -> None:
+        super().rescale(np.diagonal(roots, axis1=1, axis2=2)[:, :, None] + 0 * roots, rho)
+
+    def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
+        factors: Floats = (self.present * (self.scales if inverse else 1 / self.scales)).astype(dtype)
+        return (lambda given, out, t: np.multiply(factors[t], given[t], out=out[t]),) * 2
+
+    def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
+        for t, own in enumerate((self.curvature + damping) * self.scales**2):
+            matrix.add_identity((self.variable.name, t), (self.variable.name, t), np.diag(own))
+
+
+def cone_penalty(space: Space, variable: Variable, workers: Workers, is_held: bool) -> ConePenalty:
+    """`is_held` says that a term's prox already keeps the variable in its cone."""
+    if not variable.is_matrix:
+        return VectorCone(space, variable, enforced=variable.cone is Cone.NON_NEGATIVE and not is_held)
+    if variable.cone is Cone.FREE:
+        return FreeMatrix(space, variable, workers)
+    is_diagonal = len(variable.blocks(space.tasks)) == space.tasks.n_features > 1
+    return DiagonalCone(space, variable) if is_diagonal else MatrixCone(space, variable, workers)

@@ -124,12 +124,7 @@ class DirectionFinder:
         matrix.clear()
         diagonal = np.zeros(lagrangian.space.size)
         for piece in lagrangian.pieces:
-            if piece.has_blocks:
-                piece.add_blocks(matrix)
-            elif self._layout.whole or not piece.couples_tasks:
-                matrix.add_by_probing(piece.product(np.float64))
-            else:
-                piece.add_diagonal(diagonal)
+            piece.add_to(matrix, diagonal)
         matrix.add_diagonal(diagonal)
         for cone in lagrangian.cones:
             cone.add_blocks(matrix, lagrangian.space.items(damping, cone.variable))

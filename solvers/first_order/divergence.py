@@ -14,31 +14,31 @@ from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import as_stack, compose, log_differences, symmetrise
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.piece import Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
 _CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a divided difference
 
 
-class DivergencePiece(Piece):
+class DivergencePiece(TermPiece):
     follows_stiffness = True
     allows_factors = False  # B must stay positive definite
 
     def __init__(self, term: VonNeumann, space: Space, workers: Workers) -> None:
-        super().__init__(space)
+        super().__init__(space, term)
         self._term, self._weights = term, term.weights(space.tasks)
         self._moves = any(variable.name in space.variables for variable in term.A.variables)
         self._identity = np.eye(space.tasks.n_features)
         #: The multiplier and the penalty, both divided by the weight.
         self._old, self._kappa = np.zeros((len(self._weights), *self._identity.shape)), np.ones((1, 1))
 
-    def evaluate(self, x: Floats, gradient: Floats) -> float:
+    def measure(self, x: Floats) -> Floats:
         point = self.space.point(x)
         first, second = (symmetrise(as_stack(point[side])) for side in (self._term.A, self._term.B))
         b, of_b = np.linalg.eigh(second)
         if b.min() <= 0:
-            return np.inf
+            return np.full(len(self._weights), np.inf)
         self._x, self._b, self._of_b, self._slopes = x, b, of_b, log_differences(b)
         log_second, kappa = compose(np.log(b), of_b), self._kappa
         if self._moves:
@@ -51,13 +51,14 @@ class DivergencePiece(Piece):
         image, self._new = compose(self._a, self._of_a), compose(logs, self._of_a) - log_second
         self._image = of_b.mT @ image @ of_b
         in_second = self._identity - of_b @ (self._slopes * self._image) @ of_b.mT
-        self.space.add(gradient, self._weighted(self._term.B, in_second))
+        weights = self._weights[:, None, None]
+        self.sloped = [(self._term.B, weights * in_second), (self._term.A, weights * self._new)]
+        del self.sloped[1 + self._moves :]
         # At the minimiser the plain Lagrangian is ⟨new, A⟩ − tr A' + tr B.
         values = (self._new * first).sum(axis=(1, 2)) - self._a.sum(axis=1) + b.sum(axis=1)
         if self._moves:
-            self.space.add(gradient, self._weighted(self._term.A, self._new))
-            self.movement = float(self._weights @ (np.square(self._new - self._old).sum(axis=(1, 2)) / kappa[:, 0])) / 2
-        return float((self._weights * values).sum()) - self.movement
+            self.movements = self._weights * np.square(self._new - self._old).sum(axis=(1, 2)) / kappa[:, 0] / 2
+        return self._weights * values - self.movements
 
     def exact_value(self, x: Floats) -> float:
         return self._term.weighted_value(self.space.point(x))
@@ -97,7 +98,7 @@ class DivergencePiece(Piece):
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if not hasattr(self, "_b"):
             return
-        weights, of_b = self._weights[:, None], self._of_b
+        weights, of_b = (self.prices * self._weights)[:, None], self._of_b
         loads = np.maximum(np.diagonal(self._image, axis1=1, axis2=2), 0.0)
         self._add_roots(stiffness, self._term.B, compose(np.sqrt(weights * loads) / self._b, of_b))
         if self._moves:
@@ -121,10 +122,10 @@ class DivergencePiece(Piece):
         return 30.0 * len(self._weights) * len(self._identity) ** 3 + 3e6, 0.0
 
     def _weighted(self, side: Affine, slopes: Floats) -> Slopes:
-        return side.pull_back(self._weights[:, None, None] * slopes)
+        return side.pull_back((self.prices * self._weights)[:, None, None] * slopes)
 
     def _add_roots(self, stiffness: Stiffness, side: Affine, roots: Floats) -> None:
-        for name, pulled in side.pull_back(roots).items():
+        for name, pulled in pulled_roots(side, roots).items():
             if name in stiffness.roots:
                 shared = not self.space.variables[name].per_task
                 stiffness.roots[name] += pulled / np.sqrt(len(roots)) if shared else pulled

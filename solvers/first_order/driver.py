@@ -10,13 +10,17 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.certificate.bound import unbounded_because
+from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
-from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.phase_one import seek_anchor
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
@@ -27,6 +31,8 @@ def solve(problem: Problem, options: Options) -> Result:
     threads = options.settings(threads=None)["threads"]
     threads = None if threads is None else checks.integer("threads", threads)
     _check(problem)
+    if reason := unbounded_because(problem):
+        return Monitor(problem, options, 0).result(Status.UNBOUNDED, notes=(reason,))
     tasks = problem.tasks
     work = max(len(task.rows) for task in tasks) * tasks.n_features**2
     with (
@@ -34,7 +40,13 @@ def solve(problem: Problem, options: Options) -> Result:
         workers(threads, len(tasks), work > tuning.THREADED_WORK) as pool,
         np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
     ):
-        _Run(problem, monitor, pool).finish()
+        candidates = Candidates(monitor)
+        if conflict := seek_anchor(candidates.feasibility, monitor.seconds_left, pool):
+            return monitor.infeasible(*conflict)
+        try:
+            _Run(monitor, candidates, pool).finish()
+        finally:
+            candidates.fall_back()
     return monitor.result()
 
 
@@ -51,19 +63,21 @@ def _check(problem: Problem) -> None:
 
 
 class _Run:
-    def __init__(self, problem: Problem, monitor: Monitor, pool: Workers) -> None:
-        self._monitor, self._certificate = monitor, Certificate(problem)
-        self._lagrangian = Lagrangian(problem, self._certificate.form, pool)
+    def __init__(self, monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
+        self._monitor, self._candidates, self._certificate = monitor, candidates, Certificate(monitor.problem)
+        self._lagrangian = Lagrangian(monitor.problem, self._certificate.form, pool)
 
     def finish(self) -> None:
         lagrangian, monitor, options = self._lagrangian, self._monitor, self._monitor.options
         choose_start(lagrangian, options.start, self._offer)
+        start = monitor.values or self._candidates.feasibility.anchor or monitor.problem.start()
         monitor.offer_bound(self._certificate.floor, {})
-        if monitor.step() or monitor.values is None:
+        if monitor.step():
             return
         is_cold, features = options.start_multipliers is None, lagrangian.space.tasks.n_features
         schedule = Schedule(is_cold, lagrangian.allows_factors, features)
-        lagrangian.begin(lagrangian.space.flatten(monitor.values), options.start_multipliers, schedule.penalty)
+        lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
+        lagrangian.begin(lagrangian.space.flatten(start), options.start_multipliers, schedule.penalty)
         if lagrangian.allows_factors:
             self._factored_rounds(schedule)
             if monitor.status is not None:
@@ -78,8 +92,9 @@ class _Run:
         descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
         while True:
             late_gain = descent.minimise(schedule.steps, schedule.shifts)
-            error = abs(self._offer(lagrangian.x) - lagrangian.plain_value)
-            self._offer_bound()
+            multipliers = lagrangian.multipliers()
+            error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
+            self._offer_bound(multipliers)
             if monitor.step():
                 return
             unfinished = late_gain / (lagrangian.movement or np.inf)
@@ -95,23 +110,27 @@ class _Run:
         newton = Newton(lagrangian, self._is_out_of_time)
         while not schedule.has_stalled:
             steps = newton.minimise(schedule.looseness)
-            objective = self._offer(lagrangian.feasible_point())
-            allowed = monitor.options.allowance(monitor.objective)
-            self._certify(newton, allowed)
+            multipliers = lagrangian.multipliers()
+            objective = self._offer(lagrangian.feasible_point(), multipliers)
+            allowed = monitor.options.allowance(min(monitor.objective, objective))
+            self._certify(newton, allowed, multipliers)
             if monitor.step():
                 return
             error = abs(objective - lagrangian.plain_value)
             schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
             lagrangian.advance(schedule.penalty, schedule.rho)
 
-    def _offer(self, x: Floats) -> float:
-        objective = self._lagrangian.exact_value(x)
-        self._monitor.offer_point(self._lagrangian.space.views(x), objective)
+    def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
+        lagrangian, space = self._lagrangian, self._lagrangian.space
+        objective = self._candidates.offer(
+            space.views(x), multipliers, lambda at: lagrangian.exact_value(space.flatten(at))
+        )
+        if multipliers is not None and np.isfinite(objective):
+            lagrangian.size = max(abs(min(objective, self._monitor.objective)), 0.1 * lagrangian.size)
         return objective
 
-    def _offer_bound(self) -> float | None:
+    def _offer_bound(self, multipliers: Multipliers) -> float | None:
         lagrangian = self._lagrangian
-        multipliers = lagrangian.multipliers()
         bound = self._certificate.bound(multipliers, lagrangian.space.views(lagrangian.x), lagrangian.minorants())
         self._monitor.offer_bound(bound, multipliers)
         return bound
@@ -119,12 +138,13 @@ class _Run:
     def _is_out_of_time(self) -> bool:
         return self._monitor.seconds_left <= 0
 
-    def _certify(self, newton: Newton, allowed: float) -> None:
+    def _certify(self, newton: Newton, allowed: float, multipliers: Multipliers) -> None:
         """Offer the bound. If only the gradient's not being zero keeps it from sufficing, step on until it does."""
         lagrangian, monitor = self._lagrangian, self._monitor
         for _ in range(tuning.POLISHING_STEPS):
-            bound = self._offer_bound()
+            bound = self._offer_bound(multipliers)
             within_reach = abs(monitor.objective - lagrangian.plain_value) <= (1 - tuning.POLISHING_GAP) * allowed
             lags = bound is None or lagrangian.plain_value - bound > tuning.POLISHING_GAP * allowed
             if monitor.proven or not (within_reach and lags and newton.step()):
                 return
+            multipliers = lagrangian.multipliers()

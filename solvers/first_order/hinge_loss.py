@@ -1,7 +1,7 @@
 """The envelope of one task's hinges, over a working set.
 
-Around multipliers `old` in [0, 1], a hinge with residual r has the multiplier α = clip(old + σr, 0, 1) and the
-value αr − (α − old)²/2σ.
+Around multipliers `old`, a hinge with residual r has the multiplier α = clip((old + σr)/(1 + σw), 0, cap) and the
+value αr − wα²/2 − (α − old)²/2σ. The plain hinge has the width w = 0 and the cap 1.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ class HingeSum(TaskLoss):
     @property
     def loads(self) -> Floats:
         """The listed hinges' multipliers, with their weights."""
-        return self.hinge_weight * self.alpha
+        return self.hinge_weight * self.working.masses * self.alpha
 
     def set_penalty(self, penalty: float) -> None:
         self.working.set_penalty(penalty)
@@ -67,11 +67,12 @@ class HingeSum(TaskLoss):
             return np.inf
         self.metric, self._curved = metric, None
         self.residuals, self.alpha, slope, constant, linear, moved = kernels.envelope(
-            self.rows, mapped, working.triples, working.offsets, working.old, working.sigma
+            self.rows, mapped, working.triples, working.offsets, working.masses, working.old, working.ramp
         )
         if working.folded:
-            constant, slope = constant + working.folded_offsets, slope + working.folded_slope
-            linear += working.folded_offsets + float(np.vdot(working.folded_slope, measured))
+            offsets = working.folded_offsets - working.folded * working.width / 2
+            constant, slope = constant + offsets, slope + working.folded_slope
+            linear += offsets + float(np.vdot(working.folded_slope, measured))
         self.constant = self.hinge_weight * (constant - (np.trace(slope) if self.has_baseline else 0.0))
         self.slope = self.hinge_weight * slope + self._pull
         self.movement = self.hinge_weight * moved / (2 * working.sigma)
@@ -85,16 +86,18 @@ class HingeSum(TaskLoss):
         if working.is_stale and not working.renew(embedded, embedded, factor @ factor.T):
             return np.inf
         if working.folded:
-            constant = self.hinge_weight * (working.folded_offsets - working.folded / (2 * working.sigma))
+            constant = self.hinge_weight * (
+                working.folded_offsets - working.folded * (1 / working.sigma + working.width) / 2
+            )
             linear = linear + self.hinge_weight * working.folded_slope
-        hinges = (working.triples, working.offsets, working.old, working.sigma, self.hinge_weight)
+        hinges = (working.triples, working.offsets, working.masses, working.old, working.ramp, self.hinge_weight)
         value, self.alpha = kernels.factored_envelope(self.rows, embedded, *hinges, linear, factor)
         return constant + value
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)
         if self.metric is not None and np.array_equal(metric, self.metric) and self.working.is_whole_at(measured):
-            total = float(np.maximum(self.residuals, 0.0).sum())
+            total = self.hinges.shape.total(self.residuals, self.working.masses)
         else:
             total = self.working.total(self.rows, self.rows @ measured)
         return float(np.vdot(self._pull, metric) + self.hinge_weight * total)
@@ -107,16 +110,20 @@ class HingeSum(TaskLoss):
     def curved(self) -> tuple[Ints, Floats]:
         """The hinges strictly inside their smoothed kink, which alone have curvature, and how much each has."""
         if self._curved is None:
-            triples = self.working.triples[(self.alpha > 0) & (self.alpha < 1)]
-            weights = np.full(len(triples), self.hinge_weight * self.working.sigma)
+            inside = (self.alpha > 0) & (self.alpha < self.working.cap)
+            triples, weights = self.working.triples[inside], self._curvature * self.working.masses[inside]
             if self._twins is not None:  # equal rows give equal hinges, and those between equal rows vanish
                 triples = self._twins[triples]
                 distinct = triples[:, 1] != triples[:, 2]
                 triples, weights = triples[distinct], weights[distinct]
                 _, first, merged = np.unique(self.hinges.keys(triples), return_index=True, return_inverse=True)
-                triples, weights = triples[first], np.bincount(merged, weights, len(first))
+                triples, weights = triples[first], np.bincount(merged, weights, len(first)).astype(np.float64)
             self._curved = self._thinned(triples, weights)
         return self._curved
+
+    @property
+    def _curvature(self) -> float:
+        return self.hinge_weight / (1 / self.working.sigma + self.working.width)
 
     def _thinned(self, triples: Ints, weights: Floats) -> tuple[Ints, Floats]:
         """Far more hinges than the matrix has entries say no more than a sample of them."""
@@ -146,7 +153,7 @@ class HingeSum(TaskLoss):
         sums = np.zeros(len(self.rows)), np.zeros(self.rows.shape)
         scatter = kernels.spread(self.rows, triples, weights, 1.0, *sums)
         # A few hinges' worth of the whole spread stands in for those that are about to reach their kink.
-        extra = self.hinge_weight * self.working.sigma * min(self.hinges.count, self.rows.shape[1])
+        extra = self._curvature * min(self.hinges.count, self.rows.shape[1])
         # For Gaussian z with covariance C, the variance of zᵀΔz is 2‖C^½ Δ C^½‖².
         return (scatter + extra * self.spread) * np.sqrt(2 / (pairs + extra or 1.0))
 

@@ -4,10 +4,15 @@ Lists are grouped by anchor i, so that a pair shared by several hinges is dealt 
 formed: distances come from one product X M, and Σ w z zᵀ from Xᵀ (Laplacian · X).
 """
 
+from typing import TypeAlias
+
 import numpy as np
 from numba import njit
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+
+#: The penalty σ, and the width and cap of the shape, whose slope is clip(r/width, 0, cap).
+Ramps: TypeAlias = tuple[float, float, float]
 
 # Reordering sums lets them vectorise. Infinities must keep their meaning, so fastmath is not all on.
 compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
@@ -110,18 +115,20 @@ def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, s
 
 @compiled
 def envelope(
-    rows: Floats, mapped: Floats, triples: Ints, offsets: Floats, old: Floats, sigma: float
+    rows: Floats, mapped: Floats, triples: Ints, offsets: Floats, masses: Floats, old: Floats, ramp: Ramps
 ) -> tuple[Floats, Floats, Floats, float, float, float]:
-    """The residuals r, the new multipliers α, the slope Σα·A, and Σα·offset, Σα·r and Σ(α − old)²."""
-    residuals, new = differences(rows, mapped, triples), np.empty(len(triples))
-    constant = linear = moved = 0.0
+    """The residuals r, the new multipliers α, and by mass Σα·A, Σα·offset − f*(α), Σα·r − f*(α) and Σ(α − old)²."""
+    residuals, new, loads = differences(rows, mapped, triples), np.empty(len(triples)), np.empty(len(triples))
+    (sigma, width, cap), constant, linear, moved = ramp, 0.0, 0.0, 0.0
+    damping = 1 / (1 + sigma * width)
     for m in range(len(residuals)):
         residuals[m] += offsets[m]
-        new[m] = min(max(old[m] + sigma * residuals[m], 0.0), 1.0)
-        constant += new[m] * offsets[m]
-        linear += new[m] * residuals[m]
-        moved += (new[m] - old[m]) ** 2
-    slope = spread(rows, triples, new, -1.0, np.zeros(len(rows)), np.zeros(rows.shape))
+        new[m] = alpha = min(max((old[m] + sigma * residuals[m]) * damping, 0.0), cap)
+        loads[m] = masses[m] * alpha
+        constant += loads[m] * (offsets[m] - width / 2 * alpha)
+        linear += loads[m] * (residuals[m] - width / 2 * alpha)
+        moved += masses[m] * (alpha - old[m]) ** 2
+    slope = spread(rows, triples, loads, -1.0, np.zeros(len(rows)), np.zeros(rows.shape))
     return residuals, new, slope, constant, linear, moved
 
 
@@ -131,8 +138,9 @@ def factored_envelope(
     embedded: Floats,
     triples: Ints,
     offsets: Floats,
+    masses: Floats,
     old: Floats,
-    sigma: float,
+    ramp: Ramps,
     weight: float,
     linear: Floats,
     factor: Floats,
@@ -141,7 +149,8 @@ def factored_envelope(
 
     The factor Y is overwritten with half the gradient in it.
     """
-    n, rank = embedded.shape
+    (n, rank), (sigma, width, cap) = embedded.shape, ramp
+    damping, stiffness = 1 / (1 + sigma * width), 1 / (2 * sigma)
     forces, distance, pending = np.zeros((n, rank)), np.empty(n), np.zeros(n)
     run_of, partners = np.full(n, -1, np.int32), np.empty(n, np.int32)
     value, m, new = 0.0, 0, np.empty(len(triples))
@@ -158,10 +167,10 @@ def factored_envelope(
                     run_of[j], distance[j], pending[j], partners[count] = run, total, 0.0, j
                     count += 1
             residual = offsets[m] + distance[triples[m, 1]] - distance[triples[m, 2]]
-            new[m] = alpha = min(max(old[m] + sigma * residual, 0.0), 1.0)
-            value += alpha * residual - (alpha - old[m]) ** 2 / (2 * sigma)
-            pending[triples[m, 1]] += alpha
-            pending[triples[m, 2]] -= alpha
+            new[m] = alpha = min(max((old[m] + sigma * residual) * damping, 0.0), cap)
+            value += masses[m] * (alpha * (residual - width / 2 * alpha) - stiffness * (alpha - old[m]) ** 2)
+            pending[triples[m, 1]] += masses[m] * alpha
+            pending[triples[m, 2]] -= masses[m] * alpha
             m += 1
         for partner in range(count):
             j = partners[partner]
@@ -178,3 +187,10 @@ def factored_envelope(
         for column in range(rank):
             factor[row, column] = sloped[row, column] + weight * pushed[row, column]
     return value, new
+
+
+@compiled
+def ramp_value(residual: float, width: float, cap: float) -> float:
+    """The shape's value at a positive residual."""
+    slope = cap if residual >= width * cap else residual / width
+    return slope * (residual - width / 2 * slope)

@@ -5,20 +5,22 @@ from functools import partial, singledispatch
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine, Cone
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.formulations.terms.indicators import terms_of
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
-from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, VectorCone
+from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, cone_penalty
 from mtml_convex.solvers.first_order.divergence import DivergencePiece
+from mtml_convex.solvers.first_order.limits import LimitPiece
 from mtml_convex.solvers.first_order.losses import LossPiece, SoftmaxPiece, comparison_piece
-from mtml_convex.solvers.first_order.piece import Piece, Stiffness
+from mtml_convex.solvers.first_order.piece import Piece, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.spans import row_spans
@@ -37,17 +39,26 @@ def obstacles(problem: Problem) -> list[str]:
     fixed = problem.fixed_point
     return found + [
         f"the term {name!r} has neither a gradient nor a prox in one variable"
-        for name, term in problem.varying_terms.items()
+        for name, term in _moving_terms(problem).items()
         if _piece.dispatch(type(term)) is _piece.dispatch(Term)
-        if not (term.is_differentiable or term.proximal_map(fixed) or term.quadratic_parts(fixed))
+        if not (
+            term.is_differentiable
+            or term.proximal_map(fixed)
+            or (name in problem.terms and term.quadratic_parts(fixed))
+        )
     ]
 
 
+def _moving_terms(problem: Problem) -> dict[str, Term]:
+    """Those of the objective and of the constraints."""
+    return problem.with_parts(problem.all_terms, {}).varying_terms
+
+
 @singledispatch
-def _piece(term: Term, space: Space, workers: Workers) -> Piece:
+def _piece(term: Term, space: Space, workers: Workers) -> TermPiece:
     """From what the term offers. The families below have kernels of their own."""
     proximal = term.proximal_map(space.problem.fixed_point)
-    return SmoothPiece(space, term) if proximal is None else EnvelopePiece(space, term.name, proximal)
+    return SmoothPiece(space, term) if proximal is None else EnvelopePiece(space, term, proximal)
 
 
 _piece.register(ComparisonLoss, comparison_piece)
@@ -59,25 +70,27 @@ class Lagrangian:
     """The sum of the pieces and the cones' penalties. `x`, `value` and `gradient` are those last evaluated."""
 
     def __init__(self, problem: Problem, form: QuadraticForm, workers: Workers) -> None:
-        terms = problem.varying_terms
-        bases = {name: row_spans(v, form, terms) for name, v in problem.primary.items() if v.is_matrix}
+        terms, moving = problem.varying_terms, _moving_terms(problem)
+        bases = {name: row_spans(v, form, moving) for name, v in problem.primary.items() if v.is_matrix}
         self.space = space = Space(problem, {name: basis for name, basis in bases.items() if basis is not None})
         self.workers = workers
-        pieces = [_piece(term, space, workers) for name, term in terms.items() if name not in form.terms]
+        pieces: list[Piece] = [_piece(term, space, workers) for name, term in terms.items() if name not in form.terms]
         pieces += [QuadraticPiece(space, form)] if form.terms else []
+        held = [p.proximal.operand for p in pieces if isinstance(p, EnvelopePiece) and p.proximal.keeps_feasible]
+        for constraint in problem.open_constraints.values():
+            inner = [_piece(term, space, workers) for term in terms_of(constraint) if term.name in moving]
+            pieces += (
+                [LimitPiece(space, constraint, inner, lambda: self.size)] if isinstance(constraint, Limit) else inner
+            )
+        #: That of the objective, against which the limits' penalties are set.
+        self.size = 1.0
         self.pieces = sorted(pieces, key=lambda piece: piece.follows_stiffness)
         self.losses = [piece for piece in pieces if isinstance(piece, LossPiece)]
-        held = [p.proximal.operand for p in pieces if isinstance(p, EnvelopePiece) and p.proximal.keeps_feasible]
-        self.cones: list[ConePenalty] = [
-            MatrixCone(space, v, workers)
-            if v.cone is Cone.SEMIDEFINITE
-            else VectorCone(space, v, enforced=v.cone is Cone.NON_NEGATIVE and v not in held)
-            for v in space.variables.values()
-        ]
+        self.cones = [cone_penalty(space, v, workers, is_held=v in held) for v in space.variables.values()]
         neutral = problem.point(problem.start())
         self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
         self.evaluations = 0
-        are_matrices = all(isinstance(cone, MatrixCone) for cone in self.cones)
+        are_matrices = all(type(cone) is MatrixCone for cone in self.cones)
         self.allows_factors = are_matrices and all(piece.allows_factors for piece in pieces)
 
     def evaluate(self, x: Floats) -> float:
@@ -204,7 +217,7 @@ class Lagrangian:
         return found | {name: value for piece in self.pieces for name, value in piece.multipliers().items()}
 
     def minorants(self) -> dict[str, Minorant]:
-        return {piece.name: piece.minorant() for piece in self.losses}
+        return {name: found for piece in self.pieces for name, found in piece.minorants().items()}
 
     def _stiffness(self, count: int | None = None) -> Stiffness:
         """That of the first `count` pieces. What came before each is kept for its next penalty."""

@@ -32,10 +32,6 @@ class ListedSum(HingeSum):
         self._is_constant, self._signs = self._distinct[:, 1] == self._distinct[:, 2], self.listed.signs
         return working
 
-    @property
-    def loads(self) -> Floats:
-        return self.hinge_weight * self.listed.masses * self.alpha
-
     def set_penalty(self, penalty: float) -> None:
         self._penalty = penalty
 

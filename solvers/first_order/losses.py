@@ -6,10 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine, Variable
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.offers import Minorant
@@ -18,41 +20,41 @@ from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum, suits_kernels
 from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.listed_loss import ListedSum
-from mtml_convex.solvers.first_order.piece import FactorJobs, Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.piece import FactorJobs, Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.workers import Workers
 
 
-class LossPiece(Piece):
+class LossPiece(TermPiece):
     """Runs the tasks' losses, and carries their slopes from the metrics back to the variables."""
 
-    def __init__(self, space: Space, name: str, parts: Sequence[TaskLoss], workers: Workers) -> None:
-        super().__init__(space)
-        self.name, self.parts, self._workers = name, parts, workers
+    def __init__(self, space: Space, term: Term, parts: Sequence[TaskLoss], workers: Workers) -> None:
+        super().__init__(space, term)
+        self.parts, self._workers = parts, workers
         assert isinstance(space.problem.metric, Affine)
         self._metric = space.problem.metric
         self._summands = space.moving(self._metric)
 
-    def evaluate(self, x: Floats, gradient: Floats) -> float:
+    def measure(self, x: Floats) -> Floats:
         metrics = self._metrics(x)
         values = self._workers.map(lambda t: self.parts[t].evaluate(metrics[t]), range(len(metrics)))
         self._slopes = np.array([part.slope for part in self.parts])
-        self.space.add(gradient, self._metric.pull_back(self._slopes))
-        self.movement = sum(part.movement for part in self.parts)
-        self.shortfall = sum(part.shortfall for part in self.parts)
-        self._value = sum(values)
-        return self._value
+        self.movements, self.shortfalls = np.array([(part.movement, part.shortfall) for part in self.parts]).T
+        self.sloped, self._values = [(self._metric, self._slopes)], np.array(values)
+        return self._values
+
+    def add_gradient(self, factors: Floats, out: Floats) -> None:
+        self.space.add(out, self._metric.pull_back(self.times(factors, self._slopes)))
 
     def exact_value(self, x: Floats) -> float:
         metrics = self._metrics(x)
         return sum(self._workers.map(lambda t: self.parts[t].exact_value(metrics[t]), range(len(metrics))))
 
-    def minorant(self) -> Minorant:
-        return Minorant.of_tasks(
-            self._metric, np.array([p.constant for p in self.parts]), self._slopes, self.space.tasks
-        )
+    def minorants(self) -> dict[str, Minorant]:
+        constants, slopes = self.prices * [part.constant for part in self.parts], self.times(self.prices, self._slopes)
+        return {self.name: Minorant.of_tasks(self._metric, constants, slopes, self.space.tasks)}
 
     def product(self, dtype: type) -> Product:
         products = self._workers.map(lambda part: part.product(dtype), self.parts)
@@ -66,16 +68,18 @@ class LossPiece(Piece):
                 images[t] = products[t](change[t] if change.ndim == 3 else change)
 
             self._workers.map(one, range(len(images)))
-            self.space.add(out, self._metric.pull_back(images))
+            self.space.add(out, self._metric.pull_back(self.times(self.prices, images)))
 
         return apply
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
-        roots = np.array(self._workers.map(lambda part: part.root_curvature(), self.parts))
+        roots = self.times(
+            np.sqrt(self.prices), np.array(self._workers.map(lambda part: part.root_curvature(), self.parts))
+        )
         sizes = np.trace(roots, axis1=1, axis2=2)
         pooled = np.tensordot(sizes / (np.linalg.norm(sizes) or 1.0), roots, 1)[None]
         for summand in self._summands:
-            ((name, pulled),) = summand.pull_back(roots if summand.per_task else pooled).items()
+            ((name, pulled),) = pulled_roots(summand, roots if summand.per_task else pooled).items()
             stiffness.roots[name] += pulled
 
     def cost(self) -> tuple[float, float]:
@@ -94,7 +98,7 @@ class SoftmaxPiece(LossPiece):
             SoftmaxSum(tasks.centred(t), float(weight), term.neighbourhoods(tasks, t))
             for t, weight in enumerate(term.weights(tasks))
         ]
-        super().__init__(space, term.name, parts, workers)
+        super().__init__(space, term, parts, workers)
 
     def multipliers(self) -> dict[str, object]:
         return {self.name: np.array([part.metric for part in self.parts])}
@@ -113,7 +117,8 @@ class HingePiece(LossPiece):
             kind = HingeSum if suits_kernels(hinges) and not self.moves_threshold else ListedSum
             pulled = float(term.pull_weights(tasks, t, term.pulled(tasks, t)).sum())
             parts.append(kind(tasks.centred(t), float(weight), hinges, term.pull_matrix(tasks, t), pulled))
-        super().__init__(space, term.name, parts, workers)
+        super().__init__(space, term, parts, workers)
+        self.keeps_lists = any(part.working.keeps_list for part in parts)
 
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
         summands = self._factored_summands
@@ -148,11 +153,11 @@ class HingePiece(LossPiece):
             part.working.expire(insist)
 
     def refresh(self, x: Floats, gradient: Floats) -> float | None:
-        if not any(part.working.keeps_list for part in self.parts):
+        if not self.keeps_lists:
             return None
         self.expire()
-        self.space.add(gradient, self._metric.pull_back(-self._slopes))
-        return -self._value + self.evaluate(x, gradient)
+        self.add_gradient(-self.prices, gradient)
+        return -float(self.prices @ self._values) + self.evaluate(x, gradient)
 
     def update_multipliers(self) -> None:
         for part in self.parts:
@@ -170,7 +175,9 @@ class HingePiece(LossPiece):
         found = HingeMultipliers(
             np.repeat(np.arange(len(listed), dtype=np.int32), [mask.sum() for mask in listed]),
             np.concatenate([task.rows.astype(np.int32)[part.working.triples[mask]] for task, part, mask in together]),
-            np.concatenate([part.loads[mask] for _, part, mask in together]),
+            np.concatenate(
+                [price * part.loads[mask] for price, (_, part, mask) in zip(self.prices, together, strict=True)]
+            ),
             np.array([part.reference for part in self.parts]) if folded else None,
         )
         return {self.name: found}
@@ -182,14 +189,15 @@ class HingePiece(LossPiece):
         if given.task.max() >= len(self.parts) or given.rows.max() >= len(self.space.tasks.X):
             return
         listed_only = HingeMultipliers(given.task, given.rows, given.values)
-        for part, chunks in zip(self.parts, self._term.priced(self._neutral, listed_only), strict=True):
+        for part, chunks in zip(self.parts, self._term.valid_multipliers(self._neutral, listed_only), strict=True):
             hinges, alpha = next(chunks)
             part.working.remember(hinges.triples[alpha > 0], alpha[alpha > 0])
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
         kinds = {self._kind(summand): summand for summand in self._summands}
         for t, part in enumerate(self.parts):
-            factors = part.factors()
+            left, right, weights = part.factors()
+            factors = left, right, self.prices[t] * weights
             features = {kind: self._features(summand, t, *factors) for kind, summand in kinds.items()}
             blocks = {(a, b): features[a].T @ features[b] for a in kinds for b in kinds}
             placed = [((s.variables[0].name, t if s.per_task else 0), self._kind(s)) for s in self._summands]
@@ -211,8 +219,10 @@ class HingePiece(LossPiece):
         return len(variable.blocks(self.space.tasks)) if is_plain else summand
 
     def _features(self, summand: Affine, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
-        if isinstance(summand, BasisMetric):
-            return np.sqrt(weights)[:, None] * (left @ summand.basis.T) * (right @ summand.basis.T)
+        factor, core = summand.unscaled
+        left = factor * left
+        if isinstance(core, BasisMetric):
+            return np.sqrt(weights)[:, None] * (left @ core.basis.T) * (right @ core.basis.T)
         name = summand.variables[0].name
         if name in self.space.bases:
             left, right = left @ self.space.bases[name][t], right @ self.space.bases[name][t]
@@ -225,32 +235,36 @@ class ThresholdPiece(HingePiece):
     parts: Sequence[ListedSum]
     has_blocks, moves_threshold = False, True
 
-    def evaluate(self, x: Floats, gradient: Floats) -> float:
+    def measure(self, x: Floats) -> Floats:
         self._set_thresholds(x)
-        value = super().evaluate(x, gradient)
-        gradient[self._span] += self._in_threshold
-        return value
+        values = super().measure(x)
+        self.sloped.append((self.space.variables[self._threshold], self._in_threshold))
+        return values
+
+    def add_gradient(self, factors: Floats, out: Floats) -> None:
+        TermPiece.add_gradient(self, factors, out)
 
     def exact_value(self, x: Floats) -> float:
         self._set_thresholds(x)
         return super().exact_value(x)
 
-    def minorant(self) -> Minorant:
-        return super().minorant() + Minorant(0.0, {self._threshold: self._in_threshold})
+    def minorants(self) -> dict[str, Minorant]:
+        in_threshold = Minorant(0.0, {self._threshold: self.prices * self._in_threshold})
+        return {self.name: super().minorants()[self.name] + in_threshold}
 
     def product(self, dtype: type) -> Product:
         def apply(direction: Floats, out: Floats) -> None:
             changes = self.space.change(self._metric, direction) + np.zeros_like(self._slopes)
             together = zip(self.parts, changes, direction[self._span], strict=True)
             images, in_threshold = zip(*(part.hessian_product(*along) for part, *along in together), strict=True)
-            self.space.add(out, self._metric.pull_back(np.array(images)))
-            out[self._span] += in_threshold
+            self.space.add(out, self._metric.pull_back(self.times(self.prices, np.array(images))))
+            out[self._span] += self.prices * in_threshold
 
         return apply
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         super().add_stiffness(stiffness)
-        stiffness.add_level(self._threshold, np.array([part.threshold_curvature for part in self.parts]))
+        stiffness.add_level(self._threshold, self.prices * np.array([part.threshold_curvature for part in self.parts]))
 
     def cost(self) -> tuple[float, float]:
         return LossPiece.cost(self)

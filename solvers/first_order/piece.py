@@ -7,7 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.base import Operand
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.space import Space
@@ -54,6 +59,12 @@ class Stiffness:
         return float(np.mean(np.diagonal(roots, axis1=1, axis2=2) if name in self.space.entries else roots) ** 2)
 
 
+def pulled_roots(matrix: Affine, roots: Floats) -> Slopes:
+    """Roots of a curvature in a matrix, as those in its variables. They take no sign from a difference."""
+    parts = (summand.unscaled for summand in matrix.summands)
+    return add_slopes(*(scale_slopes(abs(factor), core.pull_back(roots)) for factor, core in parts))
+
+
 class Piece(ABC):
     """A smooth convex function of the flat vector: a smooth term, or the envelope of one that is not.
 
@@ -70,6 +81,8 @@ class Piece(ABC):
     allows_factors = True
     #: Whether it takes its penalty from the stiffness of the others, and so comes after them.
     follows_stiffness = False
+    #: Whether it works from lists of hinges that `refresh` renews.
+    keeps_lists = False
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
@@ -112,6 +125,19 @@ class Piece(ABC):
         """Whether `refresh` is due, however little it found before."""
         return False
 
+    def minorants(self) -> dict[str, Minorant]:
+        """By a term's name, the minorant of its current multipliers, if that is at hand."""
+        return {}
+
+    def add_to(self, matrix: BlockMatrix, diagonal: Floats) -> None:
+        """Add the Hessian to the blocks, or as much of it as they can hold."""
+        if self.has_blocks:
+            self.add_blocks(matrix)
+        elif matrix.layout.whole or not self.couples_tasks:
+            matrix.add_by_probing(self.product(np.float64))
+        else:
+            self.add_diagonal(diagonal)
+
     def add_blocks(self, matrix: BlockMatrix) -> None:
         raise NotImplementedError
 
@@ -141,3 +167,55 @@ class Piece(ABC):
     def cost(self) -> tuple[float, float]:
         """Rough floating-point operations of one product, and of `add_blocks`."""
         return 10.0 * self.space.size, 0.0
+
+
+class TermPiece(Piece):
+    """One term, which has a value for each of its weights. A limit can bound each of those.
+
+    Attributes:
+        prices: What each value is multiplied by, in the gradient, the Hessian and the multipliers.
+        movements, shortfalls: Each value's part of `movement` and `shortfall`, without its price.
+        sloped: Operands with the values' slopes in them. With several values, the first axis runs over those.
+    """
+
+    prices: Floats
+    sloped: list[tuple[Operand, Floats]]
+
+    def __init__(self, space: Space, term: Term) -> None:
+        super().__init__(space)
+        self.name, self.prices = term.name, np.ones(len(term.weights(space.tasks)))
+        self.movements, self.shortfalls = np.zeros((2, len(self.prices)))
+
+    @abstractmethod
+    def measure(self, x: Floats) -> Floats:
+        """Move to `x`, and give the values without their prices."""
+
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        value = float(self.prices @ self.measure(x))
+        if np.isfinite(value):
+            self.set_prices(self.prices, gradient)
+        return value
+
+    def set_prices(self, prices: Floats, gradient: Floats) -> None:
+        """After `measure`, take these prices and add the gradient under them."""
+        self.prices = prices
+        self.movement, self.shortfall = float(prices @ self.movements), float(prices @ self.shortfalls)
+        self.add_gradient(prices, gradient)
+
+    def add_gradient(self, factors: Floats, out: Floats) -> None:
+        """Add that of Σ factors · values."""
+        for operand, slope in self.sloped:
+            self.space.add(out, operand.adjoint(self.times(factors, slope)))
+
+    def along(self, direction: Floats) -> Floats:
+        """Each value's derivative."""
+        products = (slope * self.space.change(operand, direction) for operand, slope in self.sloped)
+        return np.sum([self.by_value(product) for product in products], axis=0)
+
+    def times(self, factors: Floats, array: Floats) -> Floats:
+        if (factors == 1).all():
+            return array
+        return array * factors.reshape(-1, *[1] * (array.ndim - 1)).astype(array.dtype)
+
+    def by_value(self, array: Floats) -> Floats:
+        return array.reshape(len(self.prices), -1).sum(axis=1)

@@ -13,7 +13,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness
+from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.space import Space
 
 
@@ -55,22 +55,37 @@ class QuadraticPiece(Piece):
             matrix.add_identity(self._slots[a], self._slots[b], 2 * self._form.K[a, b])
 
 
-class SmoothPiece(Piece):
+class SmoothPiece(TermPiece):
     """A term with a gradient. Its Hessian comes from differences of that."""
 
     def __init__(self, space: Space, term: Term) -> None:
-        super().__init__(space)
+        super().__init__(space, term)
         self._term, self._is_linear = term, term.is_linear
         self.couples_tasks, self.has_blocks = not term.per_task and not self._is_linear, self._is_linear
         self._levels: dict[str, float] = {}
-        self.allows_single = self.allows_factors = self._is_linear
+        self.allows_single = self._is_linear
+        self.allows_factors = self._is_linear or term.offers("quadratic_parts")
 
-    def evaluate(self, x: Floats, gradient: Floats) -> float:
-        value = self.exact_value(x)
-        if np.isfinite(value):
-            self._x, self._gradient = x, self._gradient_at(x)
-            gradient += self._gradient
-        return value
+    def measure(self, x: Floats) -> Floats:
+        self._x = x
+        return self._term.weighted_values(self.space.point(x))
+
+    def set_prices(self, prices: Floats, gradient: Floats) -> None:
+        self.prices = prices
+        self._gradient = self._gradient_at(self._x)
+        gradient += self._gradient
+
+    def add_gradient(self, factors: Floats, out: Floats) -> None:
+        out += self._gradient_at(self._x, factors)
+
+    def along(self, direction: Floats) -> Floats:
+        """By central differences, which are exact for linear and quadratic terms."""
+        length = (
+            (1.0 if self._is_linear else 1e-5) * (np.linalg.norm(self._x) or 1.0) / (np.linalg.norm(direction) or 1.0)
+        )
+        step = length * direction.astype(np.float64)
+        above, below = (self._term.weighted_values(self.space.point(x)) for x in (self._x + step, self._x - step))
+        return np.nan_to_num((above - below) / (2 * length), posinf=0.0, neginf=0.0)
 
     def exact_value(self, x: Floats) -> float:
         return self._term.weighted_value(self.space.point(x))
@@ -85,7 +100,9 @@ class SmoothPiece(Piece):
         return apply
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
-        self._levels = sampled_curvature(self, self.space.variables)
+        self._levels = (
+            {} if self._is_linear else sampled_curvature(self.space, self.product(np.float64), self.space.variables)
+        )
         for name, level in self._levels.items():
             stiffness.add_level(name, level)
 
@@ -99,35 +116,36 @@ class SmoothPiece(Piece):
     def multipliers(self) -> dict[str, object]:
         return {} if self._is_linear else {self._term.name: self.space.views(self._x)}
 
-    def _gradient_at(self, x: Floats) -> Floats:
+    def _gradient_at(self, x: Floats, factors: Floats | None = None) -> Floats:
         gradient = np.zeros(self.space.size)
-        slopes = self._term.weighted_gradient(self.space.point(x))
+        slopes = self._term.priced(self.prices if factors is None else factors).weighted_gradient(self.space.point(x))
         self.space.add(gradient, {n: symmetrise(s) if n in self.space.entries else s for n, s in slopes.items()})
         return gradient
 
 
-class EnvelopePiece(Piece):
+class EnvelopePiece(TermPiece):
     """The Moreau envelope of a term with a prox, centred on its multiplier."""
 
     follows_stiffness = True
+    #: Under a limit, the size of its bound. The penalty then follows that, since the others' units are not the term's.
+    unit: float | None = None
 
-    def __init__(self, space: Space, name: str, proximal: Proximal) -> None:
-        super().__init__(space)
-        self.proximal, self._name, self._operand = proximal, name, proximal.operand
+    def __init__(self, space: Space, term: Term, proximal: Proximal) -> None:
+        super().__init__(space, term)
+        self.proximal, self._operand = proximal, proximal.operand
         self._moved = [variable.name for variable in self._operand.variables if variable.name in space.variables]
         self.couples_tasks = proximal.couples_tasks
         self._old = np.zeros_like(self._operand.at_zero(space.tasks))
         self._levels: dict[str, float] = {}
         self._rho: Any = 1.0  # a number, or one for each group
 
-    def evaluate(self, x: Floats, gradient: Floats) -> float:
-        at = self.space.point(x)[self._operand]
+    def measure(self, x: Floats) -> Floats:
+        self._at = at = self.space.point(x)[self._operand]
         shifted = at + self._old / self._rho
         self._image, self._derivative = self.proximal.linearised(shifted, 1 / self._rho)
         self._new, apart = self._rho * (shifted - self._image), at - self._image
-        self.space.add(gradient, self._operand.adjoint(self._new))
-        self.movement = float(np.vdot(self._rho * apart, apart)) / 2
-        return float(self.proximal.values(self._image).sum() + np.vdot(self._old, apart)) + self.movement
+        self.sloped, self.movements = [(self._operand, self._new)], self.by_value(self._rho * apart * apart) / 2
+        return self.proximal.values(self._image) + self.by_value(self._old * apart) + self.movements
 
     def exact_value(self, x: Floats) -> float:
         return float(self.proximal.values(self.space.point(x)[self._operand]).sum())
@@ -135,28 +153,38 @@ class EnvelopePiece(Piece):
     def product(self, dtype: type) -> Product:
         def apply(direction: Floats, out: Floats) -> None:
             own = self.space.change(self._operand, direction) + np.zeros(self._old.shape)
-            self.space.add(out, self._operand.adjoint(self._rho * (own - self._derivative(own))))
+            self.space.add(
+                out, self._operand.adjoint(self.times(self.prices, self._rho * (own - self._derivative(own))))
+            )
 
         return apply
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         self._rho, others = penalty**tuning.ENVELOPE_GROWTH, stiffness()
-        if self.proximal.keeps_feasible:  # on raw features the groups' curvatures lie far apart
+        if self.unit is not None:
+            at = getattr(
+                self,
+                "_at",
+                self._operand.evaluate(self.space.problem.fixed | self.space.problem.start(), self.space.tasks),
+            )
+            self._rho = tuning.LIMITED_PENALTY * penalty * self.unit / (np.vdot(at, at) / len(self.prices) or 1.0)
+        elif self.proximal.keeps_feasible:  # on raw features the groups' curvatures lie far apart
             groups = np.square(others.roots[self._moved[0]]).mean(axis=0)
             self._rho *= tuning.ENVELOPE_AS_CONE * np.maximum(groups, 1e-12 * groups.max() or 1.0)
         else:
             self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
+            self._rho *= tuning.ORDER_PENALTY if self.proximal.is_constraint else 1.0
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self.proximal.keeps_feasible:
-            self._levels = sampled_curvature(self, self._moved)
+            self._levels = sampled_curvature(self.space, self.product(np.float64), self._moved)
             for name, level in self._levels.items():
                 stiffness.add_level(name, level)
 
     def add_diagonal(self, diagonal: Floats) -> None:
         if self.proximal.keeps_feasible:  # entries that the prox sets to zero feel the whole penalty
             kept = self._image / np.where(self._image > 0, self._image + self._new / self._rho, 1.0)
-            diagonal[self.space.spans[self._moved[0]]] += (self._rho * (1 - kept)).ravel()
+            diagonal[self.space.spans[self._moved[0]]] += self.prices[0] * (self._rho * (1 - kept)).ravel()
         for name, level in self._levels.items():
             diagonal[self.space.spans[name]] += level
 
@@ -164,12 +192,12 @@ class EnvelopePiece(Piece):
         self._old = self._new
 
     def multipliers(self) -> dict[str, object]:
-        return {self._name: self._new}
+        return {self.name: self.proximal.multiplier_sign * self.times(self.prices, self._new)}
 
     def start_from(self, multipliers: Multipliers) -> None:
-        given = multipliers.get(self._name)
+        given = multipliers.get(self.name)
         if isinstance(given, np.ndarray) and given.shape == self._old.shape:
-            self._old = given
+            self._old = self.proximal.multiplier_sign * given
 
     def settle(self, x: Floats) -> None:
         if self.proximal.keeps_feasible:
@@ -178,12 +206,12 @@ class EnvelopePiece(Piece):
             x[self.space.spans[self._moved[0]]][(self._image == 0).ravel()] = 0.0
 
     def cost(self) -> tuple[float, float]:
-        return 100.0 * self._old.size + 1e6, 0.0
+        return (100.0 + 4 * self.space.tasks.n_features * self.proximal.is_constraint) * self._old.size + 1e6, 0.0
 
 
-def sampled_curvature(piece: Piece, names: Iterable[str]) -> dict[str, float]:
-    """The piece's curvature in each variable, along one fixed direction with no special structure."""
-    space, levels, apply = piece.space, {}, piece.product(np.float64)
+def sampled_curvature(space: Space, apply: Product, names: Iterable[str]) -> dict[str, float]:
+    """A Hessian's curvature in each variable, along one fixed direction with no special structure."""
+    levels = {}
     for name in names:
         direction, image = np.zeros((2, space.size))
         own = space.items(direction, space.variables[name])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
-from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link
+from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link, ramp_value
 
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
 
@@ -17,9 +17,12 @@ class Grid(NamedTuple):
     candidates: Ints
     codes: Ints
     two_sided: Bools
+    row_weights: Floats
     slots: Ints
     similar_offset: float
     dissimilar_offset: float
+    width: float
+    cap: float
 
 
 @compiled
@@ -34,13 +37,13 @@ def search(
     found: Ints,
     degrees: Floats,
     mixed: Floats,
-) -> tuple[int, int, float, float]:
+) -> tuple[int, float, float, float]:
     """Sort the hinges that are not `known` (a list in order of anchor) by their residual.
 
     Distances are (embedded_i − embedded_l) · (mapped_i − mapped_l): these are X and X M, or both X Y for M = Y Yᵀ.
-    Those in (low, high] are written to `found` while it has room. Those above `high` are folded, with weight 1,
-    into `degrees` and `mixed` unless these are empty. Returns how many were found and how many folded, and
-    the sums of the folded ones' offsets and residuals.
+    Those in (low, high] are written to `found` while it has room. Those above `high` are folded, each by its mass,
+    into `degrees` and `mixed` unless these are empty. Returns how many were found, the mass of those folded, and
+    the sums by mass of their offsets and of their values.
     """
     n, d = embedded.shape
     anchors, candidates, codes, slots = grid.anchors, grid.candidates, grid.codes, grid.slots
@@ -60,8 +63,8 @@ def search(
     reach, pulls = np.empty(width), np.zeros(width)
     candidate_codes, hits = codes[candidates], np.empty(len(candidates) + 1, np.int32)
     all_two_sided = on_pairs and grid.two_sided[candidates].all()
-    count = folded = place = 0
-    offsets = residuals = 0.0
+    count = place = 0
+    folded = offsets = values = 0.0
     for a in range(len(anchors)):
         if a % height == 0:
             size = min(height, len(anchors) - a)
@@ -70,6 +73,7 @@ def search(
                     left[b, column] = -2 * mapped[anchors[a + b], column]
             np.dot(left[:size], right, block[:size])
         i, shifted = anchors[a], block[a % height]
+        mass = grid.row_weights[i]
         while place < len(known) and known[place, 0] <= i:
             j, l = known[place, 1], known[place, 2]
             for slot in range(width):
@@ -94,30 +98,32 @@ def search(
                 sign, offset = (1.0, grid.similar_offset) if same else (-1.0, grid.dissimilar_offset)
                 residual = offset + sign * (distance + norms[i])
                 if residual > high:
-                    folded, offsets, residuals = folded + 1, offsets + offset, residuals + residual
+                    both = mass * grid.row_weights[l]
+                    folded, offsets = folded + both, offsets + both * offset
+                    values += both * ramp_value(residual, grid.width, grid.cap)
                     if folding:
-                        link(rows, i, l, sign, degrees, mixed)
+                        link(rows, i, l, sign * both, degrees, mixed)
                 elif residual > low:
                     count = _record(found, count, i, l if same else i, i if same else l)
                 continue
-            pushes = 0
+            pushes = 0.0
             for slot in range(width):
                 residual = reach[slot] - distance
                 if residual <= low or known_for[l, slot] == i:
                     continue
                 if residual > high:
-                    pushes, residuals = pushes + 1, residuals + residual
-                    pulls[slot] += 1
+                    pushes, values = pushes + mass, values + mass * ramp_value(residual, grid.width, grid.cap)
+                    pulls[slot] += mass
                 else:
                     count = _record(found, count, i, slots[i, slot], l)
             folded, offsets = folded + pushes, offsets + pushes
             if pushes and folding:
-                link(rows, i, l, -1.0 * pushes, degrees, mixed)
+                link(rows, i, l, -pushes, degrees, mixed)
         for slot in range(slots.shape[1]):
             if pulls[slot] and folding:
                 link(rows, i, slots[i, slot], pulls[slot], degrees, mixed)
             pulls[slot] = 0
-    return count, folded, offsets, residuals
+    return count, folded, offsets, values
 
 
 @compiled

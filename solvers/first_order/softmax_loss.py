@@ -42,20 +42,23 @@ class SoftmaxSum(TaskLoss):
     def product(self, dtype: type) -> Callable[[Floats], Floats]:
         candidates: Floats = self._candidates.astype(dtype, copy=False)
 
-        def cast(blocks: Iterator[tuple[Ints, Floats, float]]) -> Iterator[tuple[Floats, Floats]]:
-            return ((self.rows[own].astype(dtype, copy=False), p.astype(dtype, copy=False)) for own, p, _ in blocks)
+        def cast(blocks: Iterator[tuple[Ints, Floats, float]]) -> Iterator[list[Floats]]:
+            for own, p, _ in blocks:
+                yield [part.astype(dtype, copy=False) for part in (self.rows[own], p, self._sets.row_weights[own])]
 
         kept = list(cast(iter(self._kept)))
 
         def apply(direction: Floats) -> Floats:
             mapped = candidates @ direction
             norms, total = np.einsum("ij,ij->i", mapped, candidates), np.zeros_like(direction)
-            for anchors, p in kept if self._keeps else cast(self._softmax(self.metric)):
+            for anchors, p, masses in kept if self._keeps else cast(self._softmax(self.metric)):
                 change = (-2 * anchors) @ mapped.T
                 change += norms
                 change -= np.einsum("ij,ij->i", p, change)[:, None]
                 change *= p  # each row adds up to 0, so the anchors' own squares drop out
-                total += candidates.T @ (change.sum(axis=0)[:, None] * candidates - 2 * (change.T @ anchors))
+                total += candidates.T @ (
+                    (masses @ change)[:, None] * candidates - 2 * (change.T @ (masses[:, None] * anchors))
+                )
             return (total + total.T) * (self.weight / 2)
 
         return apply
@@ -86,11 +89,12 @@ class SoftmaxSum(TaskLoss):
             p[itself, place[itself]] = 0.0
             totals = p.sum(axis=1, keepdims=True)
             p /= totals
-            yield anchors, p, float((top + np.log(totals)).sum() - np.vdot(own @ metric, own))
+            logs = (top + np.log(totals))[:, 0] - np.vecdot(own @ metric, own)
+            yield anchors, p, float(self._sets.row_weights[anchors] @ logs)
 
     def _scatter(self, anchors: Ints, weights: Floats) -> Floats:
-        """Σ weights · z zᵀ, for weights whose rows add up to 1."""
-        own, candidates = self.rows[anchors], self._candidates
+        """Σ weights · z zᵀ, for weights whose rows add up to 1, each row by its anchor's weight."""
+        own, candidates, masses = self.rows[anchors], self._candidates, self._sets.row_weights[anchors]
         return symmetrise(
-            own.T @ (own - 2 * (weights @ candidates)) + (candidates.T * weights.sum(axis=0)) @ candidates
+            (own.T * masses) @ (own - 2 * (weights @ candidates)) + (candidates.T * (masses @ weights)) @ candidates
         )

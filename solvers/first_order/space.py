@@ -6,7 +6,8 @@ from math import prod
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Affine, Operand, Variable
+from mtml_convex.formulations.metrics.base import Operand, Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.expressions import Variable
+from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import diagonal_scale
 from mtml_convex.formulations.term import Term
@@ -22,7 +22,7 @@ def row_spans(variable: Variable, form: QuadraticForm, terms: dict[str, Term]) -
     """
     tasks, own = form.problem.tasks, form.slots[variable.name]
     d = tasks.n_features
-    if d < _LEAST_FEATURES or not variable.per_task or not variable.present(tasks).all():
+    if d < _LEAST_FEATURES or variable.cone is Cone.FREE or not variable.per_task or not variable.present(tasks).all():
         return None
     others = [term for name, term in terms.items() if name not in form.terms and name not in losses_among(terms)]
     coupled = (form.K - np.diag(np.diag(form.K)))[own].any() or form.evaluate(np.zeros((form.size, d, d)))[1][own].any()

@@ -58,7 +58,7 @@ def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
 def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:
     """Values that make every task's metric about `metric`, as far as possible through a shared part."""
     space = lagrangian.space
-    summands = sorted(getattr(space.problem.metric, "summands", ()), key=lambda part: part.per_task)
+    summands = sorted(space.problem.fixed_point.affine.summands, key=lambda part: (not part.is_psd, part.per_task))
     summands = [part for part in summands if part.variables]
     values: dict[str, Floats] = {
         name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()
@@ -66,7 +66,7 @@ def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:
     for name, variable in space.variables.items():
         if variable.is_matrix:
             # Not quite zero for the other parts, since a divergence may need them positive definite.
-            share = 1e-3 if variable in summands[1:] else 1.0
+            share = 1e-3 if any(variable in part.variables for part in summands[1:]) else 1.0
             values[name] += share * metric * variable.present(space.tasks)
     if summands and isinstance(first := summands[0], BasisMetric) and first.weights.name in values:
         lengths = np.einsum("bi,bi->b", np.linalg.solve(metric, first.basis.T).T, first.basis)

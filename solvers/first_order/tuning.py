@@ -72,3 +72,11 @@ LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from
 ENVELOPE_GROWTH = 0.3  # the power of the hinges' penalty in that of a prox, as the stiffness already follows it
 ENVELOPE_AS_CONE = 20  # how much stiffer one is that stands for a cone too
 CURVED_PENALTY = 4  # a curved shape's σ against its slope per residual: well above its own curvature
+ORDER_PENALTY = 5  # how much stiffer that of an order between matrices is, since a missed order costs a mixing
+LIMITED_PENALTY = 10  # that of a prox under a limit, in units of the bound over the operand's square
+
+# The limits
+LIMIT_PENALTY, LIMIT_GROWTH = 10, 0.5  # against the objective over the bound's square, and the power of the hinges'
+LIMIT_PROGRESS, LIMIT_BOOST, MOST_BOOST = 0.5, 3, 1e4  # an excess that does not halve in a round triples its penalty
+MARGINS = (0.05, 2e-3, 1e-4, 1e-6, 0.0)  # the room sought inside the constraints, as a share of their sizes
+MARGIN_ROUNDS, LAST_MARGIN_ROUNDS = 8, 30  # before less room is sought; at the last, a proof may take longer

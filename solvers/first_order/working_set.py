@@ -21,24 +21,29 @@ class WorkingSet:
     """Holds every hinge, which suits those that were given as a list.
 
     Attributes:
-        triples, offsets, old: The hinges, in runs by anchor, and their multipliers in [0, 1].
+        triples, offsets, masses, old: The hinges, in runs by anchor, and their multipliers in the shape's range.
         unit: The size of a typical offset, against which σ is measured.
         sigma: The penalty. A hinge is smoothed over a width of 1/σ.
-        folded: How many hinges lie so far past their kink that they are not listed. Their sum is
+        folded: The mass of the hinges that lie so far past their kink that they are not listed. Their sum is
             `folded_offsets` + ⟨`folded_slope`, M⟩.
         searched_at: The matrix under which the list was last made, if a search made it.
         keeps_list: Whether such a list serves several evaluations, and so can miss a hinge.
     """
 
-    folded, folded_offsets = 0, 0.0
+    folded, folded_offsets = 0.0, 0.0
     old: Floats
     folded_slope: Floats
     searched_at: Floats | None = None
     is_stale = keeps_list = False
 
-    def __init__(self, hinges: Hinges, triples: Ints, offsets: Floats, unit: float) -> None:
+    def __init__(self, hinges: Hinges, triples: Ints, offsets: Floats, masses: Floats, unit: float) -> None:
         self.hinges, self.unit, self.sigma = hinges, unit, 1 / unit
-        self.triples, self.offsets, self.old = triples, offsets, np.zeros(len(triples))
+        self.triples, self.offsets, self.masses, self.old = triples, offsets, masses, np.zeros(len(triples))
+        self.width, self.cap = float(hinges.shape.ramp or 0.0), float(np.max(hinges.shape.most, initial=0.0))
+
+    @property
+    def ramp(self) -> kernels.Ramps:
+        return self.sigma, self.width, self.cap
 
     @classmethod
     def whole(cls, hinges: Hinges, counts: bool) -> "WorkingSet":
@@ -51,7 +56,7 @@ class WorkingSet:
         listed = hinges.listed() if counts else hinges.join([])
         listed = listed.take(np.argsort(listed.triples[:, 0], kind="stable"))
         unit = float(np.abs(listed.offsets).sum()) / max(listed.count, 1) or 1.0
-        return cls(listed, listed.triples.astype(np.int32), listed.offsets, unit)
+        return cls(listed, listed.triples.astype(np.int32), listed.offsets, listed.masses, unit)
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma = penalty / self.unit
@@ -64,8 +69,8 @@ class WorkingSet:
         return True
 
     def total(self, rows: Floats, mapped: Floats) -> float:
-        """The plain sum of all hinges, given the rows times the metric."""
-        return float(np.maximum(kernels.differences(rows, mapped, self.triples) + self.offsets, 0.0).sum())
+        """The sum of all hinges, given the rows times the metric."""
+        return self.hinges.shape.total(kernels.differences(rows, mapped, self.triples) + self.offsets, self.masses)
 
     def is_whole_at(self, metric: Floats) -> bool:
         """Whether every hinge that `metric` violates is known to be listed."""
@@ -97,7 +102,10 @@ class SearchedSet(WorkingSet):
     def __init__(self, hinges: AllTriplets | AllPairs, rows: Floats, baseline: float) -> None:
         self._rows, self._grid = rows, _grid(hinges)
         unit = (abs(self._grid.similar_offset) + abs(self._grid.dissimilar_offset)) / 2 + baseline
-        super().__init__(hinges, _NO_TRIPLES, np.empty(0), unit or 1.0)
+        super().__init__(hinges, _NO_TRIPLES, np.empty(0), np.empty(0), unit or 1.0)
+        self._is_weighted = bool((hinges.grid.row_weights != 1).any())
+        self._mean_mass = float(hinges.grid.row_weights.mean()) ** (1 if self._grid.slots.shape[1] else 2) or 1.0
+        self._can_fold = self.cap == 1  # past its kink such a hinge is linear
         # With few rows for the features, a search costs less than the rest of an evaluation.
         self.keeps_list = len(rows) > _CHEAP_ROWS * rows.shape[1]
         self._reserve = 0.0  # how far short of its kink a hinge is still listed
@@ -128,11 +136,11 @@ class SearchedSet(WorkingSet):
                 rows, embedded, mapped, self._grid, self._known, -self._reserve, high, found, *sums
             )
             crowded = count > self._limit(_MOST_PER_ROW) * (1 if self._is_first_search else 2)
-            if not self._folds and count > 3 * self._limit(_LISTED_PER_ROW):
+            if self._can_fold and not self._folds and count > 3 * self._limit(_LISTED_PER_ROW):
                 self._folds = True  # the function stays the same, so this may happen within a round
             elif crowded and self._reserve * self.sigma > 0.1:
                 self._reserve /= 4
-            elif crowded and self._is_first_search and self.sigma * self.unit < 1e6:
+            elif crowded and self._is_first_search and self.sigma * max(self.unit * 1e-6, self.width) < 1:
                 self._least_sigma = self.sigma = 4 * self.sigma
             elif crowded and not self._is_first_search and self._may_refuse:
                 return False
@@ -162,7 +170,7 @@ class SearchedSet(WorkingSet):
 
     def update(self, alpha: Floats, residuals: Floats) -> None:
         kept, had_folded = alpha > 0, self.folded
-        self._folds = kept.sum() + self.folded > self._limit(_LISTED_PER_ROW)
+        self._folds = self._can_fold and kept.sum() + self.folded / self._mean_mass > self._limit(_LISTED_PER_ROW)
         if self._folds:
             kept &= residuals <= self._fold_level
         waiting = self.triples[~kept & (residuals > -self._reserve)]
@@ -181,7 +189,7 @@ class SearchedSet(WorkingSet):
 
     @property
     def _fold_level(self) -> float:
-        return 2 / self.sigma + self._reserve
+        return 2 / self.sigma + self.width + self._reserve
 
     def _limit(self, per_row: int) -> int:
         return per_row * max(len(self._rows), 200)
@@ -195,7 +203,8 @@ class SearchedSet(WorkingSet):
             self.offsets = np.where(
                 self.triples[:, 0] == self.triples[:, 2], grid.similar_offset, grid.dissimilar_offset
             )
-        self.folded, self.is_stale = 0, not self.keeps_list
+        self.masses = self.hinges.look_up(self.triples).masses if self._is_weighted else np.ones(len(self.triples))
+        self.folded, self.is_stale = 0.0, not self.keeps_list
 
 
 def _grid(hinges: AllTriplets | AllPairs) -> Grid:
@@ -207,4 +216,5 @@ def _grid(hinges: AllTriplets | AllPairs) -> Grid:
     pairs = hinges.grid
     numbers = (np.ascontiguousarray(part, dtype=np.int32) for part in (anchors, pairs.candidates, pairs.codes, slots))
     anchors, candidates, codes, slots = numbers
-    return Grid(anchors, candidates, codes, pairs.two_sided.copy(), slots, *offsets)
+    shape = float(hinges.shape.ramp or 0.0), float(hinges.shape.most)
+    return Grid(anchors, candidates, codes, pairs.two_sided.copy(), pairs.row_weights.copy(), slots, *offsets, *shape)

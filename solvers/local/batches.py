@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparisons import PairGrid, listed_pairs
+from mtml_convex.formulations.data.comparisons import PairGrid, weighted_pairs
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.errors import UnsupportedError
@@ -78,10 +78,17 @@ class Batches:
         if not self._divisible:
             return Batch(index, task, 1.0)
         if task.pairs is not None and task.similar is not None:
-            part = Task.compared(task.name, task.pairs[units], task.similar[units])
+            part = Task.compared(task.name, task.pairs[units], task.similar[units], task.weights_at(units))
         else:
             anchors, candidates = (np.intersect1d(units, side, True) for side in (task.anchors, task.candidates))
-            part = Task(task.name, units, task.labels.take(task.local(units)), anchors, candidates)
+            part = Task(
+                task.name,
+                units,
+                task.labels.take(task.local(units)),
+                anchors,
+                candidates,
+                weights=task.weights_at(task.local(units)),
+            )
         pairs = _pair_count(part)
         return Batch(index, part, self._pairs[index] / pairs if pairs else 0.0)
 
@@ -107,8 +114,8 @@ def _as_listed(task: Task, sample: int | None, seed: int) -> Task:
     """The task itself if all pairs of its labelled rows count, and otherwise a task of the pairs that do."""
     if task.has_labels and sample is None:
         return task
-    pairs, similar = listed_pairs(task, sample, seed)
-    return Task.compared(task.name, task.rows[pairs], similar)
+    pairs, similar, weights = weighted_pairs(task, sample, seed)
+    return Task.compared(task.name, task.rows[pairs], similar, None if task.weights is None else weights)
 
 
 def _units(task: Task) -> Ints:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mtml_convex.formulations.data.comparisons import listed_pairs
+from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.metrics.embedding import Embedding
-from mtml_convex.formulations.metrics.expressions import Cone
 from mtml_convex.formulations.metrics.factored import LowRank
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.metrics.embedding import task_values
-from mtml_convex.formulations.metrics.expressions import Cone
 from mtml_convex.formulations.metrics.factored import LowRank
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values

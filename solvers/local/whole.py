@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.embedding import task_values
-from mtml_convex.formulations.metrics.expressions import Cone, Variable
 from mtml_convex.formulations.metrics.factored import LowRank
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Values

@@ -53,11 +53,18 @@ def problems():
         + F.Trace(M, np.diag([1.0, 2, 3]))
         + F.UnlabelledLoss(k=1)
     )
+    S, D = F.Symmetric("S"), F.PSD("D", per_task=True, diagonal=True)
+    weighted = mc.Tasks.from_arrays(FRAME, LABELS, TASK, weights=1 + np.arange(len(FRAME)) % 3)
+    sparse = F.L1(S - D) + F.TaskSparsity(D) + F.FeatureSparsity(D) + F.Fusion(D) + F.NuclearNorm(D)
+    limits = [S >> 0, F.Trace(D) <= F.Weight(9, "budget"), F.Distances([[0, 1]], task=TASK[0]) >= 0.1]
     single = ["xing", "itml", "sparse_ml", "gsml", "rml", "rdml", "kissme", "nca"]
     return {
         "composed": F.Problem(tasks, M, objective).fix(M0=2 * np.eye(3)),
         "transfer": F.tml_transfer(one, [np.eye(3), np.diag([1.0, 2, 3])]),
         **{name: getattr(F, name)(one) for name in single},
+        "constrained": F.Problem(
+            weighted, S + 2 * D, sparse + F.PairLoss(shape="huber", width=0.5), constraints=limits
+        ),
         "auxiliary": F.mtdcml(tasks, network()),
     }
 

@@ -14,7 +14,7 @@ import mtml_convex as mc
 from mtml_convex import formulations
 from mtml_convex._estimators import METHODS
 from mtml_convex._storage import archive, classes
-from mtml_convex.formulations.metrics.expressions import Expression
+from mtml_convex.formulations.metrics.base import Expression
 from tests.storage import specimens
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.mtml"))
@@ -29,7 +29,11 @@ def built_in_parts():
     for found in pkgutil.walk_packages(formulations.__path__, "mtml_convex.formulations."):
         for kind in vars(import_module(found.name)).values():
             is_own = inspect.isclass(kind) and kind.__module__ == found.name and not inspect.isabstract(kind)
-            if is_own and issubclass(kind, formulations.Term | Expression | mc.Tasks):
+            if (
+                is_own
+                and not kind.__name__.startswith("_")
+                and issubclass(kind, formulations.Term | Expression | mc.Tasks)
+            ):
                 yield kind
 
 
@@ -45,7 +49,7 @@ def test_the_stored_fields_are_the_classs_fields(name):
     kind = stored.resolve()
     assert classes.name_of(kind) == name
     if dataclasses.is_dataclass(kind) and kind not in METHODS.values():
-        extra = ["weight", "_name"] if issubclass(kind, formulations.Term) else []
+        extra = ["weight", "_name", "_factors"] if issubclass(kind, formulations.Term) else []
         declared = [field.name for field in dataclasses.fields(kind)]
         assert stored.fields == declared + extra, "A change of fields needs a new format version and a migration."
 

@@ -1,10 +1,9 @@
 """Any term that has a CVXPY form, such as a user's own, written into a script as cone data."""
 
-from copy import copy
-
 import numpy as np
 from scipy import sparse
 
+from mtml_convex.formulations.term import Term
 from mtml_convex.solvers.exact.translation import translate
 from mtml_convex.solvers.export.from_cvxpy import translated_program
 from mtml_convex.solvers.export.program import Cones
@@ -31,11 +30,13 @@ _CONSTRAINTS = {
 }
 
 
-def cone_form(draft: Draft, name: str) -> str:
+def cone_form(draft: Draft, term: Term) -> str:
     """The code of the whole term, weights included."""
-    alone = copy(draft.problem)
-    alone.terms = {name: draft.problem.terms[name]}
-    translation = translate(alone, draft.working_set, memory_limit=np.inf)
+    name = term.name
+    alone = draft.problem.with_parts({name: term}, {})
+    translation = translate(
+        alone, {key: own for key, own in draft.working_set.items() if key[0] == name}, memory_limit=np.inf
+    )
     draft.approximations += translation.approximations
     program, readouts = translated_program(translation)
     matrix = sparse.vstack([program.A, *(readout.matrix for readout in readouts.values())], format="coo")

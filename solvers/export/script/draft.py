@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Cone, Constant, Expression, Sum, Variable
-from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, TaskCovariance
+from mtml_convex.formulations.metrics.base import Cone, Expression, Variable
+from mtml_convex.formulations.metrics.expressions import Constant, Scaled, Sum
+from mtml_convex.formulations.metrics.variables import BasisMetric, TaskCovariance
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.separation import BudgetedPSD
 from mtml_convex.formulations.weight import Weight
 from mtml_convex.solvers.exact.working_set import WorkingSet
 
 # Every name that the fixed parts of a script use, the locals of its small functions included.
 _RESERVED = frozenset(
-    "DATA I Path T V X anchors block bound candidates cone constraints cp d data declare distance hinges i j "  # noqa: SIM905
+    "DATA I Path T V X anchors block bound candidates cone constraints cp d data declare distance i j "  # noqa: SIM905
     "json l lengths main mates metric np objective others pairs pull s size sparse sys t tasks total u v views "
     "which z".split()
 ) | {*keyword.kwlist, *dir(builtins)}
@@ -43,6 +43,7 @@ class Draft:
         self.declarations: list[str] = []
         self.functions: list[str] = []
         self.summands: list[tuple[str, str]] = []
+        self.conditions: list[tuple[str, str]] = []
         self.approximations: list[str] = []
         self.imports_sparse = False
         self._taken = set(_RESERVED)
@@ -109,7 +110,9 @@ class Draft:
         if isinstance(source, Constant):
             return "I" if source.value is None else self.array(source.name, source.value) + index
         if isinstance(source, Sum):
-            return " + ".join(self[part] for part in source.parts)
+            return " + ".join(self[part] for part in source.parts).replace("+ -", "- ")
+        if isinstance(source, Scaled):
+            return f"{source.factor!r} * {self.bracketed(source.core)}"
         if isinstance(source, BasisMetric):
             basis = self.array("basis", source.basis)
             return f"{basis}.T @ cp.diag({self[source.weights]}) @ {basis}"
@@ -118,7 +121,7 @@ class Draft:
         )
 
     def bracketed(self, source: Expression) -> str:
-        return f"({self[source]})" if isinstance(source, Sum | BasisMetric) else self[source]
+        return f"({self[source]})" if isinstance(source, Sum | Scaled | BasisMetric) else self[source]
 
     def is_fixed(self, variables: Iterable[Variable]) -> bool:
         return all(variable.name in self.problem.fixed for variable in variables)
@@ -132,25 +135,19 @@ class Draft:
             shape = variable.shape(self.tasks)
             return [f'{name} = cp.Constant(np.reshape(data["{name}"], {shape}))  # fixed']
         source = self._new(variable)
-        lines = [f"{name} = [{source} for t in tasks]" if variable.per_task else f"{name} = {source}"]
-        if isinstance(variable, BudgetedPSD):
-            scatter = self.store("similar_pairs_scatter", variable.costs(self.tasks))
-            lines += [
-                "# The distances of each task's similar pairs add up to at most 1.",
-                f"constraints += [cp.trace({scatter}[t] @ {name}[t]) <= 1 for t in tasks]",
-            ]
-        return lines
+        return [f"{name} = [{source} for t in tasks]" if variable.per_task else f"{name} = {source}"]
 
     def _new(self, variable: Variable) -> str:
-        # By exact class, since a subclass may add a constraint.
-        if type(variable) not in (PSD, BudgetedPSD, TaskCovariance, NonNegative, Free):
+        if not variable.fills_cone and type(variable) is not TaskCovariance:
             raise UnsupportedError(f"A script takes only the built-in variables; got {variable!r}. Export CBF (.cbf).")
+        if variable.cone is Cone.SEMIDEFINITE and len(variable.blocks(self.tasks)) == self.tasks.n_features > 1:
+            return "cp.diag(cp.Variable(d, nonneg=True))"
         if variable.cone is Cone.SEMIDEFINITE and len(blocks := variable.blocks(self.tasks)) > 1:
             views = f"views = {[(block.start, block.stop) for block in blocks]}  # the columns of each view"
             self.settings += [views] * (views not in self.settings)
             return self._helper("one_block_per_view", _BY_VIEW) + "()"
-        if variable.cone is Cone.SEMIDEFINITE:
-            return "cp.Variable((d, d), PSD=True)"
+        if variable.is_matrix:
+            return f"cp.Variable((d, d), {'PSD' if variable.cone is Cone.SEMIDEFINITE else 'symmetric'}=True)"
         if isinstance(variable, TaskCovariance):
             if variable.sources:
                 return self._helper("source_covariance", _SOURCE_COVARIANCE) + f"({variable.sources:d})"

@@ -3,11 +3,14 @@
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from mtml_convex.formulations.constraint import Constraint
+from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.solvers.exact.working_set import WorkingSet
 from mtml_convex.solvers.export.script.cone_form import cone_form
 from mtml_convex.solvers.export.script.draft import Draft
@@ -64,18 +67,48 @@ if __name__ == "__main__":
 
 def draft_script(problem: Problem, working_set: WorkingSet) -> Draft:
     draft = Draft(problem, working_set)
-    for name, term in problem.terms.items():
-        if not term.weights(problem.tasks).any():
-            continue
-        form = (LOSSES | PENALTIES).get(type(term))  # by exact class, since a subclass may mean something else
-        code = None if form is None else form(draft, name, term)
-        if code is None:
-            code = cone_form(draft, name)
-        else:
-            code = draft.weight(term.weight, f"{name} weight") + code
-            code = f"sum({code} for t in tasks)" if term.per_task else code
-        draft.summands.append((name, code))
+    draft.summands = [
+        (name, _summed(draft, term)) for name, term in problem.terms.items() if term.weights(problem.tasks).any()
+    ]
+    draft.conditions = [(name, _conditions(draft, one)) for name, one in problem.open_constraints.items()]
     return draft
+
+
+def _short(draft: Draft, term: Term) -> str | None:
+    """The weighted term's code, if it has a short form: task t's if it is per task."""
+    form = (LOSSES | PENALTIES).get(type(term))  # by exact class, since a subclass may mean something else
+    code = None if form is None else form(draft, term.name, term)
+    return code and draft.weight(term.weight, f"{term.name} weight") + code
+
+
+def _summed(draft: Draft, term: Term) -> str:
+    if (code := _short(draft, term)) is None:
+        return cone_form(draft, term)
+    if term.per_task:
+        return f"sum({code} for t in tasks)"
+    return f"cp.sum({code})" if term.offers("bounds_from") else code
+
+
+def _conditions(draft: Draft, constraint: Constraint) -> str:
+    """The code of a list of CVXPY constraints."""
+    if not isinstance(constraint, Limit):
+        order = cast(Order, constraint)
+        below, above = ("0" if side is None else draft[side] for side in (order.below, order.above))
+        return f"[{above} >> {below}{' for t in tasks' * order.slack.per_task}]"
+    bounds, sense, first = constraint.bounds(draft.tasks), constraint.sense, constraint.terms[0]
+    if constraint.is_total or len(bounds) == 1:
+        total = " + ".join(_summed(draft, term) for term in constraint.terms)
+        return f"[{total} {sense} {draft.setting(f'{constraint.name} bound', bounds)}]"
+    if (code := _short(draft, first)) is None:
+        parts = (cone_form(draft, first.priced(unit)) for unit in np.eye(len(bounds)))
+        return (
+            "["
+            + ", ".join(f"{part} {sense} {bound!r}" for part, bound in zip(parts, bounds.tolist(), strict=True))
+            + "]"
+        )
+    if first.per_task:
+        return f"[{code} {sense} {draft.setting(f'{constraint.name} bound', bounds)} for t in tasks]"
+    return f"[{code} {sense} {draft.array(f'{constraint.name} bounds', bounds)}]"
 
 
 def script_text(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
@@ -99,6 +132,8 @@ def _paragraphs(draft: Draft) -> Iterator[str]:
     yield "\n".join([sizes, 'tasks, I, X = range(T), np.eye(d), data["X"]', "constraints = []"])
     yield "\n".join(draft.declarations)
     yield from draft.functions
+    if draft.conditions:
+        yield "\n".join(f"constraints.extend({code})  # {printable(name)}" for name, code in draft.conditions)
     lines = [f"{code}  # {printable(name)}" for name, code in draft.summands] or ["0"]
     yield "objective = (\n    " + "\n    + ".join(lines) + "\n)"
     named = ", ".join(f"{json.dumps(name)}: {draft.symbols[name]}" for name in draft.problem.free)

@@ -7,7 +7,7 @@ import numpy as np
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.formulations.terms.comparison_loss import ShapedLoss
 from mtml_convex.formulations.terms.log_det import BoundLoss
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.pairs import PairLoss, UnlabelledLoss
@@ -37,48 +37,77 @@ def use_distances(draft: Draft) -> None:
     ''')
 
 
-def listed_hinges(draft: Draft, name: str, term: ComparisonLoss) -> list[ListedHinges]:
-    """Each task's hinges, or those of the working set."""
+#: The code of each shape, for a vector u.
+_SHAPES = {
+    "hinge": "cp.pos(u)",
+    "squared": "cp.square(cp.pos(u))",
+    "huber": "cp.huber(cp.pos(u), {width}) / (2 * {width})",
+    "logistic": "{width} * cp.logistic(u / {width})",
+}
+
+
+def listed_hinges(draft: Draft, name: str, term: ShapedLoss) -> tuple[list[ListedHinges], str]:
+    """Each task's hinges, or those of the working set, and the code that opens their sum over a vector of residuals."""
     use_distances(draft)
-    draft.function('''
-        def hinges(u):
-            """Σ [u]₊"""
-            return cp.sum(cp.pos(u)) if u.size else 0
+    whole = [(term.hinges(draft.tasks, t), draft.working_set.get((name, t))) for t in range(len(draft.tasks))]
+    sets = [hinges.listed() if selection is None else selection.listed(hinges) for hinges, selection in whole]
+    width = draft.setting("width", term.width) if "{width}" in _SHAPES[term.shape] else ""
+    each, function = _SHAPES[term.shape].format(width=width), draft.identifier("hinges")
+    if any((hinges.masses != 1).any() for hinges in sets):
+        each = f"cp.multiply({draft.store('weights', [hinges.masses for hinges in sets])}[t], {each})"
+    draft.function(f'''
+        def {function}(t, u):
+            """The sum of the losses of task t's residuals u."""
+            return cp.sum({each}) if u.size else 0
     ''')
-    sets = [(term.hinges(draft.tasks, t), draft.working_set.get((name, t))) for t in range(len(draft.tasks))]
-    return [hinges.listed() if selection is None else selection.listed(hinges) for hinges, selection in sets]
+    return sets, f"{function}(t, "
+
+
+def _unless_weighted(form: Form) -> Form:
+    """For a short form that has no place for the weights of rows."""
+    return lambda draft, name, term: (
+        None if any(task.weights is not None for task in draft.tasks) else form(draft, name, term)
+    )
 
 
 def _lmnn_loss(draft: Draft, name: str, term: LMNNLoss) -> str:
-    triplets = draft.store("triplets", [hinges.triples.T for hinges in listed_hinges(draft, name, term)])
-    targets = draft.store("targets", [term.pulled(draft.tasks, t).T for t in range(len(draft.tasks))])
+    sets, total = listed_hinges(draft, name, term)
+    triplets = draft.store("triplets", [hinges.triples.T for hinges in sets])
+    pulled = [term.pulled(draft.tasks, t) for t in range(len(draft.tasks))]
+    targets, weights = (
+        draft.store("targets", [own.T for own in pulled]),
+        [term.pull_weights(draft.tasks, t, own) for t, own in enumerate(pulled)],
+    )
+    pull = "cp.sum(distance(t, i, j))"
+    if any((own != 1).any() for own in weights):
+        pull = f"{draft.store('pull_weights', weights)}[t] @ distance(t, i, j)"
     function, push = draft.identifier("lmnn_loss"), draft.setting("push", term.push)
     draft.function(f'''
         def {function}(t):
             """Pull each row i towards its target neighbours j, and push away the rows l of other classes."""
             i, j = {targets}[t]
-            pull = cp.sum(distance(t, i, j)) if len(i) else 0
+            pull = {pull} if len(i) else 0
             i, j, l = {triplets}[t]
-            return pull + {push} * hinges(1 + distance(t, i, j) - distance(t, i, l))
+            return pull + {push} * {total}1 + distance(t, i, j) - distance(t, i, l))
     ''')
     return f"{function}(t)"
 
 
 def _triplet_loss(draft: Draft, name: str, term: TripletLoss) -> str:
-    sets = listed_hinges(draft, name, term)
+    sets, total = listed_hinges(draft, name, term)
     triplets = draft.store("triplets", [hinges.triples.T for hinges in sets])
     function, count = draft.identifier("triplet_loss"), _count(draft, "triplet_count", sets)
     draft.function(f'''
         def {function}(t):
             """Each row i should be nearer to j than to l, by a margin."""
             i, j, l = {triplets}[t]
-            return hinges(1 + distance(t, i, j) - distance(t, i, l)) / {count}
+            return {total}1 + distance(t, i, j) - distance(t, i, l)) / {count}
     ''')
     return f"{function}(t)"
 
 
 def _pair_loss(draft: Draft, name: str, term: PairLoss) -> str:
-    sets = listed_hinges(draft, name, term)
+    sets, total = listed_hinges(draft, name, term)
     pairs = [np.array([*hinges.pairs.T, hinges.signs], dtype=np.int64) for hinges in sets]
     levels: Sequence[Floats | float] = [0.0] * len(sets)
     if term.threshold_variable is not None:
@@ -103,27 +132,27 @@ def _pair_loss(draft: Draft, name: str, term: PairLoss) -> str:
             i, j, s = {draft.store("signed_pairs", pairs)}[t]
             if len(s) == 0:
                 return 0
-            return hinges({margin} - cp.multiply(s, {threshold} - distance(t, i, j))) / {count}
+            return {total}{margin} - cp.multiply(s, {threshold} - distance(t, i, j))) / {count}
     ''')
     return f"{function}(t)"
 
 
 def _unlabelled_loss(draft: Draft, name: str, term: UnlabelledLoss) -> str:
-    sets = listed_hinges(draft, name, term)
+    sets, total = listed_hinges(draft, name, term)
     links = draft.store("links", [hinges.pairs.T for hinges in sets])
     function, count = draft.identifier("unlabelled_loss"), _count(draft, "unlabelled_pair_count", sets)
     draft.function(f'''
         def {function}(t):
             """Neighbouring unlabelled rows count as similar."""
             i, j = {links}[t]
-            return hinges({draft.setting("margin", term.margin)} - 1 + distance(t, i, j)) / {count}
+            return {total}{draft.setting("margin", term.margin)} - 1 + distance(t, i, j)) / {count}
     ''')
     return f"{function}(t)"
 
 
 def _count(draft: Draft, wish: str, sets: list[ListedHinges]) -> str:
     """What the sum of hinges is divided by."""
-    return draft.setting(wish, [round(1 / hinges.weight) for hinges in sets])
+    return draft.setting(wish, [float(f"{1 / hinges.weight:.15g}") for hinges in sets])
 
 
 def _mcml_loss(draft: Draft, name: str, term: MCMLLoss) -> str:
@@ -165,7 +194,7 @@ def _worst_triplets(draft: Draft, name: str, term: WorstTriplets) -> str:
 
 def _separation(draft: Draft, name: str, term: Separation) -> str:
     use_distances(draft)
-    pairs = draft.store("dissimilar_pairs", [term.pairs(draft.tasks, t)[0].T for t in range(len(draft.tasks))])
+    pairs = draft.store("dissimilar_pairs", [term.hinges(draft.tasks, t).pairs.T for t in range(len(draft.tasks))])
     function = draft.identifier("separation")
     draft.function(f'''
         def {function}(t):
@@ -179,7 +208,7 @@ def _separation(draft: Draft, name: str, term: Separation) -> str:
 def _bound_loss(draft: Draft, name: str, term: BoundLoss) -> str:
     use_distances(draft)
     listed = [term.pairs(draft.tasks, t) for t in range(len(draft.tasks))]
-    pairs = draft.store("signed_pairs", [np.array([*ends.T, np.where(similar, 1, -1)]) for ends, similar in listed])
+    pairs = draft.store("signed_pairs", [np.array([*own.pairs.T, own.signs], dtype=np.int64) for own in listed])
     upper, lower = (
         draft.setting(side, values) for side, values in zip(("upper", "lower"), np.asarray(term.bounds).T, strict=True)
     )
@@ -202,8 +231,8 @@ LOSSES: dict[type, Form] = {
     TripletLoss: _triplet_loss,
     PairLoss: _pair_loss,
     UnlabelledLoss: _unlabelled_loss,
-    MCMLLoss: _mcml_loss,
-    WorstTriplets: _worst_triplets,
-    Separation: _separation,
-    BoundLoss: _bound_loss,
+    MCMLLoss: _unless_weighted(_mcml_loss),
+    WorstTriplets: _unless_weighted(_worst_triplets),
+    Separation: _unless_weighted(_separation),
+    BoundLoss: _unless_weighted(_bound_loss),
 }

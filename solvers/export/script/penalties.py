@@ -4,10 +4,12 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.numerics.linalg import compose
+from mtml_convex.formulations.terms.distances import Distances, SimilarDistances
+from mtml_convex.formulations.terms.grouping import Fusion, NuclearNorm
 from mtml_convex.formulations.terms.log_det import LogDet
 from mtml_convex.formulations.terms.quadratic import Frobenius, GraphCoupling, Trace
 from mtml_convex.formulations.terms.relationship import SourceRelationship, TaskRelationship
-from mtml_convex.formulations.terms.sparsity import GroupSparsity, RowSparsity
+from mtml_convex.formulations.terms.sparsity import L1, FeatureSparsity, GroupSparsity, RowSparsity, TaskSparsity
 from mtml_convex.formulations.terms.views import ViewWeighting
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.exact.entropy import LARGEST_QUADRATURE, QUADRATURE
@@ -99,7 +101,57 @@ def _row_sparsity(draft: Draft, name: str, term: RowSparsity) -> str:
     return f"cp.sum(cp.norm({draft[term.M]}, 2, axis=1))"
 
 
+def _l1(draft: Draft, name: str, term: L1) -> str:
+    return f"cp.sum(cp.abs({f'cp.multiply(1 - I, {draft[term.A]})' if term.off_diagonal else draft[term.A]}))"
+
+
+def _task_sparsity(draft: Draft, name: str, term: TaskSparsity) -> str:
+    return f"cp.norm({draft[term.M]}, 'fro')"
+
+
+def _feature_sparsity(draft: Draft, name: str, term: FeatureSparsity) -> str:
+    rows = f"cp.hstack([{draft[term.M]} for t in tasks])" if term.M.per_task else draft[term.M]
+    return f"cp.sum(cp.norm({rows}, 2, axis=1))"
+
+
+def _fusion(draft: Draft, name: str, term: Fusion) -> str:
+    graph, function = draft.array("graph", term.graph), draft.identifier("fusion")
+    draft.function(f'''
+        def {function}():
+            """The lengths of the differences between linked tasks."""
+            V = [{draft[term.M]} for t in tasks]
+            return sum({graph}[s, t] * cp.norm(V[s] - V[t], "fro") for t in tasks for s in range(t) if {graph}[s, t])
+    ''')
+    return f"{function}()"
+
+
+def _nuclear_norm(draft: Draft, name: str, term: NuclearNorm) -> str:
+    return f"cp.normNuc(cp.vstack([cp.vec({draft[term.M]}, order='C') for t in tasks]))"
+
+
+def _distances(draft: Draft, name: str, term: Distances) -> str:
+    pair, task = np.asarray(term.entries).T
+    first, second = term.pairs[pair].T
+    differences, owners = (
+        draft.array("differences", draft.tasks.X[first] - draft.tasks.X[second]),
+        draft.array("owners", task),
+    )
+    return f"cp.hstack([z @ {draft.bracketed(draft.problem.metric)} @ z for z, t in zip({differences}, {owners})])"
+
+
+def _similar_distances(draft: Draft, name: str, term: SimilarDistances) -> str:
+    scatter = draft.store("similar_pairs_scatter", term.costs(draft.tasks))
+    return f"cp.trace({scatter}[t] @ {draft.bracketed(draft.problem.metric)})"
+
+
 PENALTIES: dict[type, Form] = {
+    L1: _l1,
+    TaskSparsity: _task_sparsity,
+    FeatureSparsity: _feature_sparsity,
+    Fusion: _fusion,
+    NuclearNorm: _nuclear_norm,
+    Distances: _distances,
+    SimilarDistances: _similar_distances,
     Frobenius: _frobenius,
     Trace: _trace,
     GraphCoupling: _graph_coupling,

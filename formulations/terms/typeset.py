@@ -2,40 +2,45 @@
 
 from collections.abc import Container, Iterable
 
+from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.expressions import Metric, Variable
+from mtml_convex.formulations.metrics.base import Metric, Variable
 from mtml_convex.formulations.numerics import latex
-from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.term import Limit, Term
+from mtml_convex.formulations.weight import Weight
 
 _LINE_LENGTH = 150  # characters of source; roughly what fits the width of a page
 
 
 def typeset(
-    tasks: Tasks, metric: Metric, terms: Iterable[Term], variables: Iterable[Variable], fixed: Container[str]
+    tasks: Tasks,
+    metric: Metric,
+    terms: Iterable[Term],
+    variables: Iterable[Variable],
+    fixed: Container[str],
+    declared: Iterable[Constraint] = (),
 ) -> str:
     terms, variables = list(terms), list(variables)
     terms = [term for term in terms if term.weights(tasks).any()] or terms
     free = [variable for variable in variables if variable.name not in fixed]
     constraints = [line for variable in free if (line := variable.constraint_latex())]
     constraints += [rf"{variable.latex()} \text{{ fixed}}" for variable in variables if variable.name in fixed]
-    first, *rest = _wrap([_summand(term) for term in terms], " + ")
+    constraints += [constraint.latex() for constraint in declared]
+    limits = [constraint for constraint in declared if isinstance(constraint, Limit)]
+    first, *rest = _wrap([term.weighted_latex() for term in terms], " + ")
     rows = [(r"\text{minimise}", first), *(("", rf"{{}} + {line}") for line in rest)]
     rows += _labelled(r"\text{subject to}", constraints)
+    terms += [term for limit in limits for term in limit.terms]
     if any(term.uses_metric for term in terms):
         rows.append((r"\text{where}", f"d_t(i, j) = {metric.distance_latex()}"))
     settings = [f"T = {len(tasks)}"]
     for term in terms:
         settings += filter(None, [term.weight.setting(tasks)])
         settings += [f"{latex.symbol(name)} = {latex.number(value)}" for name, value in term.settings().items()]
+    settings += filter(None, (limit.bound.setting(tasks) for limit in limits if isinstance(limit.bound, Weight)))
     rows += _labelled(r"\text{with}", list(dict.fromkeys(settings)))
     body = " \\\\\n".join(rf"{label} \quad & {line}" for label, line in rows)
     return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
-
-
-def _summand(term: Term) -> str:
-    coefficient, total = term.weight.latex(), r"\sum_t" if term.per_task else ""
-    factors = [total, coefficient] if term.weight.per_task else [coefficient, total]
-    return " ".join(filter(None, [*factors, term.latex()]))
 
 
 def _labelled(label: str, items: list[str]) -> list[tuple[str, str]]:

@@ -1,0 +1,37 @@
+"""mt-LMNN in which only the tasks that need an own part get one. It is not in the review."""
+
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import identity
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.sparsity import TaskSparsity
+from mtml_convex.formulations.terms.triplets import LMNNLoss
+from mtml_convex.formulations.weight import Weight
+
+
+def robust_mt_lmnn(
+    tasks: Tasks,
+    k: int = 3,
+    gamma0: float = 10.0,
+    gamma: PerTask = 10.0,
+    outliers: PerTask = 100.0,
+    push: float = 1.0,
+    *,
+    neighbours: Neighbours = None,
+    neighbour_metric: ArraysByTask | None = None,
+) -> Problem:
+    """`mt_lmnn` + outliers · Σ_t ‖M_t‖, over PSD `M0` and `M`.
+
+    The norm is not squared, so a task that the shared part suits has an own part of exactly zero. `outliers` is the
+    price of having one: a larger one leaves fewer. The other arguments are those of `mt_lmnn`.
+    """
+    M0, M = PSD("M0"), PSD("M", per_task=True)
+    objective = (
+        Weight(gamma0, "gamma0") * Frobenius(M0, identity).named("shared")
+        + Weight(gamma, "gamma") * Frobenius(M).named("own")
+        + Weight(outliers, "outliers") * TaskSparsity(M).named("outliers")
+        + LMNNLoss(k, push, neighbours, neighbour_metric).named("loss")
+    )
+    return Problem(tasks, M0 + M, objective, "robust_mt_lmnn")

@@ -1,0 +1,69 @@
+"""Brings the manifest of an older model file to the next version."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Manifest: TypeAlias = dict[str, Any]
+
+#: The fields that version 2 added, with the values that mean what version 1 did.
+_ADDED_IN_2: dict[str, Manifest] = {
+    "task": {"weights": None},
+    "psd": {"diagonal": False},
+    "budgeted_psd": {"diagonal": False},
+    "problem": {"constraints": {"dict": []}},
+    **{
+        loss: {"shape": "hinge", "width": 1.0} for loss in ("lmnn_loss", "triplet_loss", "pair_loss", "unlabelled_loss")
+    },
+}
+
+
+def _from_1(manifest: Manifest, arrays: list[np.ndarray]) -> None:
+    budgeted = [entry["fields"] for entry in manifest["objects"] if entry["class"] == "budgeted_psd"]
+    budget = _prepend(manifest, _BUDGET) if budgeted else None
+    for entry in manifest["objects"][len(_BUDGET) * bool(budgeted) :]:
+        fields = entry["fields"]
+        fields |= _ADDED_IN_2.get(entry["class"], {})
+        if "_name" in fields:
+            fields["_factors"] = {"tuple": [fields["weight"]]}
+        if entry["class"] == "pair_loss":
+            arrays.append(arrays[fields["counts"]["array"]].astype(np.float64))
+            fields["masses"] = {"array": len(arrays) - 1}
+        # In version 1 Xing's budget is implied by its variable.
+        if entry["class"] == "problem" and any(
+            manifest["objects"][fields["metric"]["object"]]["fields"] is own for own in budgeted
+        ):
+            fields["constraints"] = {"dict": [["budget", budget]]}
+
+
+_BUDGET: list[Manifest] = [
+    {"class": "weight", "fields": {"value": 1.0, "name": None, "factor": 1.0}},
+    {
+        "class": "similar_distances",
+        "fields": {"weight": {"object": 0}, "_name": "budget.similar_distances", "_factors": {"tuple": []}},
+    },
+    {
+        "class": "limit",
+        "fields": {"name": "budget", "terms": {"tuple": [{"object": 1}]}, "sense": "<=", "bound": 1, "is_total": False},
+    },
+]
+
+
+def _prepend(manifest: Manifest, objects: list[Manifest]) -> Manifest:
+    """Put objects first, since one may refer only to earlier ones. The result refers to the last of them."""
+
+    def renumber(data: object) -> None:
+        if isinstance(data, dict) and set(data) == {"object"}:
+            data["object"] += len(objects)
+        elif isinstance(data, dict | list):
+            for item in data.values() if isinstance(data, dict) else data:
+                renumber(item)
+
+    renumber([manifest["root"], manifest["objects"]])
+    manifest["objects"][:0] = objects
+    return {"object": len(objects) - 1}
+
+
+#: MIGRATIONS[n] rewrites, in place, the manifest and arrays of version n as those of version n + 1.
+MIGRATIONS: dict[int, Callable[[Manifest, list[np.ndarray]], None]] = {1: _from_1}

@@ -1,0 +1,99 @@
+"""Turns a solver's iterates into answers: feasible, and with exact zeros and ties."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mtml_convex.formulations.data.geometry import mean_squared_distance
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.base import Cone, Variable
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import EPSILON
+from mtml_convex.formulations.terms.indicators import checked_prices
+from mtml_convex.solvers.core.feasibility import Feasibility
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
+
+_PATIENCE = 4  # iterates that may fail to be proven with their zeros, after one has been without them
+_SCALES = (1.0, 0.1, 10.0, 0.3, 3.0, 0.01, 100.0)
+
+
+class Candidates:
+    """Offers points to a monitor. One without its zeros is kept in reserve, and is the answer only if it must be."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self.problem = monitor, monitor.problem
+        self.feasibility, self._fixed = Feasibility(self.problem), self.problem.fixed_point
+        maps = {name: term.proximal_map(self._fixed) for name, term in self.problem.all_terms.items()}
+        sparse = [(n, own) for n, own in maps.items() if own is not None and own.makes_zeros]
+        # What is zero in a variable itself is settled first, so that a sum can be cancelled around it.
+        self._sparse = sorted(sparse, key=lambda item: len(item[1].operand.variables))
+        self._reserve: tuple[float, Values | None] = (np.inf, None)
+        self._has_zeros, self._waited = False, 0
+
+    def offer(
+        self, values: Values, multipliers: Multipliers | None = None, objective: Callable[[Values], float] | None = None
+    ) -> float:
+        """Take values that lie in the variables' sets. The result is the objective of a feasible point near them.
+
+        Where none is found, it is their own. `objective` is a quicker way to that of the problem.
+        """
+        monitor, objective = self._monitor, objective or self.problem.objective
+        feasible = self.feasibility.restored(values)
+        found = objective(values if feasible is None else feasible)
+        if feasible is None:
+            return found
+        if not self._sparse or (multipliers is None and not self._has_zeros):
+            monitor.offer_point(feasible, found)
+        if not self._sparse:
+            return found
+        self._reserve = min(self._reserve, (found, feasible), key=lambda pair: pair[0])
+        if multipliers is not None:
+            zeroed = partial(self._zeroed, multipliers)
+            if (exact := self.feasibility.restored(zeroed(values), zeroed)) is not None:
+                monitor.offer_point(exact, objective(exact), overrule=not self._has_zeros)
+                self._has_zeros = True
+            self._waited += monitor.proves(self._reserve[0], monitor.lower_bound)
+            if self._waited > _PATIENCE or monitor.values is None:
+                self.fall_back()
+        return found
+
+    def fall_back(self) -> None:
+        """Offer the point in reserve, unless one with its zeros is proven."""
+        if self._reserve[1] is not None and not self._monitor.proven:
+            self._monitor.offer_point(self._reserve[1], self._reserve[0])
+
+    def _zeroed(self, multipliers: Multipliers, values: Values) -> Values:
+        zeroed, problem = dict(values), self.problem
+        for name, proximal in self._sparse:
+            price = self._price(name, multipliers)
+            if isinstance(given := multipliers.get(name), np.ndarray) and np.any(price):
+                proximal.zeroed(zeroed, given / np.where(price > 0, price, np.inf), self._fixed)
+        changed = (v for name, v in problem.primary.items() if zeroed[name] is not values[name])
+        return zeroed | {v.name: _lifted(v, zeroed[v.name], problem.tasks) for v in changed}
+
+    def _price(self, name: str, multipliers: Multipliers) -> Floats:
+        """The factor by which a limit has scaled its term's multiplier."""
+        for limit in self.problem.limits.values():
+            if any(term.name == name for term in limit.terms):
+                prices = checked_prices(limit, multipliers.get(limit.name), self.problem.tasks)
+                return prices.reshape((-1, 1, 1) if len(prices) > 1 else ())
+        return np.ones(())
+
+
+def adopt_plain_point(feasibility: Feasibility) -> bool:
+    """Try multiples of the plain starting point as the anchor, at its own scale and at the data's."""
+    start, spread = feasibility.problem.start(), mean_squared_distance(feasibility.problem.tasks) or 1.0
+    scales = (scale * unit for unit in (1.0, 1 / spread) for scale in _SCALES)
+    return feasibility.has_anchor or any(feasibility.adopt({n: s * v for n, v in start.items()}) for s in scales)
+
+
+def _lifted(variable: Variable, value: Floats, tasks: Tasks) -> Floats:
+    """A matrix that zeros have put just outside its cone, with enough added to the diagonal of the rows in use."""
+    value = variable.in_span(value, tasks)
+    if variable.cone is not Cone.SEMIDEFINITE:
+        return value
+    spectrum = np.linalg.eigvalsh(value)
+    lift = np.where(spectrum[..., :1] < -4 * EPSILON * spectrum[..., -1:], -spectrum[..., :1], 0.0)
+    return value + (lift * value.any(axis=-1))[..., None] * np.eye(tasks.n_features)

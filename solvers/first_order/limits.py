@@ -1,0 +1,168 @@
+"""A limit on some terms as a piece.
+
+With multipliers `old`, penalties ρ and the excess e of the terms' own envelopes, the prices are μ = [old + ρ·e]₊ and
+the value is (μ² − old²)/2ρ. That is convex, since it rises with e. The terms then count as if weighted by μ.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.indicators import as_multiplier, checked_prices
+from mtml_convex.formulations.terms.offers import Minorant
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.blocks import BlockMatrix
+from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, sampled_curvature
+from mtml_convex.solvers.first_order.space import Space
+
+
+class LimitPiece(Piece):
+    follows_stiffness = True
+    has_blocks = True
+    _old: Floats
+    _values: Floats
+    _lacking: Floats
+
+    def __init__(self, space: Space, limit: Limit, inner: list[TermPiece], objective_size: Callable[[], float]) -> None:
+        super().__init__(space)
+        self._limit, self._inner, self._objective_size = limit, inner, objective_size
+        self._bounds = limit.bounds(space.tasks)
+        self._old, self._new, self._values, self._lacking = np.zeros((4, len(self._bounds)))
+        self._rho, self._boost = np.ones((2, len(self._bounds)))
+        self._last_change = np.full(len(self._bounds), np.inf)
+        self._sizes: Floats | None = None
+        # What is fixed, or has no weight, has no piece.
+        moving = {piece.name for piece in inner}
+        settled = replace(limit, terms=tuple(term for term in limit.terms if term.name not in moving), is_total=True)
+        self._settled = float(settled.values(space.problem.point(space.problem.start()))[0])
+        spans_tasks = any(v.per_task for term in limit.terms for v in term.depends_on(space.problem.metric))
+        self._spans_tasks = len(self._bounds) == 1 and spans_tasks
+        self.couples_tasks = self._spans_tasks or any(piece.couples_tasks and len(piece.prices) == 1 for piece in inner)
+        self.allows_single = all(piece.allows_single for piece in inner)
+        self.allows_factors = all(piece.allows_factors for piece in inner)
+
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        self._values = self._settled + self._gathered(piece.measure(x) for piece in self._inner)
+        if not np.isfinite(self._values).all():
+            return np.inf
+        excess = self._limit.sign * (self._values + self._lacking - self._bounds)
+        self._new = self._old + self._rho * excess
+        if self._limit.sense != "==":
+            self._new = np.maximum(self._new, 0.0)
+        self._gradient, moved = np.zeros_like(gradient), float((np.square(self._new - self._old) / self._rho).sum()) / 2
+        for piece in self._inner:
+            piece.set_prices(self._limit.sign * self._new + np.zeros(len(piece.prices)), self._gradient)
+        gradient += self._gradient
+        self.movement = moved + sum(abs(piece.movement) for piece in self._inner)
+        self._value = float(self._new @ excess) - moved
+        return self._value
+
+    def exact_value(self, x: Floats) -> float:
+        return 0.0
+
+    def product(self, dtype: type) -> Product:
+        products = [piece.product(dtype) for piece in self._inner if piece.prices.any()]
+
+        def apply(direction: Floats, out: Floats) -> None:
+            for product in products:
+                product(direction, out)
+            self._add_own_product(direction, out)
+
+        return apply
+
+    def _add_own_product(self, direction: Floats, out: Floats) -> None:
+        if (curvatures := self._curvatures).any():
+            factors = curvatures * self._gathered(piece.along(direction) for piece in self._inner)
+            for piece in self._inner:
+                piece.add_gradient(factors + np.zeros(len(piece.prices)), out)
+
+    @property
+    def _curvatures(self) -> Floats:
+        return self._rho * ((self._new > 0) | (self._limit.sense == "=="))
+
+    def add_to(self, matrix: BlockMatrix, diagonal: Floats) -> None:
+        for piece in self._inner:
+            if piece.prices.any():
+                piece.add_to(matrix, diagonal)
+        if self._curvatures.any() and (matrix.layout.whole or not self._spans_tasks):
+            matrix.add_by_probing(self._add_own_product)
+
+    def add_stiffness(self, stiffness: Stiffness) -> None:
+        if hasattr(self, "_value"):
+            for piece in self._inner:
+                piece.add_stiffness(stiffness)
+            for name, level in sampled_curvature(self.space, self._add_own_product, self.space.variables).items():
+                stiffness.add_level(name, level)
+
+    def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
+        """The optimum bends in a bound about as the objective's size over that bound's square."""
+        if self._sizes is None:
+            at_start = np.abs(self._limit.values(self.space.problem.point(self.space.problem.start())))
+            self._sizes = np.where(self._bounds != 0, np.abs(self._bounds), np.where(at_start > 0, at_start, 1.0))
+        stake = self._objective_size() / len(self._bounds) ** 0.5 + np.abs(self._old) * self._sizes
+        self._rho = (
+            tuning.LIMIT_PENALTY * max(penalty, 1.0) ** tuning.LIMIT_GROWTH * self._boost * stake / self._sizes**2
+        )
+        for piece in self._inner:
+            if isinstance(piece, EnvelopePiece):
+                piece.unit = float(self._sizes.mean())
+            piece.set_penalty(penalty, stiffness)
+
+    def update_multipliers(self) -> None:
+        """A penalty is raised while its bound is approached too slowly."""
+        change = np.abs(self._new - self._old) / self._rho
+        is_slow = (change > tuning.LIMIT_PROGRESS * self._last_change) & (change > 1e-12 * np.abs(self._bounds))
+        self._boost = np.clip(self._boost * np.where(is_slow, tuning.LIMIT_BOOST, 1.0), 1.0, tuning.MOST_BOOST)
+        self._old, self._last_change = self._new, change
+        # Folded hinges are smoothed without moving. The offset is held for the round, so that the function stays one.
+        self._lacking = self._gathered(piece.shortfalls for piece in self._inner)
+        for piece in self._inner:
+            piece.update_multipliers()
+
+    def shift_multipliers(self) -> None:
+        self._old = self._new
+        for piece in self._inner:
+            piece.shift_multipliers()
+
+    def expire(self, insist: bool = False) -> None:
+        for piece in self._inner:
+            piece.expire(insist)
+
+    def refresh(self, x: Floats, gradient: Floats) -> float | None:
+        if not any(piece.keeps_lists for piece in self._inner):
+            return None
+        self.expire()
+        gradient -= self._gradient
+        return -self._value + self.evaluate(x, gradient)
+
+    @property
+    def has_drifted(self) -> bool:
+        return any(piece.has_drifted for piece in self._inner)
+
+    def multipliers(self) -> dict[str, object]:
+        inner = {name: value for piece in self._inner for name, value in piece.multipliers().items()}
+        return inner | {self._limit.name: as_multiplier(self._limit, self._new)}
+
+    def minorants(self) -> dict[str, Minorant]:
+        return {name: found for piece in self._inner for name, found in piece.minorants().items()}
+
+    def start_from(self, multipliers: Multipliers) -> None:
+        if np.size(cast(ArrayLike, given := multipliers.get(self._limit.name, ()))) == len(self._old):
+            self._old = checked_prices(self._limit, given, self.space.tasks)
+
+    def cost(self) -> tuple[float, float]:
+        products, blocks = np.sum([piece.cost() for piece in self._inner], axis=0)
+        own = 30.0 * self.space.size + 3e6
+        return products + own, blocks + own * self.space.tasks.n_features**2
+
+    def _gathered(self, parts: Iterable[Floats]) -> Floats:
+        """The terms' values, or their like, as one number for each bound."""
+        own = [part.sum(keepdims=True) if self._limit.is_total else part for part in parts]
+        return np.sum([np.zeros(len(self._bounds)), *own], axis=0)

@@ -1,0 +1,82 @@
+"""Finds a point with room inside the constraints, or a proof that none meets them.
+
+It seeks the smallest point that meets them with a margin. If there is none, the multipliers grow without end, and
+their direction tends to one under which the excess is positive everywhere.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import cast
+
+import numpy as np
+
+from mtml_convex.formulations.constraint import Constraint
+from mtml_convex.formulations.metrics.expressions import Affine, Order, identity
+from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.squared_norm import SquaredNorm
+from mtml_convex.solvers.certificate.bound import Conflict, find_conflict
+from mtml_convex.solvers.core.candidates import adopt_plain_point
+from mtml_convex.solvers.core.feasibility import Feasibility
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.schedule import Schedule
+from mtml_convex.solvers.first_order.workers import Workers
+
+
+def seek_anchor(feasibility: Feasibility, seconds: float, workers: Workers | None = None) -> Conflict | None:
+    problem, deadline = feasibility.problem, time.perf_counter() + seconds
+    if adopt_plain_point(feasibility):
+        return None
+    for margin in tuning.MARGINS:
+        tightened = _tightened(problem, margin)
+        rounds = _rounds(tightened, workers or Workers(), lambda: time.perf_counter() > deadline)
+        for values, multipliers in islice(rounds, tuning.MARGIN_ROUNDS if margin else tuning.LAST_MARGIN_ROUNDS):
+            if feasibility.adopt(values):
+                return None
+            if conflict := find_conflict(problem, multipliers, values):
+                return conflict
+    return None
+
+
+def _rounds(
+    problem: Problem, workers: Workers, out_of_time: Callable[[], bool]
+) -> Iterator[tuple[Values, Multipliers]]:
+    lagrangian = Lagrangian(problem, QuadraticForm(problem, problem.varying_terms), workers)
+    space, schedule = lagrangian.space, Schedule(True, False, problem.tasks.n_features)
+    lagrangian.begin(space.flatten(problem.start()), None, schedule.penalty)
+    lagrangian.penalise_cones(schedule.rho)
+    newton = Newton(lagrangian, out_of_time)
+    while not out_of_time():
+        steps, x = newton.minimise(schedule.looseness), lagrangian.feasible_point()
+        yield space.views(x), lagrangian.multipliers()
+        lagrangian.size = max(lagrangian.exact_value(x), 1e-3 * lagrangian.size)
+        schedule.follow_newton(steps, lagrangian.plain_value, lagrangian.movement, lagrangian.movement, 0.0)
+        lagrangian.advance(schedule.penalty, schedule.rho)
+
+
+def _tightened(problem: Problem, margin: float) -> Problem:
+    tasks, start = problem.tasks, problem.point(problem.start())
+    constraints: dict[str, Constraint] = {}
+    for name, one in problem.open_constraints.items():
+        if isinstance(one, Limit):
+            bounds = one.bounds(tasks)
+            sizes = np.where(bounds != 0, np.abs(bounds), np.abs(np.nan_to_num(one.values(start), posinf=1.0)))
+            constraints[name] = one if one.sense == "==" else one.with_bounds(bounds - one.sign * margin * sizes)
+        else:
+            slack = cast(Order, one).slack
+            size = np.abs(np.diagonal(slack.at_zero(tasks), axis1=-2, axis2=-1)).mean() or 1.0
+            constraints[name] = Order(margin * size * identity, slack, name=name)
+    variables = problem.with_parts({}, constraints).primary.values()
+    ridges = [Frobenius(v) if isinstance(v, Affine) else SquaredNorm((v,)) for v in variables]
+    size = sum(ridge.weighted_value(start) for ridge in ridges) or 1.0
+    names = (f"ridge {place}" for place in count() if f"ridge {place}" not in problem.all_terms | constraints)
+    return problem.with_parts(
+        {name: ridge.named(name) / size for ridge, name in zip(ridges, names, strict=False)}, constraints
+    )
