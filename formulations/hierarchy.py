@@ -94,6 +94,7 @@ class Hierarchy:
             for code, child in enumerate(labels.classes)
         )
         tasks = Tasks(self.tasks.X, members, self.tasks.views, self.tasks.feature_names, self.tasks.image_shape)
+        tasks = tasks.grouped(self.tasks.groups)
         Mp = None if parent_part is None else Constant(parent_part, "P")
         return Problem(tasks, _M0 + _M, self._objective(node, Mp), "hmml_node")
 

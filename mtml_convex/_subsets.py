@@ -36,7 +36,8 @@ def keep_rows(tasks: Tasks, kept: Bools | None = None) -> Tasks:
         for t in tasks
     )
     aux = {name: labels.take(np.flatnonzero(used)) for name, labels in tasks.aux.items()}
-    return replace(tasks, X=tasks.X[used], members=members, aux=aux)
+    groups = None if tasks.groups is None else tasks.groups[used]
+    return replace(tasks, X=tasks.X[used], members=members, aux=aux, groups=groups)
 
 
 def has_both_kinds_of_pair(task: Task) -> bool:
@@ -58,7 +59,7 @@ def append_rows(old: Tasks, new: Tasks) -> Tasks:
         moved = {part: getattr(task, part) + len(old.X) for part in _ROW_NUMBERS if getattr(task, part) is not None}
         later = replace(task, **moved)
         members[task.name] = _joined(members[task.name], later) if task.name in members else later
-    return replace(old, X=np.vstack([old.X, new.X]), members=tuple(members.values()), aux={})
+    return replace(old, X=np.vstack([old.X, new.X]), members=tuple(members.values()), aux={}, groups=None)
 
 
 def _joined(first: Task, second: Task) -> Task:

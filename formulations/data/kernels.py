@@ -72,7 +72,8 @@ class KernelTasks(Tasks):
         )
         table = _coordinates(maps, tasks.X)
         table.flags.writeable = False
-        return cls(table, tasks.members, tuple(m.projection.shape[1] for m in maps), aux=tasks.aux, maps=maps)
+        views = tuple(m.projection.shape[1] for m in maps)
+        return cls(table, tasks.members, views, aux=tasks.aux, groups=tasks.groups, maps=maps)
 
     def transform(self, X: ArrayLike) -> Floats:
         """Rows in the original features, mapped to the coordinates on which the metrics act."""

@@ -18,15 +18,19 @@ from mtml_convex.formulations.numerics.types import ArraysByTask, ByName, Neighb
 _TIE = 1e-12
 
 
-def nearest(X: Floats, queries: Ints, pool: Ints, k: int) -> Ints:
-    """Pairs (query, neighbour) of rows of X: each query's k nearest in the ascending `pool`, itself aside."""
+def nearest(X: Floats, queries: Ints, pool: Ints, k: int, groups: Ints | None = None) -> Ints:
+    """Pairs (query, neighbour) of rows of X: each query's k nearest in the ascending `pool`, itself aside.
+
+    With `groups`, so is every row of its subject.
+    """
+    subject = np.arange(len(X)) if groups is None else groups
     found = [np.empty((0, 2), dtype=np.int64)]
     k = min(k, len(pool))
     candidates = X[pool]
     for part in row_blocks(len(queries) if k else 0, len(pool)):
         own = queries[part]
         distance = cdist(X[own], candidates, "sqeuclidean")
-        distance[own[:, None] == pool] = np.inf
+        distance[subject[own, None] == subject[pool]] = np.inf
         last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
         query, place = np.nonzero((distance <= last * (1 + _TIE)) & np.isfinite(distance))
         ranked = distance[query, place]
@@ -37,14 +41,14 @@ def nearest(X: Floats, queries: Ints, pool: Ints, k: int) -> Ints:
     return np.concatenate(found)
 
 
-def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool) -> Ints:
+def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool, groups: Ints | None = None) -> Ints:
     """Pairs (anchor, neighbour) of table rows, among the candidates inside or outside the anchor's class."""
     anchor_codes = task.labels.codes[task.local(task.anchors)]
     candidate_codes = task.labels.codes[task.local(task.candidates)]
     found: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for code in np.unique(anchor_codes):
         pool = task.candidates[(candidate_codes == code) == same_class]
-        found.append(nearest(X, task.anchors[anchor_codes == code], pool, k))
+        found.append(nearest(X, task.anchors[anchor_codes == code], pool, k, groups))
     pairs = np.concatenate(found)
     return pairs[np.argsort(pairs[:, 0], kind="stable")]
 
@@ -61,7 +65,8 @@ def target_neighbours(tasks: Tasks, k: int, given: Neighbours = None, metric: Ar
         if task.name in given:
             pairs = _checked_targets(task, given[task.name], len(tasks.X))
         elif task.has_labels:
-            pairs = nearest_by_class(_embedded(tasks, task.name, metric), task, k, same_class=True)
+            X = _embedded(tasks, task.name, metric)
+            pairs = nearest_by_class(X, task, k, same_class=True, groups=tasks.groups)
             counts = np.bincount(task.local(pairs[:, 0]), minlength=len(task.rows))
             anchors = task.local(task.anchors)
             lacking = np.unique(task.labels.codes[anchors[counts[anchors] < k]])
@@ -70,8 +75,9 @@ def target_neighbours(tasks: Tasks, k: int, given: Neighbours = None, metric: Ar
             pairs = np.empty((0, 2), dtype=np.int64)
         found.append(np.column_stack([np.full(len(pairs), index), pairs]))
     if short:
+        others = "" if tasks.groups is None else " of other subjects"
         warn(
-            f"Too few rows to give each k={k} neighbours in {checks.listing(short, quote=False)}. These use "
+            f"Too few rows{others} to give each k={k} neighbours in {checks.listing(short, quote=False)}. These use "
             "the class-mates they have, and a row with none is only an impostor."
         )
     return np.concatenate(found)

@@ -25,7 +25,8 @@ class Tasks:
 
     Tasks and classes are in sorted order; per-task variables and weights follow `names`. `X` is a
     read-only float64 copy of the features, with images flattened (`image_shape` is their shape).
-    `views` counts the columns of each view, and `aux` holds auxiliary labels by name.
+    `views` counts the columns of each view, and `aux` holds auxiliary labels by name. `groups`, if any, numbers
+    the subject of each row.
     """
 
     X: Floats
@@ -34,6 +35,7 @@ class Tasks:
     feature_names: tuple[str, ...] | None = None
     image_shape: tuple[int, ...] | None = None
     aux: Mapping[str, Labels] = field(default_factory=dict)
+    groups: Ints | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.members:
@@ -53,12 +55,13 @@ class Tasks:
         unlabelled: Mask = None,
         aux: Auxiliary = None,
         weights: ArrayLike | None = None,
+        groups: Column | None = None,
     ) -> Self:
         """Rows `X` with a label and a task each. Without `task` there is one task, named 0.
 
         A row is unlabelled if its label is None or NaN, or the boolean mask `unlabelled` says so.
         `weights` weigh the rows: a pull, a triplet or a softmax takes its anchor's weight, and a pair the product of
-        both rows'.
+        both rows'. `groups` names the subject of each row, as for `grouped`.
         """
         table, names, image_shape = columns.read_features(X)
         labels = columns.read_labels("y", y, len(table))
@@ -67,7 +70,8 @@ class Tasks:
         ids, each = columns.read_task_ids(task, len(table)), _weights(weights, len(table), "row")
         members = [Task.labelled(name, rows, labels, each) for name, rows in _groups(ids)]
         extra = {n: columns.read_labels(f"aux[{n!r}]", column, len(table)) for n, column in (aux or {}).items()}
-        return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape, extra)
+        tasks = cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape, extra)
+        return tasks.grouped(groups)
 
     @classmethod
     def from_frame(
@@ -81,15 +85,17 @@ class Tasks:
         unlabelled: Mask = None,
         aux: Sequence[Hashable] = (),
         weights: Hashable | ArrayLike = None,
+        groups: Hashable | Column = None,
     ) -> Self:
         """A DataFrame with a label column and a task column. The features default to all other columns.
 
-        `weights` names a column, or holds a number for each row.
+        `weights` and `groups` each name a column, or hold an entry for each row.
         """
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame; got {type(frame).__name__}. Use from_arrays.")
         is_column = weights is not None and np.isscalar(weights)
         roles = [label, *aux] + ([] if task is None else [task]) + [weights] * is_column
+        roles += [groups] * np.isscalar(groups)
         chosen = [c for c in frame.columns if c not in roles] if features is None else list(features)
         absent = [name for name in roles + chosen if name not in frame.columns]
         if absent:
@@ -106,6 +112,7 @@ class Tasks:
             unlabelled=unlabelled,
             aux=extra,
             weights=frame[weights] if is_column else cast(ArrayLike, weights),
+            groups=frame[groups] if np.isscalar(groups) else cast(Column, groups),
         )
 
     @classmethod
@@ -220,6 +227,22 @@ class Tasks:
     def select(self, names: Iterable[Hashable]) -> Self:
         """Some of the tasks, in the order given, over the same table."""
         return replace(self, members=tuple(self[name] for name in names))
+
+    def grouped(self, groups: Column | None) -> Self:
+        """The same tasks with a subject for each row of the table, such as the patient of each visit.
+
+        Cross-validation keeps a subject's rows in one fold, and they are not each other's target neighbours.
+        """
+        if groups is None:
+            return self
+        codes = columns.read_labels("groups", groups, len(self.X)).codes
+        if (codes == MISSING).any():
+            missing = checks.listing(np.flatnonzero(codes == MISSING).tolist())
+            raise ValueError(
+                f"groups must name a subject for every row; it is missing at {missing}. Give each such row a name of "
+                "its own."
+            )
+        return replace(self, groups=codes)
 
     def centred(self, index: int) -> Floats:
         """The rows of the task at `index`, less their mean: the same distances, with less rounding."""

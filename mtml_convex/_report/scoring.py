@@ -42,7 +42,7 @@ def of_fit(fit: Result | MetricEstimator, result: Result, cv: int) -> Scores:
     model = ThisProblem(problem=result.problem) if isinstance(fit, Result) else _on_fitted_features(fit)
     tasks = result.problem.tasks
     if isinstance(tasks, KernelTasks):  # or held-out rows would be mapped a second time
-        tasks = Tasks(tasks.X, tasks.members, tasks.views)
+        tasks = Tasks(tasks.X, tasks.members, tasks.views, groups=tasks.groups)
     try:
         with quiet():
             comparison = compare(tasks, (model, {}), cv=cv, n_neighbors=model.n_neighbors, suspects=0, refit=False)

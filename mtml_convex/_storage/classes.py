@@ -58,7 +58,7 @@ class _Term(Stored):
 class _Tasks(Stored):
     @property
     def fields(self) -> list[str]:
-        return ["X", "members", "views", "feature_names", "image_shape", "aux", *super().fields]
+        return ["X", "members", "views", "feature_names", "image_shape", "aux", "groups", *super().fields]
 
     def build(self, state: Mapping[str, Any]) -> object:
         state["X"].flags.writeable = False

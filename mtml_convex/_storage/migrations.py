@@ -10,6 +10,7 @@ Manifest: TypeAlias = dict[str, Any]
 #: The fields that version 2 added, with the values that mean what version 1 did.
 _ADDED_IN_2: dict[str, Manifest] = {
     "task": {"weights": None},
+    **{tasks: {"groups": None} for tasks in ("tasks", "kernel_tasks", "table")},
     "psd": {"diagonal": False},
     "budgeted_psd": {"diagonal": False},
     "problem": {"constraints": {"dict": []}},
