@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
 from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.types import ByName, Column, Features, LabelColumns
@@ -52,7 +53,7 @@ class ClassTree:
         A missing cell skips that level. Where labels alone would be ambiguous, inner nodes are named by
         their path, as in "family=1/genus=4".
         """
-        frame = pd.DataFrame(levels)
+        frame = pd.DataFrame(familiar(levels))
         if frame.empty:
             raise ValueError(f"levels must hold at least one row and one column of labels; got shape {frame.shape}.")
         read = [columns.read_labels(f"levels[{name!r}]", column, len(frame)) for name, column in frame.items()]
@@ -177,6 +178,7 @@ def read_tree(tree: object) -> ClassTree:
     """A tree in any of the forms that the `from_` methods take. Label columns must be a DataFrame or an array."""
     if isinstance(tree, ClassTree):
         return tree
+    tree = familiar(tree)
     if isinstance(tree, pd.DataFrame) or (isinstance(tree, np.ndarray) and tree.ndim == 2):
         return ClassTree.from_label_columns(tree)
     if isinstance(tree, Mapping) and not any(isinstance(value, _GROUP) for value in tree.values()):

@@ -8,12 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.numerics.types import Column, Features
 
 MISSING = -1
+_NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
 _LARGEST_FEATURE = 1e60  # fourth powers of features must stay finite
 
 
@@ -37,12 +39,13 @@ class Labels:
 
 def read_features(X: Features) -> tuple[Floats, tuple[str, ...] | None, tuple[int, ...] | None]:
     """The table as float64 rows, its column names if it has any, and the shape of a row if it is an image."""
+    X = familiar(X)
     if sparse.issparse(X):
         raise TypeError(
             "X must be dense; got a sparse matrix. Pass X.toarray(), or reduce it first with "
             "sklearn.decomposition.TruncatedSVD if it has thousands of columns."
         )
-    names = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
+    names = tuple(map(str, X.columns)) if isinstance(X, pd.DataFrame) else None
     array = _frame_as_floats(X) if isinstance(X, pd.DataFrame) else _as_floats(X)
     if array.ndim < 2 or 0 in array.shape:
         raise ValueError(
@@ -64,6 +67,7 @@ def read_features(X: Features) -> tuple[Floats, tuple[str, ...] | None, tuple[in
 
 def read_labels(name: str, column: Column, length: int, of: str = "row of X") -> Labels:
     """Every distinct value is a class, in sorted order; None and NaN are missing."""
+    column = familiar(column)
     if isinstance(column, pd.DataFrame):
         column = column.to_numpy()
     if np.ma.isMaskedArray(column):
@@ -109,7 +113,7 @@ def read_task_ids(task: Column | None, length: int, of: str = "row of X") -> Lab
 
 
 def read_mask(name: str, mask: ArrayLike, length: int) -> Bools:
-    array = np.asarray(mask)
+    array = np.asarray(familiar(mask))
     if array.dtype != bool or array.shape != (length,):
         raise ValueError(
             f"{name} must be a boolean mask with one entry per row, {length} in all; got {array.dtype} of shape "
@@ -142,12 +146,17 @@ def _as_floats(X: Features) -> Floats:
 
 
 def _frame_as_floats(frame: pd.DataFrame) -> Floats:
-    frame = frame.infer_objects()
-    types = pd.api.types
-    unusable = [n for n, t in frame.dtypes.items() if not types.is_numeric_dtype(t) or types.is_complex_dtype(t)]
+    unusable = {name: column for name, column in frame.items() if not _holds_numbers(column)}
     if unusable:
+        name, column = next(iter(unusable.items()))
+        example = checks.listing(column.dropna().head(3).tolist()) or "nothing"
         raise ValueError(
-            f"Features must be numbers or booleans; columns {checks.listing(unusable)} are not. "
-            "Drop them, encode them with pandas.get_dummies, or use read_table."
+            f"Features must be numbers or booleans; columns {checks.listing(unusable)} are not ({name!r} holds "
+            f"{example}). Leave them out, as with `features=` in from_frame, or encode them with "
+            "pandas.get_dummies; read_table encodes the text columns of a file."
         )
     return np.array(frame.to_numpy(dtype=np.float64, na_value=np.nan), order="C")
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf" or (column.dtype.kind == "O" and pd.api.types.infer_dtype(column) in _NUMERIC)

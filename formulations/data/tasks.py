@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING, Labels
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.numerics.types import Auxiliary, Column, Features, LabelColumns, Mask
+from mtml_convex.formulations.numerics.types import Auxiliary, Column, Features, Frame, LabelColumns, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Tasks:
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: Frame,
         label: Hashable,
         task: Hashable | None = None,
         *,
@@ -87,12 +88,16 @@ class Tasks:
         weights: Hashable | ArrayLike = None,
         groups: Hashable | Column = None,
     ) -> Self:
-        """A DataFrame with a label column and a task column. The features default to all other columns.
+        """A pandas, polars or pyarrow table with a label and a task column. The features default to the others.
 
         `weights` and `groups` each name a column, or hold an entry for each row.
         """
+        frame = familiar(frame)
         if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"frame must be a pandas DataFrame; got {type(frame).__name__}. Use from_arrays.")
+            raise TypeError(
+                f"frame must be a DataFrame of pandas or polars, or a pyarrow Table; got {type(frame).__name__}. "
+                "Use from_arrays, or read_table for a file."
+            )
         is_column = weights is not None and np.isscalar(weights)
         roles = [label, *aux] + ([] if task is None else [task]) + [weights] * is_column
         roles += [groups] * np.isscalar(groups)
@@ -129,7 +134,7 @@ class Tasks:
         """Pairs of row numbers, each with a task, a weight and `similar` true or +1, or else false, 0 or -1."""
         table, names, image_shape = columns.read_features(X)
         rows = _comparisons("pairs", pairs, len(table), 2)
-        signs = checks.finite_array("similar", similar, (len(rows),))
+        signs = checks.finite_array("similar", familiar(similar), (len(rows),))
         seen = set(np.unique(signs).tolist())
         if not (seen <= {0, 1} or seen <= {-1, 1}):
             raise ValueError(f"similar must hold booleans, or +1 and -1; got {checks.listing(sorted(seen))}.")
@@ -165,6 +170,7 @@ class Tasks:
     def from_label_columns(cls, X: Features, labels: LabelColumns, *, views: Sequence[int] | None = None) -> Self:
         """One task per column of `labels` (a DataFrame, a dict or a 2-D array), all on the same rows."""
         table, names, image_shape = columns.read_features(X)
+        labels = familiar(labels)
         if not hasattr(labels, "items") or isinstance(labels, pd.Series):
             if len(shape := np.shape(cast(ArrayLike, labels))) != 2:
                 raise ValueError(f"labels must have one column per task; got shape {shape}.")
@@ -285,7 +291,7 @@ def _groups(ids: Labels) -> Iterator[tuple[Hashable, Ints]]:
 def _weights(given: ArrayLike | None, length: int, of: str) -> Floats | None:
     if given is None:
         return None
-    weights = checks.finite_array("weights", given)
+    weights = checks.finite_array("weights", familiar(given))
     if weights.shape != (length,):
         raise ValueError(f"weights must hold one number for each {of}, {length} in all; got shape {weights.shape}.")
     if weights.min() < 0 or not weights.any():
@@ -295,7 +301,7 @@ def _weights(given: ArrayLike | None, length: int, of: str) -> Floats | None:
 
 
 def _comparisons(name: str, given: ArrayLike, rows: int, width: int) -> Ints:
-    numbers = checks.row_numbers(name, given, rows, width)
+    numbers = checks.row_numbers(name, familiar(given), rows, width)
     if not len(numbers):
         raise ValueError(f"{name} must hold at least one entry; got none.")
     repeats = np.flatnonzero((np.diff(np.sort(numbers, axis=1), axis=1) == 0).any(axis=1))

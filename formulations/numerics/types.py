@@ -14,6 +14,8 @@ _Value = TypeVar("_Value")
 
 #: A name is any hashable, but a mapping is invariant in its key, so `Hashable` would refuse a `dict[str, ...]`.
 ByName: TypeAlias = Mapping[Any, _Value]
+#: A table of pandas, polars, pyarrow or another library that narwhals knows. They share no base class.
+Frame: TypeAlias = Any
 #: A row per sample.
 Features: TypeAlias = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
 #: A label or a task's name for each row.

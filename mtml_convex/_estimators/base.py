@@ -16,6 +16,7 @@ from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.learner import Learner, make_tasks, solution
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
@@ -265,7 +266,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             if (task is None and not each_column) or not (task is None or (_is_name(task, names) and task in names)):
                 raise ValueError(f"task must be one of the label columns {checks.listing(names)}; got {task!r}.")
             return rows, [Group(name, everyone) for name in (names if task is None else [task])]
-        ids = column if task is None else task
+        ids = column if task is None else familiar(task)
         if ids is None and len(names) == 1:
             ids = names[0]
         if _is_name(ids, names):

@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 
 from mtml_convex._estimators import limits
 from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -31,14 +32,14 @@ def as_table(X: Any) -> Raw:
         raise TypeError("X must be an array or a DataFrame here; got a Tasks. Pass its rows and task=.")
     if hasattr(X, "shape"):
         limits.check_table((X.nnz,) if sparse.issparse(X) else tuple(X.shape))
+    X = familiar(X)
     if sparse.issparse(X):
         return X
-    if hasattr(X, "columns"):
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
-        repeated = [name for name, count in Counter(frame.columns).items() if count > 1]
+    if isinstance(X, pd.DataFrame):
+        repeated = [name for name, count in Counter(X.columns).items() if count > 1]
         if repeated:
             raise ValueError(f"Columns must have distinct names; got {checks.listing(repeated)} more than once.")
-        return frame
+        return X
     array = np.asarray(X)
     if array.dtype.kind in "US":  # NumPy makes text of every cell when one column is text
         array = np.array(X, dtype=object)
@@ -112,6 +113,8 @@ def preprocessed(step: Callable[[Raw], Any], rows: Raw) -> Raw:
     except ValueError as error:
         if "NaN" in str(error) or "infinity" in str(error):
             _name_bad_cell(rows)
+        if "could not convert" in str(error) and isinstance(rows, pd.DataFrame):
+            columns.read_features(rows)
         raise
     limits.check_table(tuple(output.shape))
     output = output.toarray() if sparse.issparse(output) else output
@@ -147,6 +150,7 @@ def check_labels(y: Target, estimator: str) -> Checked:
     """`y` as one label column, or as a DataFrame of several."""
     if y is None:
         raise ValueError(f"{estimator} requires y to be passed, but the target y is None. Or pass a Tasks as X.")
+    y = familiar(y)
     if sparse.issparse(y):
         raise TypeError("y must be dense; got a sparse matrix. Pass y.toarray().")
     if not isinstance(y, pd.DataFrame | pd.Series | pd.Categorical | dict | list | np.ndarray):
@@ -154,7 +158,7 @@ def check_labels(y: Target, estimator: str) -> Checked:
     if not isinstance(y, dict) and np.ndim(y) not in (1, 2):
         raise ValueError(f"y must be a column of labels, or one column per task; got shape {np.shape(y)}.")
     if isinstance(y, dict):  # rows go by position; pandas would reorder Series by their index
-        y = {name: getattr(column, "array", column) for name, column in y.items()}
+        y = {name: getattr(own := familiar(column), "array", own) for name, column in y.items()}
     several = isinstance(y, dict) or np.ndim(y) == 2
     frame = pd.DataFrame(y) if several else pd.Series(y).to_frame()
     for _, column in frame.items():
