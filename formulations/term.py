@@ -20,7 +20,15 @@ from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.numerics.types import PerTask
-from mtml_convex.formulations.terms.offers import Conjugate, Minorant, PlainProximal, Proximal, Squares
+from mtml_convex.formulations.terms.offers import (
+    Conjugate,
+    FormOffers,
+    Minorant,
+    PlainProximal,
+    Proximal,
+    Squares,
+    form_offers,
+)
 from mtml_convex.formulations.weight import Weight, per_task_numbers
 
 Sense: TypeAlias = Literal["<=", ">=", "=="]
@@ -167,13 +175,24 @@ class Term(Summable):
             step = size / (float(np.linalg.norm(slope)) or 1e6 * (abs(proximal.values(at).sum()) or 1.0) / size)
             return proximal.minorant(at + step * slope, step, point.tasks)
         if not self.is_differentiable:
-            return self.floor_minorant(point.tasks)
+            form = self.bounding_form(fixed)
+            return (form and form.minorant(point, multiplier, fixed)) or self.floor_minorant(point.tasks)
         point = self.tangent_point(point, multiplier)
         return Minorant.tangent(self.weighted_value(point), self.weighted_gradient(point), point.values)
 
     def safe_minorant(self, point: Point) -> Minorant | None:
         """A minorant whose slopes lie as deep inside the dual cones as can be had, if the term knows of one."""
-        return None
+        nothing = Point(point.tasks, point.metric, {})
+        if (form := self.bounding_form(nothing)) is None:
+            return None
+        size = 1 + 10 * sum(float(np.abs(point[v]).sum()) for v in self.depends_on(point.metric))
+        further = {v.name: point[v] + size * v.start(point.tasks) for v in self.depends_on(point.metric)}
+        return form.minorant(point.moved(further), None, nothing)
+
+    def bounding_form(self, fixed: Point) -> FormOffers | None:
+        """A user's CVXPY form, if the term's minorants have to come from that."""
+        form = form_offers(self)
+        return None if form is None or self.has_subgradient(fixed) else form
 
     def floor_minorant(self, tasks: Tasks) -> Minorant:
         return Minorant(float(self.weights(tasks).sum()) * self.floor)

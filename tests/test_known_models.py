@@ -1,5 +1,7 @@
 """Models in the modelling language, against optima from a separate transcription."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -13,8 +15,9 @@ each_route = pytest.mark.parametrize("solver", ["first-order", "clarabel"])
 KNOWN_TO = 2e-7
 
 
-@each_route
-@pytest.mark.parametrize("model", FEASIBLE)
+@pytest.mark.parametrize(
+    ("model", "solver"), [*product(FEASIBLE, ["first-order", "clarabel"]), (a_term_in_cvxpy, "clarabel")]
+)
 def test_the_optimum_is_reached_and_proven(model, solver):
     result = mc.solve(model(), solver, tol=5e-7)
     assert result.status == "optimal"

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import singledispatch
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -151,6 +152,24 @@ class Conjugate:
     hands_on: tuple[Variable, ...] = ()
     ignores_cone: bool = False
     is_limited: bool = False
+
+
+class FormOffers(ABC):
+    """What a user's CVXPY form tells of its term."""
+
+    @abstractmethod
+    def minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant | None:
+        """From a dual point of the form's cones, if a feasible one is found."""
+
+    @abstractmethod
+    def missed_by(self, point: Point, fixed: Point) -> float:
+        """How far the point is from what the form requires, relative to its size."""
+
+
+@singledispatch
+def form_offers(term: object) -> FormOffers | None:
+    """The exact route registers the answer. No term has a form until that is loaded."""
+    return None
 
 
 def shrink_singular_values(value: Floats, cut: Callable[[Floats], tuple[float, float]]) -> tuple[Floats, LinearMap]:

@@ -78,8 +78,9 @@ def _module_state(module: "Module") -> dict[str, object]:
 def _advice(value: object) -> str:
     if isinstance(value, Term | Expression):
         return (
-            "A model file holds no code, so only the built-in terms, variables and metrics. Save the values with "
-            "save(result.variables, path), and build the problem again in your own code."
+            "A model file holds no code, so a function or a class of your own cannot be saved: only the built-in "
+            "terms, variables and metrics. Save the values with save(result.variables, path), and build the problem "
+            "again in your own code."
         )
     if hasattr(value, "fit"):
         return (

@@ -11,6 +11,7 @@ from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.domains import USE_CONSTRAINTS, missed_requirements
 from mtml_convex.solvers.core.feasibility import Feasibility
 
 #: Filling an answer in may use up this share of the tolerance.
@@ -52,6 +53,14 @@ class Candidate:
             values = None if self.violated else self._minimise(self._with_fixed(problem, given), budget)
         if values is not None and problem.constraints:
             values = self._within_constraints(problem, {**given, **values}, budget)
+        if values is not None and (missed := missed_requirements(problem, values)):
+            self.violations |= missed
+            if not self.violated:
+                self.notes.append(
+                    f"The answer just misses the set that the form of {checks.listing(missed)} requires, and cannot "
+                    f"be moved into it; {USE_CONSTRAINTS}."
+                )
+            return
         if values is not None:
             self.values = dict(problem.point(values).values)
             self.terms = problem.term_values(self.values)

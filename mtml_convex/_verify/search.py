@@ -7,6 +7,7 @@ import numpy as np
 from mtml_convex._verify.budget import Budget
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.domains import missed_requirements
 from mtml_convex.solvers.core.result import Result, Status
 
 #: The shares of the tolerance to solve to, one after another.
@@ -36,8 +37,9 @@ class Bracket:
         if until():
             return
         for result in _solves(self.problem, budget, start):
-            if result.variables is not None and result.objective is not None:
-                self.offer_point(result.variables, result.objective)
+            values = result.variables
+            if values is not None and result.objective is not None and not missed_requirements(self.problem, values):
+                self.offer_point(values, result.objective)
             self.offer_bound(result.lower_bound)
             self.unbounded |= result.status is Status.UNBOUNDED
             self.conflict = result.conflict

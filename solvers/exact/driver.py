@@ -1,6 +1,7 @@
 """Solves with an outside cone solver, and believes only what the declaration and the certificate confirm."""
 
 import time
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,9 +12,11 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.comparison_loss import comparison_losses
+from mtml_convex.formulations.terms.offers import form_offers
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import Conflict, find_conflict, unbounded_because
 from mtml_convex.solvers.core.candidates import Candidates, adopt_plain_point
+from mtml_convex.solvers.core.domains import USE_CONSTRAINTS, missed_requirements
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
@@ -90,6 +93,8 @@ class _Solve:
         self.units = points.feature_units(problem.tasks)
         self.verdict: str | None = None
         self.notes: list[str] = []
+        #: The user's terms outside whose domain the last answer lay.
+        self.outside: list[str] = []
 
     def run(self) -> Result:
         problem, monitor = self.problem, self.monitor
@@ -101,7 +106,7 @@ class _Solve:
             if conflict := seek_anchor(self.candidates.feasibility, monitor.seconds_left, self.backend):
                 return monitor.infeasible(*conflict)
             for start in points.starts(problem, self.options.start):
-                self.candidates.offer(start)
+                self._offer(start)
             if self.working_set:
                 self.attempts = [*self.backend.rough_attempts, *self.attempts]
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
@@ -147,7 +152,7 @@ class _Solve:
 
     def _next_working_set(self, answer: Values, objective_before: float) -> WorkingSet | None:
         problem, monitor = self.problem, self.monitor
-        self.candidates.offer(points.best_between(problem, self._best, answer))
+        self._offer(points.best_between(problem, self._best, answer))
         at_answer, at_best = problem.point(answer), problem.point(self._best)
         larger = generation.grown(problem, self.working_set, self.batch, at_answer, at_best)
         # Dropping hinges only after a real gain rules out cycles.
@@ -182,7 +187,9 @@ class _Solve:
             return None
         answer = points.projected(self.problem, raw)
         multipliers = translation.multipliers()
-        self.candidates.offer(answer, multipliers)
+        point, terms = self.problem.point(answer), self.problem.all_terms
+        self.outside = self._offer(answer, multipliers)
+        self.outside += [n for n, term in terms.items() if form_offers(term) and term.weighted_value(point) == np.inf]
         self._certify(multipliers, answer)
         # After a stall on exponential cones, a smooth loss's own tangent can be better than the solver's duals.
         smooth = {
@@ -197,26 +204,44 @@ class _Solve:
     def _certify(self, multipliers: Multipliers, values: Values) -> None:
         self.monitor.offer_bound(self.certificate.bound(multipliers, values), multipliers)
 
+    def _offer(self, values: Values, multipliers: Multipliers | None = None) -> list[str]:
+        """Offer a point, unless it misses what some terms' forms require. The result names those."""
+        if not (missed := list(missed_requirements(self.problem, values))):
+            self.candidates.offer(values, multipliers)
+        return missed
+
     def _result(self) -> Result:
-        """The solver's word that there is no optimum stands only if nothing known speaks against it."""
+        """The solver's word proves nothing, so it goes into the notes and never becomes the status."""
         monitor, solver = self.monitor, self.options.solver
         claims = {
-            Status.INFEASIBLE: (self.verdict in _INFEASIBLE, np.isfinite(monitor.objective)),
-            Status.UNBOUNDED: (self.verdict in _UNBOUNDED, monitor.lower_bound is not None or self._has_floor()),
+            "infeasible": (self.verdict in _INFEASIBLE, np.isfinite(monitor.objective)),
+            "unbounded": (self.verdict in _UNBOUNDED, monitor.lower_bound is not None or self._has_floor()),
         }
-        for status, (claimed, refuted) in claims.items():
-            if claimed and status is Status.INFEASIBLE and not refuted:
-                self.notes.append(f"The solver {solver!r} called the problem infeasible, but gave no proof that holds.")
-            elif claimed and (refuted or not self.backend.trusted):
-                doubt = "which is false" if refuted else "which it is known to say wrongly"
-                self.notes.append(f"The solver {solver!r} called the problem {status.value}, {doubt}.")
-            elif claimed:
-                return Result(self.problem, status, solver, seconds=monitor.seconds, solver_status=self.verdict)
+        for claim, (claimed, refuted) in claims.items():
+            if claimed:
+                doubt = "but gave no proof that holds" if self.backend.trusted else "which it is known to say wrongly"
+                self.notes.append(
+                    f"The solver {solver!r} called the problem {claim}, {'which is false' if refuted else doubt}."
+                )
         if self.verdict == cp.SOLVER_ERROR:
             self.notes.append(f"The solver {solver!r} failed; solver_options={{'verbose': True}} shows its log.")
+        if not monitor.proven:
+            self.notes += self._own_terms_at_fault()
         if monitor.lower_bound is None and self.verdict == cp.OPTIMAL:
             self.notes.append(f"The solver {solver!r} says it is optimal, but these terms give no bound to prove it.")
         return monitor.result(solver_status=self.verdict, notes=tuple(dict.fromkeys(self.notes)))
+
+    def _own_terms_at_fault(self) -> Iterator[str]:
+        problem = self.problem
+        point, fixed = problem.point(self._best), problem.fixed_point
+        for name, term in problem.all_terms.items():
+            if name in self.outside:
+                yield f"The solver's answer lies just outside the set to which {name!r} confines it; {USE_CONSTRAINTS}."
+            elif (form := term.bounding_form(fixed)) and form.minorant(point, None, fixed) is None:
+                yield (
+                    f"No feasible dual point was found for the cones of the term {name!r}, so it adds nothing to the "
+                    "lower bound. Write it with other atoms, or as a Term with a gradient or a prox."
+                )
 
     def _has_floor(self) -> bool:
         return all(np.isfinite(term.floor) for term in self.problem.terms.values())

@@ -34,6 +34,7 @@ class Model:
     ) -> None:
         self.units = None if units is None else np.outer(units, units)
         self.problem, self.tasks, self.working_set = problem, problem.tasks, working_set
+        self.metric = problem.metric
         self.constraints: list[cp.Constraint] = []
         self.named: dict[str, list[cp.Constraint]] = {}
         self.approximations: list[str] = []

@@ -39,7 +39,7 @@ class Scope:
     @property
     def metric(self) -> Any:
         """The whole metric."""
-        return self[self.model.problem.metric]
+        return self[self.model.metric]
 
     @property
     def task(self) -> int:
@@ -65,7 +65,7 @@ class Scope:
         return self.model.leaf(f"{owner}.{name}", shape, **attributes)
 
     def require(self, constraint: cp.Constraint) -> cp.Constraint:
-        """Add a constraint. The term's `value` should be +∞ where it fails."""
+        """Add a constraint. One on the problem's variables alone is better stated in `constraints=`."""
         return self.model.require(constraint)
 
     def inner(self, matrix: Floats) -> cp.Expression:
@@ -96,7 +96,7 @@ class Scope:
         return copy, self.require(upper(matrix) == upper(copy))
 
     def _lengths(self, differences: Floats) -> cp.Expression:
-        metric = self.model.problem.metric
+        metric = self.model.metric
         if isinstance(metric, BasisMetric):
             return np.square(differences @ metric.basis.T) @ self[metric.weights]
         if cast(Affine, metric).is_diagonal(self.tasks):

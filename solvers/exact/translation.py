@@ -17,10 +17,12 @@ from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.formulations.terms.indicators import as_multiplier
 from mtml_convex.formulations.terms.offers import Proximal
+from mtml_convex.solvers.core.domains import confinement
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.routes import route_for
 from mtml_convex.solvers.exact import entropy, losses, penalties  # noqa: F401 - they register forms
 from mtml_convex.solvers.exact.model import Model
+from mtml_convex.solvers.exact.own_forms import scopes_on_copies
 from mtml_convex.solvers.exact.scope import Scope, form_of
 from mtml_convex.solvers.exact.size import MEMORY_LIMIT, estimate
 from mtml_convex.solvers.exact.triangle import diagonal, slope_matrix, upper
@@ -180,7 +182,8 @@ def check_translatable(problem: Problem) -> None:
 
 def obstacles(problem: Problem) -> list[str]:
     return [
-        f"the term {name!r} ({type(term).__name__}) has no CVXPY form; register one with "
+        confinement(problem, term)
+        or f"the term {name!r} ({type(term).__name__}) has no CVXPY form; register one with "
         f"@mtml_convex.cvxpy_form({type(term).__name__})"
         for name, term in problem.all_terms.items()
         if name not in problem.constraints
@@ -215,6 +218,8 @@ def _summands(model: Model, term: Term, subgradients: bool) -> dict[int, cp.Expr
         parts = form(term, Scope(model, name, None, copies))
         return {row: float(weights[row]) * parts[row] for row in rows}
     scopes = {row: Scope(model, name, row if term.per_task else None, copies) for row in rows}
+    if subgradients and term.bounding_form(problem.fixed_point):
+        scopes = scopes_on_copies(model, term, rows)
     return {row: float(weights[row]) * _checked(name, form(term, at)) for row, at in scopes.items()}
 
 

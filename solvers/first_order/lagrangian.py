@@ -14,6 +14,7 @@ from mtml_convex.formulations.terms.indicators import terms_of
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
+from mtml_convex.solvers.core.domains import confinement
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, cone_penalty
@@ -37,6 +38,7 @@ def obstacles(problem: Problem) -> list[str]:
     if not isinstance(problem.metric, Affine):
         found.append("the metric is not a sum of matrix variables, constants and basis metrics")
     fixed = problem.fixed_point
+    found += filter(None, (confinement(problem, term) for term in _moving_terms(problem).values()))
     return found + [
         f"the term {name!r} has neither a gradient nor a prox in one variable"
         for name, term in _moving_terms(problem).items()

@@ -135,12 +135,13 @@ class Reward(F.Term):
 mc.cvxpy_form(Reward)(lambda term, at: -cp.trace(at.metric[0]))
 
 
-@pytest.mark.parametrize(("trusted", "status"), [(True, "unbounded"), (False, "inaccurate")])
-def test_an_unbounded_problem_is_reported_on_a_trusted_solvers_word(monkeypatch, trusted, status):
+@pytest.mark.parametrize(("trusted", "doubt"), [(True, "but gave no proof"), (False, "known to say wrongly")])
+def test_a_solvers_word_that_a_problem_is_unbounded_is_only_a_claim(monkeypatch, trusted, doubt):
     monkeypatch.setitem(backends.BACKENDS, "clarabel", replace(backends.BACKENDS["clarabel"], trusted=trusted))
     monkeypatch.setattr(Reward, "uses_metric", True)
-    with pytest.warns(mc.ConvergenceWarning):
-        assert mc.solve(F.Problem(mc.Tasks.from_arrays(*base_data()), M, Reward()), "clarabel").status == status
+    with pytest.warns(mc.ConvergenceWarning, match=f"called the problem unbounded, .*{doubt}"):
+        result = mc.solve(F.Problem(mc.Tasks.from_arrays(*base_data()), M, Reward()), "clarabel")
+    assert (result.status, result.solver_status, result.lower_bound) == ("inaccurate", "unbounded", None)
 
 
 @pytest.mark.parametrize("options", [{"constraint_generation": "no"}, {"batch": 0}, {"memory_limit": -1}, {"speed": 1}])

@@ -1,0 +1,198 @@
+"""What a user's CVXPY form tells of its term: affine functions below it, and what it requires of the variables.
+
+Such a term's multiplier maps the names of its variables to stacks of its slopes in them.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from copy import copy
+from typing import cast
+
+import cvxpy as cp
+import numpy as np
+
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import FormOffers, Minorant, form_offers
+from mtml_convex.solvers.exact.dual_points import DualPoints
+from mtml_convex.solvers.exact.function_term import CvxpyTerm
+from mtml_convex.solvers.exact.model import Model
+from mtml_convex.solvers.exact.points import feature_units
+from mtml_convex.solvers.exact.scope import Form, Scope, form_of
+from mtml_convex.solvers.exact.triangle import slope_matrix, upper
+
+_TIGHT = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}
+
+
+@form_offers.register
+def _(term: Term) -> FormOffers | None:
+    form = form_of(term)
+    is_own = form is not None and (isinstance(term, CvxpyTerm) or not form.__module__.startswith("mtml_convex."))
+    return _OwnForm(term, cast(Form, form)) if is_own else None
+
+
+def scopes_on_copies(model: Model, term: Term, rows: list[int]) -> dict[int, Scope]:
+    """For each of the term's weights, a scope with its own copies of the variables, whose ties give the multiplier."""
+    tasks, scopes, ties = model.tasks, {}, []
+    variables = [v for v in dict.fromkeys(term.depends_on(model.metric)) if v.name not in model.problem.fixed]
+    for row in rows:
+        shadow = copy(model)
+        shadow.items = {name: list(items) for name, items in model.items.items()}
+        scopes[row] = at = Scope(shadow, term.name, row if term.per_task else None)
+        for variable in variables:
+            items = shadow.items[variable.name]
+            for index in [row] if term.per_task and variable.per_task else range(len(items)):
+                item, is_matrix = items[index], variable.is_matrix
+                items[index] = own = at.variable("copy", item.shape, symmetric=is_matrix)
+                tie = at.require(upper(item) == upper(own) if is_matrix else item == own)
+                ties.append((variable, row if term.per_task else index, tie))
+
+    def multiplier() -> dict[str, Floats]:
+        slopes = {v.name: np.zeros(_slopes_shape(term, v, model.problem.fixed_point)) for v in variables}
+        for v, place, tie in ties:
+            slopes[v.name][place] = slope_matrix(tie.dual_value, tasks.n_features) if v.is_matrix else tie.dual_value
+        return slopes
+
+    model.readers[term.name] = multiplier
+    return scopes
+
+
+def _slopes_shape(term: Term, variable: Variable, point: Point) -> tuple[int, ...]:
+    return (len(point.tasks) if term.per_task or variable.per_task else 1, *variable.item_shape(point.tasks))
+
+
+class _Alone(Model):
+    """A model of one term, in which the variables are free of their sets and are plain vectors in good units."""
+
+    def __init__(self, term: Term, point: Point, fixed: Point) -> None:
+        self.tasks, self.metric, self.entropy_cones = point.tasks, point.metric, None
+        self.constraints, self.leaves, self.items = [], {}, {}
+        self._spreads = feature_units(self.tasks)
+        #: Each vector's variable and task, by its id.
+        self.owners: dict[int, tuple[Variable, int]] = {}
+        for variable in dict.fromkeys(term.depends_on(self.metric)):
+            stack = point[variable].reshape(-1, *variable.item_shape(self.tasks))
+            if variable.name in fixed.values:
+                self.items[variable.name] = [cp.Constant(item) for item in stack]
+            else:
+                self.items[variable.name] = [self._item(variable, index) for index in range(len(stack))]
+
+    def vector(self, leaf: cp.Variable, point: Point) -> Floats:
+        variable, index = self.owners[leaf.id]
+        value = point[variable][index] if variable.per_task else point[variable]
+        return self._entries(variable, value) / self._entries(variable, self._scale(variable))
+
+    def packed(self, variable: Variable, slope: Floats) -> Floats:
+        """A slope in one task's value as a slope in its vector."""
+        scaled = slope * self._scale(variable)
+        return self._entries(variable, scaled + np.triu(scaled, 1) if variable.is_matrix else scaled)
+
+    def unpacked(self, variable: Variable, slope: Floats) -> Floats:
+        if variable.is_matrix:
+            return slope_matrix(slope, self.tasks.n_features) / self._scale(variable)
+        return slope.reshape(variable.item_shape(self.tasks))
+
+    def _entries(self, variable: Variable, array: Floats) -> Floats:
+        return array[np.triu_indices(len(array))] if variable.is_matrix else np.ravel(array)
+
+    def _scale(self, variable: Variable) -> Floats:
+        """What an entry of the vector is multiplied by. Powers of two add no rounding."""
+        if not variable.is_matrix or self._spreads is None:
+            return np.ones(variable.item_shape(self.tasks))
+        return 2.0 ** -np.round(np.log2(np.outer(self._spreads, self._spreads)))
+
+    def _item(self, variable: Variable, index: int) -> cp.Expression:
+        scale = self._scale(variable)
+        leaf = cp.Variable(len(self._entries(variable, scale)))
+        self.owners[leaf.id] = (variable, index)
+        if not variable.is_matrix:
+            return cp.reshape(leaf, scale.shape, order="C")
+        places = np.zeros(scale.shape, dtype=int)
+        places[np.triu_indices(len(scale))] = np.arange(leaf.size)
+        return cp.symmetric_wrap(cp.multiply(scale, leaf[np.maximum(places, places.T)]))
+
+
+class _OwnForm(FormOffers):
+    def __init__(self, term: Term, form: Form) -> None:
+        self._term, self._form = term, form
+
+    def minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant | None:
+        term, weights = self._term, self._term.weights(point.tasks)
+        if term.auxiliary or weights.min() < 0:
+            return None
+        model, total = _Alone(term, point, fixed), Minorant()
+        wanted = self._checked(multiplier, model, point)
+        for row, expression, required in self._parts(model):
+            guide = {name: (slopes[row : row + 1] if term.per_task else slopes) for name, slopes in wanted.items()}
+            line = _line(model, expression, required, point, {n: s / weights[row] for n, s in guide.items()})
+            if line is None:
+                return None
+            total += float(weights[row]) * line
+        return total
+
+    def missed_by(self, point: Point, fixed: Point) -> float:
+        model, worst = _Alone(self._term, point, fixed), 0.0
+        for _, _, required in self._parts(model):
+            leaves = [leaf for leaf in cp.Problem(cp.Minimize(0), required).variables() if leaf.id in model.owners]
+            if leaves:
+                at = np.concatenate([model.vector(leaf, point) for leaf in leaves])
+                worst = max(worst, self._distance((cp.hstack(leaves) - at) / (np.abs(at).max() or 1.0), required))
+        return worst
+
+    def _distance(self, change: cp.Expression, required: list[cp.Constraint]) -> float:
+        program = cp.Problem(cp.Minimize(cp.norm_inf(change)), required)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of an inaccurate solution
+                return max(float(program.solve(cp.CLARABEL, **_TIGHT)), 0.0)
+        except cp.SolverError as error:
+            raise UnsupportedError(
+                f"What the form of {self._term.name!r} asks through at.require could not be checked. State what it "
+                "asks of the problem's variables in Problem(..., constraints=[...])."
+            ) from error
+
+    def _parts(self, model: Model) -> Iterator[tuple[int, cp.Expression, list[cp.Constraint]]]:
+        term = self._term
+        for row in np.flatnonzero(term.weights(model.tasks)).tolist():
+            model.constraints = []
+            yield row, self._form(term, Scope(model, term.name, row if term.per_task else None)), model.constraints
+
+    def _checked(self, multiplier: object, model: _Alone, point: Point) -> dict[str, Floats]:
+        label = f"multipliers[{self._term.name!r}]"
+        if not isinstance(given := {} if multiplier is None else multiplier, Mapping):
+            raise TypeError(f"{label} must map variables' names to slopes; got {type(multiplier).__name__}.")
+        shapes = {v.name: _slopes_shape(self._term, v, point) for v, _ in model.owners.values()}
+        return {n: checks.finite_array(label, given.get(n, np.zeros(shape)), shape) for n, shape in shapes.items()}
+
+
+def _line(
+    model: _Alone, expression: cp.Expression, required: list[cp.Constraint], point: Point, guide: Mapping[str, Floats]
+) -> Minorant | None:
+    """`guide` holds the slopes that are hoped for: one for each task, or one for whichever task the form reads."""
+    level = cp.Variable()
+    program = cp.Problem(cp.Minimize(level), [expression <= level, *required])
+    if not program.is_dcp() or any(map(_is_approximate, program.constraints)):
+        return None
+    leaves = [leaf for leaf in program.variables() if leaf.id in model.owners]
+    data = program.get_problem_data(cp.CLARABEL)[0]
+    starts, owners = data[cp.settings.PARAM_PROB].var_id_to_col, [model.owners[leaf.id] for leaf in leaves]
+    columns = np.array([starts[leaf.id] + entry for leaf in leaves for entry in range(leaf.size)], dtype=np.int64)
+    at = np.concatenate([[], *(model.vector(leaf, point) for leaf in leaves)])
+    hoped = np.concatenate([[], *(model.packed(v, guide[v.name][index % len(guide[v.name])]) for v, index in owners)])
+    if (found := DualPoints(data, columns).line(at, hoped)) is None:
+        return None
+    slopes = {v.name: np.zeros(v.shape(model.tasks)) for v, _ in owners}
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    for (v, index), slope in zip(owners, np.split(found[1], ends), strict=False):
+        slopes[v.name][index if v.per_task else ...] = model.unpacked(v, slope)
+    return Minorant(found[0], slopes, abs(found[0]) + float(np.abs(found[1]) @ np.abs(at)))
+
+
+def _is_approximate(node: cp.Expression | cp.Constraint) -> bool:
+    """Whether CVXPY's cones stand for a slightly different function, as for a power that is no simple fraction."""
+    is_own = (getattr(node, "approx_error", 0.0) or 0.0) > 1e-15 or bool(getattr(node, "quad_approx", ()))
+    is_quadrature = isinstance(node, cp.constraints.RelEntrConeQuad | cp.constraints.OpRelEntrConeQuad)
+    return is_own or is_quadrature or any(map(_is_approximate, node.args))
