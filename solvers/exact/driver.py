@@ -93,8 +93,8 @@ class _Solve:
         self.units = points.feature_units(problem.tasks)
         self.verdict: str | None = None
         self.notes: list[str] = []
-        #: The user's terms outside whose domain the last answer lay.
-        self.outside: list[str] = []
+        #: For each answer, the user's terms outside whose domain it lay.
+        self.outside: list[list[str]] = []
 
     def run(self) -> Result:
         problem, monitor = self.problem, self.monitor
@@ -188,8 +188,9 @@ class _Solve:
         answer = points.projected(self.problem, raw)
         multipliers = translation.multipliers()
         point, terms = self.problem.point(answer), self.problem.all_terms
-        self.outside = self._offer(answer, multipliers)
-        self.outside += [n for n, term in terms.items() if form_offers(term) and term.weighted_value(point) == np.inf]
+        outside = self._offer(answer, multipliers)
+        outside += [n for n, term in terms.items() if form_offers(term) and term.weighted_value(point) == np.inf]
+        self.outside.append(outside)
         self._certify(multipliers, answer)
         # After a stall on exponential cones, a smooth loss's own tangent can be better than the solver's duals.
         smooth = {
@@ -235,7 +236,7 @@ class _Solve:
         problem = self.problem
         point, fixed = problem.point(self._best), problem.fixed_point
         for name, term in problem.all_terms.items():
-            if name in self.outside:
+            if self.outside and all(name in names for names in self.outside):
                 yield f"The solver's answer lies just outside the set to which {name!r} confines it; {USE_CONSTRAINTS}."
             elif (form := term.bounding_form(fixed)) and form.minorant(point, None, fixed) is None:
                 yield (

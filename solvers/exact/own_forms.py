@@ -6,7 +6,7 @@ Such a term's multiplier maps the names of its variables to stacks of its slopes
 import warnings
 from collections.abc import Iterator, Mapping
 from copy import copy
-from typing import cast
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +16,7 @@ from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import FormOffers, Minorant, form_offers
 from mtml_convex.solvers.exact.dual_points import DualPoints
@@ -52,7 +53,7 @@ def scopes_on_copies(model: Model, term: Term, rows: list[int]) -> dict[int, Sco
                 ties.append((variable, row if term.per_task else index, tie))
 
     def multiplier() -> dict[str, Floats]:
-        slopes = {v.name: np.zeros(_slopes_shape(term, v, model.problem.fixed_point)) for v in variables}
+        slopes: Slopes = {v.name: np.zeros(_slopes_shape(term, v, model.problem.fixed_point)) for v in variables}
         for v, place, tie in ties:
             slopes[v.name][place] = slope_matrix(tie.dual_value, tasks.n_features) if v.is_matrix else tie.dual_value
         return slopes
@@ -184,14 +185,14 @@ def _line(
     hoped = np.concatenate([[], *(model.packed(v, guide[v.name][index % len(guide[v.name])]) for v, index in owners)])
     if (found := DualPoints(data, columns).line(at, hoped)) is None:
         return None
-    slopes = {v.name: np.zeros(v.shape(model.tasks)) for v, _ in owners}
+    slopes: Slopes = {v.name: np.zeros(v.shape(model.tasks)) for v, _ in owners}
     ends = np.cumsum([leaf.size for leaf in leaves])
     for (v, index), slope in zip(owners, np.split(found[1], ends), strict=False):
         slopes[v.name][index if v.per_task else ...] = model.unpacked(v, slope)
     return Minorant(found[0], slopes, abs(found[0]) + float(np.abs(found[1]) @ np.abs(at)))
 
 
-def _is_approximate(node: cp.Expression | cp.Constraint) -> bool:
+def _is_approximate(node: Any) -> bool:
     """Whether CVXPY's cones stand for a slightly different function, as for a power that is no simple fraction."""
     is_own = (getattr(node, "approx_error", 0.0) or 0.0) > 1e-15 or bool(getattr(node, "quad_approx", ()))
     is_quadrature = isinstance(node, cp.constraints.RelEntrConeQuad | cp.constraints.OpRelEntrConeQuad)
