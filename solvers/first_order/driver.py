@@ -99,7 +99,7 @@ class _Run:
                 return
             unfinished = late_gain / (lagrangian.movement or np.inf)
             bound, allowed = monitor.lower_bound, monitor.options.allowance(monitor.objective)
-            excess = (monitor.objective - bound) / allowed if bound is not None and allowed else np.inf
+            excess = (monitor.objective - bound) / allowed if bound is not None and 0 < allowed < np.inf else np.inf
             outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
             if not schedule.stays_on_factors(outcome, descent.is_costly):
                 return
