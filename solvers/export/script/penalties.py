@@ -40,7 +40,7 @@ def _view_weighting(draft: Draft, name: str, term: ViewWeighting) -> str:
     gamma, function = draft.weight(term.gamma, "gamma"), draft.identifier("view_weighting")
     eta, p = draft.setting("eta", term.eta), draft.setting("p", term.p)
     M, b = draft[term.M], draft[term.b]
-    views = "views" if len(term.M.blocks(draft.tasks)) > 1 else "[(0, d)]"
+    views = [(block.start, block.stop) for block in term.M.blocks(draft.tasks)]
     draft.function(f'''
         def {function}({index}):
             """Each view's block is charged its squared norm over that view's weight, and the weights their norm."""
