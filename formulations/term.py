@@ -44,6 +44,12 @@ class Summable(ABC):
     @abstractmethod
     def _limit(self, sense: Sense, bound: object) -> "Limit": ...
 
+    @abstractmethod
+    def __mul__(self, weight: Weight | PerTask) -> Self: ...
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / checks.number("A term's divisor", divisor, above=0))
+
     def __le__(self, bound: Weight | PerTask) -> "Limit":
         return self._limit("<=", bound)
 
@@ -343,9 +349,6 @@ class Term(Summable):
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> Self:
-        return self * (1 / checks.number("A term's divisor", divisor, above=0))
-
     def _limit(self, sense: Sense, bound: object) -> "Limit":
         return Limit((self,), sense, bound, is_total=False)
 
@@ -366,12 +369,20 @@ class Objective(Summable):
         return Limit(self.terms, sense, bound, is_total=True)
 
     def __add__(self, other: "Term | Objective") -> "Objective":
+        if isinstance(other, Real):
+            return self.__radd__(other)
         if isinstance(other, Term):
             return Objective((*self.terms, other))
         return Objective(self.terms + other.terms) if isinstance(other, Objective) else NotImplemented
 
-    def __radd__(self, other: int) -> "Objective":
-        return self if isinstance(other, int) and other == 0 else NotImplemented  # sum() starts from 0
+    def __radd__(self, other: object) -> "Objective":
+        if not isinstance(other, Real):
+            return NotImplemented
+        if other != 0:  # sum() starts from 0
+            raise TypeError(
+                f"Only terms can be added; got the number {other!r}. Leave it out, or move it to the bound."
+            )
+        return self
 
     def __mul__(self, weight: Weight | PerTask) -> "Objective":
         return Objective(tuple(term * weight for term in self.terms))
@@ -425,6 +436,8 @@ class Limit(Constraint):
         if isinstance(self.bound, _Bounds):
             return np.asarray(self.bound)
         given = self.bound.scaled_value if isinstance(self.bound, Weight) else self.bound
+        if isinstance(self.bound, Weight) and self.bound.per_task and not self.terms[0].per_task:
+            raise ValueError(f"The Weight that bounds {self.name!r} must be one number, as that term is not per task.")
         if self.is_total:
             return per_task_numbers(f"The bound of {self.name!r}, a sum over all tasks,", given, None)
         return self.terms[0].bounds_from(given, tasks)

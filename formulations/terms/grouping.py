@@ -1,5 +1,6 @@
 """Couplings that tie tasks together exactly: in groups with one metric, or as mixtures of a few."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -94,7 +95,8 @@ class Fusion(GroupNorm):
 
     def latex(self) -> str:
         own = self.M.bracketed()
-        return rf"\sum_{{s < t}} W_{{st}} \|{own.replace('t}', 's}')} - {own}\|_F"
+        other = re.sub(r"(_\{(?:\w+,)?)t(b?\})", r"\1s\2", own)  # subscripts only, since a name may end in t
+        return rf"\sum_{{s < t}} W_{{st}} \|{other} - {own}\|_F"
 
 
 @dataclass(frozen=True, eq=False)

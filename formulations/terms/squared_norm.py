@@ -21,6 +21,13 @@ class SquaredNorm(Term):
     parts: tuple[Variable, ...]
     floor = 0.0
 
+    def __post_init__(self) -> None:
+        parts = tuple(self.parts) if isinstance(self.parts, tuple | list) else (self.parts,)
+        if not all(isinstance(part, Variable) for part in parts):
+            got = ", ".join(type(part).__name__ for part in parts)
+            raise TypeError(f"SquaredNorm takes variables; got {got}. For a matrix expression use Frobenius.")
+        object.__setattr__(self, "parts", parts)
+
     def value(self, point: Point) -> float:
         return sum(float(np.vdot(point[part], point[part])) for part in self.variables)
 

@@ -25,7 +25,7 @@ def typeset(
     free = [variable for variable in variables if variable.name not in fixed]
     constraints = [line for variable in free if (line := variable.constraint_latex())]
     constraints += [rf"{variable.latex()} \text{{ fixed}}" for variable in variables if variable.name in fixed]
-    constraints += [constraint.latex() for constraint in declared]
+    constraints += [_in_task_order(constraint, tasks).latex() for constraint in declared]
     limits = [constraint for constraint in declared if isinstance(constraint, Limit)]
     first, *rest = _wrap([term.weighted_latex() for term in terms], " + ")
     rows = [(r"\text{minimise}", first), *(("", rf"{{}} + {line}") for line in rest)]
@@ -41,6 +41,13 @@ def typeset(
     rows += _labelled(r"\text{with}", list(dict.fromkeys(settings)))
     body = " \\\\\n".join(rf"{label} \quad & {line}" for label, line in rows)
     return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
+
+
+def _in_task_order(constraint: Constraint, tasks: Tasks) -> Constraint:
+    """Bounds may be keyed by task, in any order."""
+    if isinstance(constraint, Limit) and hasattr(constraint.bound, "keys"):
+        return constraint.with_bounds(constraint.bounds(tasks))
+    return constraint
 
 
 def _labelled(label: str, items: list[str]) -> list[tuple[str, str]]:
