@@ -69,6 +69,7 @@ nav:
           - report.md
       - How to:
           - verify.md
+          - proofs.md
           - export.md
           - builder.md
           - new-term.md

@@ -23,6 +23,7 @@ from ._export import Export as Export
 from ._export import Solution as Solution
 from ._export import export as export
 from ._export import read_solution as read_solution
+from ._proof.writer import prove as prove
 from ._report import report as report
 from ._solve import path as path
 from ._solve import solve as solve

@@ -1,0 +1,82 @@
+"""Writes proof files. Nothing here has to be trusted: the checker believes only the problem, and prints that."""
+
+import json
+import os
+import warnings
+
+import numpy as np
+from flint import ctx
+
+from mtml_convex._fitted import Fit, result_in
+from mtml_convex._proof import checker
+from mtml_convex._proof.multipliers import multiplier_witness
+from mtml_convex._proof.point import point_witness
+from mtml_convex._proof.statement import state
+from mtml_convex.formulations.errors import ConvergenceWarning, NotConvexError, UnsupportedError
+from mtml_convex.solvers.core.result import Result, Status
+from mtml_convex.solvers.export.atomic import atomic_path, check_writable
+
+
+def prove(result: Fit, path: str | os.PathLike[str]) -> checker.Bracket:
+    """Write a proof file, which holds the data, the problem, the point and the multipliers, and check it.
+
+    Anybody can check it again with `mtml check`, or with a copy of the checker's one file.
+
+    Args:
+        result: A result of `solve`, or a fitted estimator. Its problem must be convex and use only built-in terms.
+        path: The file to write, which is JSON.
+
+    Returns:
+        What the checker found: `lower` and `upper`, which hold the optimum between them, `valid`, and the problem in
+        words as `statement`. A side that is not proven is infinite, and a `ConvergenceWarning` says why.
+    """
+    check_writable(path)
+    text = json.dumps(proof_of(result), default=lambda array: array.tolist(), separators=(",", ":"))
+    with atomic_path(path) as draft:
+        draft.write_text(text + "\n", encoding="ascii")
+    found = checker.check(json.loads(text))
+    if not found.valid:
+        warnings.warn(f"The proof is incomplete. {' '.join(found.faults)}", ConvergenceWarning, stacklevel=2)
+    return found
+
+
+def bracket(result: Fit) -> checker.Bracket:
+    """What `prove` returns, with no file and no warning."""
+    return checker.check(proof_of(result))
+
+
+def proof_of(fit: Fit) -> checker.Json:
+    """The file's content, with arrays in place of lists."""
+    result = _provable(fit)
+    statement, infeasible = state(result.problem), result.status is Status.INFEASIBLE
+    with ctx.workprec(checker.BITS), np.errstate(all="ignore"):
+        model, values = checker.Problem(statement.spec), result.variables
+        point = None if values is None else point_witness(statement, model, values)
+        multipliers = multiplier_witness(
+            statement, model, values or result.problem.start(), result.multipliers or {}, infeasible
+        )
+    return {
+        "format": checker.FORMAT,
+        "version": checker.VERSION,
+        "problem": statement.spec,
+        "point": point,
+        "multipliers": multipliers,
+    }
+
+
+def _provable(fit: Fit) -> Result:
+    result = result_in(fit)
+    if result is None:
+        raise TypeError(f"prove takes a result of solve or a fitted estimator; got {type(fit).__name__}.")
+    if result.nodes is not None:
+        raise UnsupportedError("A hierarchy is one problem for each node. Prove each of result.nodes.values().")
+    if not result.problem.convex:
+        raise NotConvexError(
+            f"Only a convex problem's optimum can be proven; {result.problem.name} has "
+            f"{result.problem.nonconvex_parts[0]}. Solve and prove problem.relaxation() for a lower bound."
+        )
+    if result.variables is None and result.status is not Status.INFEASIBLE:
+        raise ValueError(
+            f"A proof needs a point or a conflict; this result, which is {result.status.value}, has neither."
+        )
+    return result
