@@ -1,5 +1,7 @@
 """Functions of symmetric matrices. Each takes one matrix or a stack of them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -60,3 +62,14 @@ def is_nearly_psd(matrices: Floats) -> bool:
     """Whether given matrices are PSD but for the rounding of whatever computed them."""
     values = np.linalg.eigvalsh(matrices)
     return bool(values.min() >= -1e-9 * values.max())
+
+
+def project_in_units(project: Callable[[Floats], Floats], matrices: Floats) -> Floats:
+    """A projection onto a cone, taken without the features' units, so that small entries keep their digits.
+
+    Where the diagonal is rounding it gives no units, and the plain projection moves far less.
+    """
+    scale = diagonal_scale(matrices)
+    plain, scaled = project(matrices), project(matrices / scale) * scale
+    moves = [np.abs(found - matrices).max(axis=(-2, -1), keepdims=True) for found in (plain, scaled)]
+    return np.where(moves[1] <= 100 * moves[0] + 1e-13 * np.abs(matrices).max(initial=0.0), scaled, plain)

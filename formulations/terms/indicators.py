@@ -15,7 +15,14 @@ from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import as_stack, compose, diagonal_scale, project_psd
+from mtml_convex.formulations.numerics.linalg import (
+    as_stack,
+    compose,
+    diagonal_scale,
+    is_nearly_psd,
+    project_in_units,
+    project_psd,
+)
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.formulations.terms.offers import Conjugate, LinearMap, Minorant, Proximal
@@ -33,6 +40,18 @@ class Indicator(Term):
 
     @abstractmethod
     def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant: ...
+
+    @abstractmethod
+    def plain_multipliers(self, tasks: Tasks) -> list[Floats]: ...
+
+    def safe_minorant(self, point: Point) -> Minorant:
+        """A constraint that bounds the variables from above keeps their slopes in check. Any other is left out."""
+        for multiplier in self.plain_multipliers(point.tasks):
+            found = self.affine_minorant(point, multiplier, point)
+            slopes = [(v, found.slopes[v.name]) for v in self.depends_on(point.metric) if v.name in found.slopes]
+            if all(is_nearly_psd(slope) if v.is_matrix else slope.min() >= 0 for v, slope in slopes):
+                return found
+        return Minorant()
 
     def latex(self) -> str:
         return rf"\iota({self.constraint.latex()})"
@@ -59,11 +78,9 @@ class _LinearLimit(Indicator):
         products = prices * limit.bounds(point.tasks)
         return sum(lines, Minorant(-float(products.sum()), size=float(np.abs(products).sum())))
 
-    def safe_minorant(self, point: Point) -> Minorant:
-        """An upper bound on what is never negative keeps the slopes in check."""
-        limit = self.constraint
-        is_upper = limit.sense != ">=" and all(term.floor >= 0 for term in limit.terms)
-        return self.affine_minorant(point, np.full(len(limit.bounds(point.tasks)), float(is_upper)), point)
+    def plain_multipliers(self, tasks: Tasks) -> list[Floats]:
+        ones = np.ones(len(self.constraint.bounds(tasks)))
+        return [ones, -ones]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +103,8 @@ class _InOrder(Indicator):
     def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
         return Minorant.linear(self.slack, -self._checked(multiplier, point.tasks), point.tasks)
 
-    def safe_minorant(self, point: Point) -> Minorant:
-        """An upper bound on the variables keeps every slope in check, under a large multiple of the identity."""
-        tasks, variables = point.tasks, self.slack.variables
-        constant = self.slack.at_zero(tasks)
-        growth = self.slack.evaluate({v.name: v.start(tasks) for v in variables}, tasks) - constant
-        is_upper = all(part.unscaled[0] <= 0 for part in self.slack.summands if part.variables) and growth.any()
-        return Minorant.linear(self.slack, is_upper * (0 * constant - np.eye(tasks.n_features)), tasks)
+    def plain_multipliers(self, tasks: Tasks) -> list[Floats]:
+        return [0 * self.slack.at_zero(tasks) + np.eye(tasks.n_features)]
 
     def conjugate_map(self, fixed: Point) -> Conjugate | None:
         """A symmetric variable's slope has to vanish, so Z is changed by whatever is left of that."""
@@ -113,8 +125,7 @@ class _InOrder(Indicator):
     def _checked(self, multiplier: object, tasks: Tasks) -> Floats:
         zeros = np.zeros_like(self.slack.at_zero(tasks))
         given = zeros if multiplier is None else checks.finite_array(self._multiplier_name, multiplier, zeros.shape)
-        scale = diagonal_scale(given)
-        return project_psd(given / scale) * scale
+        return project_in_units(project_psd, given)
 
 
 _CONE = PSD("Z")

@@ -44,6 +44,11 @@ class Certificate:
         self._unpriced = self._bounds(dict.fromkeys(self._curved, np.zeros(1)))
         self.form, self.floor = self._unpriced.form, self._unpriced.floor
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether nearly optimal multipliers may give no bound at all, for want of a ridge."""
+        return self._unpriced.is_limited
+
     def bound(
         self, multipliers: Multipliers, values: Values | None = None, known: Mapping[str, Minorant] | None = None
     ) -> float | None:

@@ -1,6 +1,7 @@
 """The minimum over matrices: by the curvature of the quadratic terms, or a test of the slope where there is none."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -9,7 +10,7 @@ from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, square_root
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, project_in_units, square_root
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.offers import Minorant
@@ -25,8 +26,8 @@ def cone_multiplier(problem: Problem, variable: Variable, multipliers: Multiplie
     if given is None:
         return np.zeros(shape)
     given = checks.finite_array(f"multipliers[{variable.name!r}]", given, shape)
-    scale = diagonal_scale(given) if variable.is_matrix else 1.0
-    return variable.project_dual(given / scale, problem.tasks) * scale
+    project = partial(variable.project_dual, tasks=problem.tasks)
+    return project_in_units(project, given) if variable.is_matrix else project(given)
 
 
 @dataclass(frozen=True, eq=False)

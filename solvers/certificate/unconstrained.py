@@ -50,6 +50,10 @@ class Bounds:
         for name in (name for name in conjugates if isinstance(terms[name], Indicator) and name not in second.whole):
             self._plans.append(Plan(self.form, {name: conjugates[name]} | conjugates, prefer_quadratic=True))
 
+    @property
+    def is_limited(self) -> bool:
+        return all(plan.is_limited for plan in self._plans)
+
     def bound(self, multipliers: Multipliers, values: Values | None, known: Mapping[str, Minorant] | None) -> float:
         point, known = self._point(values), dict(known or {})
         for name, term in self._balanced.items():

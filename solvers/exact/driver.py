@@ -15,6 +15,7 @@ from mtml_convex.formulations.terms.comparison_loss import comparison_losses
 from mtml_convex.formulations.terms.offers import form_offers
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import Conflict, find_conflict, unbounded_because
+from mtml_convex.solvers.certificate.tilt import tilted
 from mtml_convex.solvers.core.candidates import Candidates, adopt_plain_point
 from mtml_convex.solvers.core.domains import USE_CONSTRAINTS, missed_requirements
 from mtml_convex.solvers.core.feasibility import Feasibility
@@ -87,6 +88,7 @@ class _Solve:
         self.memory_limit = checks.number("memory_limit", self.given.pop("memory_limit", MEMORY_LIMIT), above=0)
         self.attempts = backend.attempts(options.tol)
         self.monitor = Monitor(problem, options, _MAX_ROUNDS)
+        self.solved = problem
         self.candidates = Candidates(self.monitor)
         self.working_set: WorkingSet = generation.empty_working_set(problem, self.batch) if self.generates else {}
         self.translation: Translation | None = None
@@ -112,6 +114,9 @@ class _Solve:
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
                 self._round()
+                if not self.attempts and self.solved is problem and monitor.values and self.certificate.is_limited:
+                    self.solved = tilted(problem, monitor.values, self.options.allowance(monitor.objective))
+                    self.attempts, self.translation = self.backend.attempts(self.options.tol)[:2], None
         self.candidates.fall_back()
         if monitor.lower_bound is None:
             self._certify({}, self._best)
@@ -169,7 +174,7 @@ class _Solve:
             )
             return None
         translation = translate(
-            self.problem,
+            self.solved,
             self.working_set,
             memory_limit=np.inf,
             subgradients=True,

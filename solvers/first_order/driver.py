@@ -7,10 +7,11 @@ import numpy as np
 
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import unbounded_because
+from mtml_convex.solvers.certificate.tilt import tilted
 from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
@@ -85,7 +86,18 @@ class _Run:
             lagrangian.advance(schedule.penalty, schedule.rho)
         else:
             lagrangian.penalise_cones(schedule.rho)
-        self._newton_rounds(schedule)
+        self._newton_rounds(schedule, may_tilt=self._certificate.is_limited)
+        if monitor.status is None and monitor.values is not None and self._certificate.is_limited:
+            self._tilted_rounds(monitor.values)
+
+    def _tilted_rounds(self, best: Values) -> None:
+        monitor, before = self._monitor, self._lagrangian
+        problem = tilted(monitor.problem, best, monitor.options.allowance(monitor.objective))
+        self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.form, before.workers)
+        schedule, lagrangian.size = Schedule(False, False, problem.tasks.n_features), before.size
+        lagrangian.begin(before.x, before.multipliers(), schedule.penalty)
+        lagrangian.penalise_cones(schedule.rho)
+        self._newton_rounds(schedule, may_tilt=False)
 
     def _factored_rounds(self, schedule: Schedule) -> None:
         lagrangian, monitor = self._lagrangian, self._monitor
@@ -105,9 +117,10 @@ class _Run:
                 return
             lagrangian.advance_pieces(schedule.penalty)
 
-    def _newton_rounds(self, schedule: Schedule) -> None:
+    def _newton_rounds(self, schedule: Schedule, may_tilt: bool) -> None:
         lagrangian, monitor = self._lagrangian, self._monitor
         newton = Newton(lagrangian, self._is_out_of_time)
+        unproven = 0  # rounds that ended at the optimum, with the bound still far from it
         while not schedule.has_stalled:
             steps = newton.minimise(schedule.looseness)
             multipliers = lagrangian.multipliers()
@@ -117,13 +130,21 @@ class _Run:
             if monitor.step():
                 return
             error = abs(objective - lagrangian.plain_value)
+            unproven += error + lagrangian.movement <= tuning.SETTLED_SHARE * allowed
+            if may_tilt and unproven >= tuning.UNPROVEN_ROUNDS:
+                return
             schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
             lagrangian.advance(schedule.penalty, schedule.rho)
 
     def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
         lagrangian, space = self._lagrangian, self._lagrangian.space
-        objective = self._candidates.offer(
-            space.views(x), multipliers, lambda at: lagrangian.exact_value(space.flatten(at))
+        is_own = space.problem is self._monitor.problem
+        quick = (lambda values: lagrangian.exact_value(space.flatten(values))) if is_own else None
+        objective = self._candidates.offer(space.views(x), multipliers, quick)
+        objective = (
+            objective
+            if is_own
+            else objective + lagrangian.exact_value(x) - self._monitor.problem.objective(space.views(x))
         )
         if multipliers is not None and np.isfinite(objective):
             lagrangian.size = max(abs(min(objective, self._monitor.objective)), 0.1 * lagrangian.size)

@@ -196,7 +196,9 @@ class Lagrangian:
 
     def advance_pieces(self, penalty: float) -> None:
         """As `advance` for the pieces alone, which are left to be evaluated."""
+        total = self.movement
         for piece, before in zip(self.pieces, self._stiffnesses, strict=True):
+            piece.balance(total)
             piece.update_multipliers()
             piece.set_penalty(penalty, before.copy)
 

@@ -18,8 +18,8 @@ from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness, TermPiece
-from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, sampled_curvature
+from mtml_convex.solvers.first_order.piece import Boost, Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.regularisers import EnvelopePiece
 from mtml_convex.solvers.first_order.space import Space
 
 
@@ -35,8 +35,8 @@ class LimitPiece(Piece):
         self._limit, self._inner, self._objective_size = limit, inner, objective_size
         self._bounds = limit.bounds(space.tasks)
         self._old, self._new, self._values, self._lacking = np.zeros((4, len(self._bounds)))
-        self._rho, self._boost = np.ones((2, len(self._bounds)))
-        self._last_change = np.full(len(self._bounds), np.inf)
+        self._rho, self._boost = np.ones(len(self._bounds)), Boost()
+        self._ramp, self._missed = tuning.FIRST_RAMP, 0.0
         self._sizes: Floats | None = None
         # What is fixed, or has no weight, has no piece.
         moving = {piece.name for piece in inner}
@@ -56,12 +56,15 @@ class LimitPiece(Piece):
         self._new = self._old + self._rho * excess
         if self._limit.sense != "==":
             self._new = np.maximum(self._new, 0.0)
-        self._gradient, moved = np.zeros_like(gradient), float((np.square(self._new - self._old) / self._rho).sum()) / 2
+        self._gradient, self._moved = (
+            np.zeros_like(gradient),
+            float((np.square(self._new - self._old) / self._rho).sum()) / 2,
+        )
         for piece in self._inner:
             piece.set_prices(self._limit.sign * self._new + np.zeros(len(piece.prices)), self._gradient)
         gradient += self._gradient
-        self.movement = moved + sum(abs(piece.movement) for piece in self._inner)
-        self._value = float(self._new @ excess) - moved
+        self.movement = self._moved + sum(abs(piece.movement) for piece in self._inner)
+        self._value = float(self._new @ excess) - self._moved
         return self._value
 
     def exact_value(self, x: Floats) -> float:
@@ -98,29 +101,37 @@ class LimitPiece(Piece):
         if hasattr(self, "_value"):
             for piece in self._inner:
                 piece.add_stiffness(stiffness)
-            for name, level in sampled_curvature(self.space, self._add_own_product, self.space.variables).items():
-                stiffness.add_level(name, level)
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         """The optimum bends in a bound about as the objective's size over that bound's square."""
         if self._sizes is None:
             at_start = np.abs(self._limit.values(self.space.problem.point(self.space.problem.start())))
             self._sizes = np.where(self._bounds != 0, np.abs(self._bounds), np.where(at_start > 0, at_start, 1.0))
-        stake = self._objective_size() / len(self._bounds) ** 0.5 + np.abs(self._old) * self._sizes
+        stake = self._ramp * self._objective_size() / len(self._bounds) ** 0.5 + np.abs(self._old) * self._sizes
         self._rho = (
-            tuning.LIMIT_PENALTY * max(penalty, 1.0) ** tuning.LIMIT_GROWTH * self._boost * stake / self._sizes**2
+            tuning.LIMIT_PENALTY
+            * max(penalty, 1.0) ** tuning.LIMIT_GROWTH
+            * self._boost.factor
+            * stake
+            / self._sizes**2
         )
         for piece in self._inner:
             if isinstance(piece, EnvelopePiece):
                 piece.unit = float(self._sizes.mean())
             piece.set_penalty(penalty, stiffness)
 
+    def balance(self, total: float) -> None:
+        assert self._sizes is not None
+        missed = float((np.abs(self._new - self._old) / self._rho / self._sizes).max())
+        if missed > max(tuning.FAR_MISS, self._missed / 2):
+            self._ramp = min(self._ramp * tuning.LIMIT_RAMP, 1.0)
+        self._missed = missed
+        self._boost.follow(self._moved, total)
+        for piece in self._inner:
+            piece.balance(total)
+
     def update_multipliers(self) -> None:
-        """A penalty is raised while its bound is approached too slowly."""
-        change = np.abs(self._new - self._old) / self._rho
-        is_slow = (change > tuning.LIMIT_PROGRESS * self._last_change) & (change > 1e-12 * np.abs(self._bounds))
-        self._boost = np.clip(self._boost * np.where(is_slow, tuning.LIMIT_BOOST, 1.0), 1.0, tuning.MOST_BOOST)
-        self._old, self._last_change = self._new, change
+        self._old = self._new
         # Folded hinges are smoothed without moving. The offset is held for the round, so that the function stays one.
         self._lacking = self._gathered(piece.shortfalls for piece in self._inner)
         for piece in self._inner:

@@ -14,6 +14,7 @@ from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_s
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.space import Space
 
@@ -63,6 +64,19 @@ def pulled_roots(matrix: Affine, roots: Floats) -> Slopes:
     """Roots of a curvature in a matrix, as those in its variables. They take no sign from a difference."""
     parts = (summand.unscaled for summand in matrix.summands)
     return add_slopes(*(scale_slopes(abs(factor), core.pull_back(roots)) for factor, core in parts))
+
+
+class Boost:
+    """A factor on one penalty. It rises while that multiplier holds the rounds back, and falls once it does not."""
+
+    factor, _last = 1.0, np.inf
+
+    def follow(self, movement: float, total: float) -> None:
+        if movement > tuning.BOOST_SHARE * total and movement > tuning.BOOST_PROGRESS * self._last:
+            self.factor = min(self.factor * tuning.BOOST, tuning.MOST_BOOST)
+        elif movement < tuning.IDLE_SHARE * total:
+            self.factor = max(self.factor / tuning.BOOST, 1.0)
+        self._last = movement
 
 
 class Piece(ABC):
@@ -146,6 +160,9 @@ class Piece(ABC):
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:  # noqa: B027
         """Fix how closely the envelope follows its term, given the stiffness of the pieces before it."""
+
+    def balance(self, total: float) -> None:  # noqa: B027
+        """Between rounds, set the piece's movement against the `total` of all."""
 
     def update_multipliers(self) -> None:  # noqa: B027
         """Centre the envelope on its current multipliers."""

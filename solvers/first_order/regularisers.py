@@ -13,7 +13,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.piece import Boost, Piece, Product, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.space import Space
 
 
@@ -137,6 +137,7 @@ class EnvelopePiece(TermPiece):
         self.couples_tasks = proximal.couples_tasks
         self._old = np.zeros_like(self._operand.at_zero(space.tasks))
         self._levels: dict[str, float] = {}
+        self._boost = Boost()
         self._rho: Any = 1.0  # a number, or one for each group
 
     def measure(self, x: Floats) -> Floats:
@@ -174,6 +175,10 @@ class EnvelopePiece(TermPiece):
         else:
             self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
             self._rho *= tuning.ORDER_PENALTY if self.proximal.is_constraint else 1.0
+        self._rho *= self._boost.factor
+
+    def balance(self, total: float) -> None:
+        self._boost.follow(self.movement, total)
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         if hasattr(self, "_image") and not self.proximal.keeps_feasible:

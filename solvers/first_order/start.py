@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.linalg
 
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.space import Space
 
 _RESCALINGS = 4
 
@@ -21,8 +23,12 @@ def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[
         offer(space.flatten(projected))
         return
 
+    # A shared part carries the metric, unless a constraint may be in its way.
+    summands = sorted(space.moving(space.problem.fixed_point.affine), key=lambda part: (not part.is_psd, part.per_task))
+    orders = [summands, summands[::-1]] if space.problem.constraints and len(summands) > 1 else [summands]
+
     def objective(metric: Floats) -> float:
-        return offer(space.flatten(_values(lagrangian, metric) | projected))
+        return min(offer(space.flatten(_values(space, metric, order) | projected)) for order in orders)
 
     identity = np.eye(space.tasks.n_features)
     tried = [(objective(metric), metric) for metric in (identity, *_fitted_metrics(lagrangian))]
@@ -55,11 +61,8 @@ def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
     yield metric * distance / np.vdot(metric, near)
 
 
-def _values(lagrangian: Lagrangian, metric: Floats) -> dict[str, Floats]:
-    """Values that make every task's metric about `metric`, as far as possible through a shared part."""
-    space = lagrangian.space
-    summands = sorted(space.problem.fixed_point.affine.summands, key=lambda part: (not part.is_psd, part.per_task))
-    summands = [part for part in summands if part.variables]
+def _values(space: Space, metric: Floats, summands: list[Affine]) -> dict[str, Floats]:
+    """Values that make every task's metric about `metric`, as far as possible through the first summand."""
     values: dict[str, Floats] = {
         name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()
     }

@@ -8,6 +8,7 @@ ROUNDS = 200  # the default `max_iter`
 PATIENCE = 15  # Newton rounds without progress before giving up
 PROGRESS, NEGLIGIBLE = 0.9, 0.01  # progress is an error below 0.9 of the least yet, and above 0.01 of the tolerance
 POLISHING_STEPS, POLISHING_GAP = 30, 0.05  # extra Newton steps, while the gradient costs this share of the tolerance
+UNPROVEN_ROUNDS, SETTLED_SHARE = 3, 0.1  # rounds that end this near the optimum without a proof, before a tilt
 THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
 BYTES_PER_ENTRY, MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
 
@@ -74,9 +75,13 @@ ENVELOPE_AS_CONE = 20  # how much stiffer one is that stands for a cone too
 CURVED_PENALTY = 4  # a curved shape's σ against its slope per residual: well above its own curvature
 ORDER_PENALTY = 5  # how much stiffer that of an order between matrices is, since a missed order costs a mixing
 LIMITED_PENALTY = 10  # that of a prox under a limit, in units of the bound over the operand's square
+BOOST, MOST_BOOST = 3, 1e6  # on the penalty of a prox or a limit that holds the rounds back
+BOOST_SHARE, BOOST_PROGRESS = 0.3, 0.25  # that is, with this share of all movement, and of its own in the last round
+IDLE_SHARE = 0.003  # of all movement, below which a boost only makes the rounds harder
 
 # The limits
-LIMIT_PENALTY, LIMIT_GROWTH = 10, 0.5  # against the objective over the bound's square, and the power of the hinges'
-LIMIT_PROGRESS, LIMIT_BOOST, MOST_BOOST = 0.5, 3, 1e4  # an excess that does not halve in a round triples its penalty
+LIMIT_PENALTY, LIMIT_GROWTH = 1, 0.5  # against the objective over the bound's square, and the power of the hinges'
+FIRST_RAMP, LIMIT_RAMP = 1e-3, 5  # a limit may matter little, so its penalty starts at this share and is raised
+FAR_MISS = 0.01  # while its bound is missed by this share, and that does not halve in a round
 MARGINS = (0.05, 2e-3, 1e-4, 1e-6, 0.0)  # the room sought inside the constraints, as a share of their sizes
 MARGIN_ROUNDS, LAST_MARGIN_ROUNDS = 8, 30  # before less room is sought; at the last, a proof may take longer
