@@ -100,6 +100,10 @@ class Proximal(ABC):
         """Change `values` so that the zeros or ties which this subgradient implies there are exact."""
         return
 
+    def without_small_groups(self, values: dict[str, Floats], length: float, fixed: Point) -> None:
+        """Change `values` so that every group of the operand that is shorter than `length` is zero."""
+        return
+
     def minorant(self, value: Floats, step: float, tasks: Tasks) -> Minorant:
         """What a prox takes off its argument is a subgradient at its image, so no conjugate is needed."""
         value = symmetrise(value) if isinstance(self.operand, Affine) else value

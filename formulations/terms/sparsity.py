@@ -95,12 +95,20 @@ class _Shrinkage(Proximal):
         point, term = fixed.moved(values), self._term
         at = point[self.operand]
         # An operand that is all zero says nothing of its own size.
-        size = max(term.lengths(at).max(), _REACH * np.abs(point.metrics).max() if point.metric.convex else 0.0)
+        size = max(
+            term.lengths(at).max(initial=0.0), _REACH * np.abs(point.metrics).max() if point.metric.convex else 0.0
+        )
         zero = (
             term.lengths(at * self._radii + _REACH * size * multiplier) < _REACH * size * self._radii
         ) & np.ones_like(at, bool)
         if zero.any():
             term.make_zero(values, zero, fixed)
+
+    def without_small_groups(self, values: dict[str, Floats], length: float, fixed: Point) -> None:
+        at = fixed.moved(values)[self.operand]
+        small = (self._term.lengths(at) < length) & (self._radii > 0) & np.ones_like(at, bool)
+        if at[small].any():
+            self._term.make_zero(values, small, fixed)
 
     def minorant(self, value: Floats, step: float, tasks: Tasks) -> Minorant:
         return Minorant.linear(self.operand, (value - self.linearised(value, step)[0]) / step * (1 - ROUNDING), tasks)

@@ -16,6 +16,7 @@ from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
 
 _PATIENCE = 4  # iterates that may fail to be proven with their zeros, after one has been without them
+_SMALL = (1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)  # shares of the metric's largest entry
 _SCALES = (1.0, 0.1, 10.0, 0.3, 3.0, 0.01, 100.0)
 
 
@@ -63,15 +64,37 @@ class Candidates:
         """Offer the point in reserve, unless one with its zeros is proven."""
         if self._reserve[1] is not None and not self._monitor.proven:
             self._monitor.offer_point(self._reserve[1], self._reserve[0])
+        if self._sparse and self._monitor.proven:
+            self._try_further_zeros()
+
+    def _try_further_zeros(self) -> None:
+        """A loose tolerance leaves small groups that no multiplier shows. They go if that lowers the objective."""
+        monitor = self._monitor
+        size = np.abs(self._fixed.moved(monitor.values or {}).metrics).max()
+        for share in _SMALL:
+            values, shorten = monitor.values or {}, partial(self._without_small_groups, share * size)
+            trial = shorten(values)
+            changed = any(trial[name] is not values[name] for name in values)
+            if changed and (exact := self.feasibility.restored(trial, shorten)) is not None:
+                monitor.offer_point(exact)
+
+    def _without_small_groups(self, length: float, values: Values) -> Values:
+        zeroed = dict(values)
+        for _, proximal in self._sparse:
+            proximal.without_small_groups(zeroed, length, self._fixed)
+        return self._in_cones(zeroed, values)
 
     def _zeroed(self, multipliers: Multipliers, values: Values) -> Values:
-        zeroed, problem = dict(values), self.problem
+        zeroed = dict(values)
         for name, proximal in self._sparse:
             price = self._price(name, multipliers)
             if isinstance(given := multipliers.get(name), np.ndarray) and np.any(price):
                 proximal.zeroed(zeroed, given / np.where(price > 0, price, np.inf), self._fixed)
-        changed = (v for name, v in problem.primary.items() if zeroed[name] is not values[name])
-        return zeroed | {v.name: _lifted(v, zeroed[v.name], problem.tasks) for v in changed}
+        return self._in_cones(zeroed, values)
+
+    def _in_cones(self, zeroed: dict[str, Floats], values: Values) -> Values:
+        changed = (v for name, v in self.problem.primary.items() if zeroed[name] is not values[name])
+        return zeroed | {v.name: _lifted(v, zeroed[v.name], self.problem.tasks) for v in changed}
 
     def _price(self, name: str, multipliers: Multipliers) -> Floats:
         """The factor by which a limit has scaled its term's multiplier."""
