@@ -6,16 +6,30 @@ from numpy.typing import ArrayLike
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON
 
 _NORMAL_ROWS = 10_000
 _TIE = 1e-12
+_NOISE = 1e-13
 
 
 def mean_squared_distance(tasks: Tasks) -> float:
     """The mean of ‖z‖² from a row to a random row of its task."""
     spread = sum(np.square(tasks.centred(index)).sum() for index in range(len(tasks)))
     return float(2 * spread / max(sum(len(task.rows) for task in tasks), 1))
+
+
+def column_spreads(tasks: Tasks) -> Floats:
+    """Each column's standard deviation within the tasks, or zero if that is only rounding noise."""
+    squares = sum(np.square(tasks.centred(index)).sum(axis=0) for index in range(len(tasks)))
+    spread = np.sqrt(squares / max(sum(len(task.rows) for task in tasks), 1))
+    return np.where(are_rounding_noise(spread, np.abs(tasks.X).max(axis=0)), 0.0, spread)
+
+
+def are_rounding_noise(spread: Floats, size: Floats) -> Bools:
+    """Which columns vary only in their own last digits, or by next to nothing both in itself and beside the others."""
+    return spread <= np.maximum(16 * EPSILON * size, _NOISE * min(spread.max(), 1.0))
 
 
 def geometry_preserving_probability(

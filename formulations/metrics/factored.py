@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
+from mtml_convex.formulations.data.geometry import column_spreads
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.embedding import Embedding, task_values
@@ -166,7 +167,8 @@ def _principal(variable: Free, tasks: Tasks, rng: np.random.Generator, spread: f
         if whiten:
             axes, deviations = axes / deviations[:, None], np.ones(len(axes))
         factors.append(axes * np.sqrt(spread / 2) / np.linalg.norm(deviations))
-    return np.reshape(factors, variable.shape(tasks))
+    varies = column_spreads(tasks) > 0
+    return np.reshape(factors, variable.shape(tasks)) * (varies | ~varies.any())
 
 
 def _principal_axes(rows: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtml_convex.formulations.data.geometry import column_spreads
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.embedding import task_values
 from mtml_convex.formulations.metrics.factored import LowRank
@@ -65,9 +66,8 @@ class Coordinates:
         self.variables, self.tasks = variables, problem.tasks
         self.ends = np.cumsum([int(np.prod(variable.shape(self.tasks))) for variable in variables])
         projections = problem.metric.projections if isinstance(problem.metric, LowRank) else ()
-        squares = sum(np.square(self.tasks.centred(index)).sum(axis=0) for index in range(len(self.tasks)))
-        spread = np.sqrt(squares / sum(len(task.rows) for task in self.tasks))
-        spread = np.where(spread > 0, spread, 1.0)
+        spread = column_spreads(self.tasks)
+        spread = np.where(spread > 0, spread, spread.max() or 1.0)  # so that rounding noise is not magnified
         self.units = {variable.name: spread if variable in projections else 1.0 for variable in variables}
 
     def vector(self, values: Values) -> Floats:
