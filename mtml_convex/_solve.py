@@ -12,7 +12,7 @@ from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem, check_problem
-from mtml_convex.solvers.core import hierarchy, routes
+from mtml_convex.solvers.core import hierarchy, interrupts, routes
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Iterate, Result, Status
 
@@ -78,7 +78,8 @@ def solve(
         solver_options={} if solver_options is None else solver_options,
     )
     if isinstance(problem, Hierarchy):
-        result = hierarchy.solve(problem, options, warm_start, solve_quietly)
+        with interrupts.held():
+            result = hierarchy.solve(problem, options, warm_start, solve_quietly)
     else:
         result = solve_quietly(check_problem(problem), options, warm_start)
     if result.status in _ADVICE:

@@ -14,6 +14,7 @@ from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Limit
 from mtml_convex.formulations.terms.indicators import as_multiplier
+from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Iterate, Result, Status
@@ -23,7 +24,7 @@ _ROUNDING = 1e-9  # a bound further above the objective than this share of it is
 
 
 class Monitor:
-    """Follows one solve. As a context manager it turns Ctrl-C into the status INTERRUPTED.
+    """Follows one solve. Ctrl-C leaves it no time, and as a context manager it catches a second one.
 
     A solver offers feasible points and bounds, calls `step` after each iteration until that returns True,
     and ends with `result`.
@@ -40,6 +41,7 @@ class Monitor:
         self._point: tuple[float, Values | None] = (np.inf, None)
         self._bound: tuple[float, Multipliers | None] = (-np.inf, None)
         self._bar: Any = None
+        self._request = interrupts.current()
 
     @property
     def objective(self) -> float:
@@ -63,6 +65,8 @@ class Monitor:
 
     @property
     def seconds_left(self) -> float:
+        if self._request.made:
+            return 0.0
         return np.inf if self.options.time_limit is None else self.options.time_limit - self.seconds
 
     @property
@@ -90,7 +94,9 @@ class Monitor:
         self.history.append(iterate)
         self._show(iterate)
         stop_asked = self.options.callback is not None and self.options.callback(iterate)
-        if self.proven:
+        if self._request.made:
+            self.status = Status.INTERRUPTED
+        elif self.proven:
             self.status = Status.OPTIMAL
         elif isinstance(stop_asked, bool | np.bool_) and stop_asked:
             self.status = Status.INTERRUPTED
@@ -118,6 +124,8 @@ class Monitor:
             status = Status.OPTIMAL if self.proves(objective, bound) else status
             bound = None if bound is None else min(bound, objective)
             fields |= {"objective": objective, "lower_bound": bound, "variables": variables, "terms": terms}
+            if self._request.made:  # even a proven result must say so, or a loop of solves would go on
+                status, self._request.answered = Status.INTERRUPTED, True
         return Result(
             self.problem,
             status,
@@ -145,7 +153,7 @@ class Monitor:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         if self._bar is not None:
             self._bar.close()
-        if isinstance(error, KeyboardInterrupt) and self.values is not None:
+        if interrupts.is_interrupt(error) and self.values is not None:
             self.status = Status.INTERRUPTED
             return True
         return False

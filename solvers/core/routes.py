@@ -7,6 +7,7 @@ from types import ModuleType
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
@@ -90,4 +91,5 @@ def route_for(problem: Problem, solver: str, user: str | None = None) -> Route:
 
 def run(problem: Problem, options: Options) -> Result:
     options = replace(options, solver=choose(problem)) if options.solver == "auto" else options
-    return route_for(problem, options.solver).solve(problem, options)
+    with interrupts.held():
+        return route_for(problem, options.solver).solve(problem, options)

@@ -16,6 +16,7 @@ from mtml_convex.formulations.terms.offers import form_offers
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import Conflict, find_conflict, unbounded_because
 from mtml_convex.solvers.certificate.tilt import tilted
+from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.candidates import Candidates, adopt_plain_point
 from mtml_convex.solvers.core.domains import USE_CONSTRAINTS, missed_requirements
 from mtml_convex.solvers.core.feasibility import Feasibility
@@ -113,7 +114,8 @@ class _Solve:
                 self.attempts = [*self.backend.rough_attempts, *self.attempts]
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
-                self._round()
+                with interrupts.held(waits=False):  # CVXPY and most outside solvers never look at the request
+                    self._round()
                 if not self.attempts and self.solved is problem and monitor.values and self.certificate.is_limited:
                     self.solved = tilted(problem, monitor.values, self.options.allowance(monitor.objective))
                     self.attempts, self.translation = self.backend.attempts(self.options.tol)[:2], None

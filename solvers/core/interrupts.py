@@ -1,0 +1,68 @@
+"""Makes the first Ctrl-C a request to stop, and the second an interrupt.
+
+An interrupt that is raised at any moment can land in a compiled kernel, in an import or between a solve and the saving
+of its result. A request is answered where the solver looks at its time limit.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_NOTICE = b"\nStopping at the best point so far. Press Ctrl-C again to stop at once.\n"
+
+
+@dataclass
+class Request:
+    """The handler of Ctrl-C. A request that nobody has `answered` is raised when the outermost `held` ends."""
+
+    made: bool = False
+    answered: bool = False
+    waits: bool = True
+
+    def __call__(self, *_: object) -> None:
+        is_second, self.made = self.made, True
+        if is_second or not self.waits:
+            raise KeyboardInterrupt
+        if os.isatty(2):
+            os.write(2, _NOTICE)  # sys.stderr may be in the middle of a write
+
+
+def current() -> Request:
+    """The request that is in force. Only the main thread is ever interrupted."""
+    handler = signal.getsignal(signal.SIGINT)
+    return handler if isinstance(handler, Request) and _in_main_thread() else Request()
+
+
+@contextmanager
+def held(waits: bool = True) -> Iterator[Request]:
+    """Within this, Ctrl-C is a request; without `waits` it is raised, for code that never looks. It may be nested.
+
+    A handler that the program has set for itself stays.
+    """
+    request = current()
+    is_outermost = _in_main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    waited, request.waits = request.waits, waits
+    if is_outermost:
+        signal.signal(signal.SIGINT, request)
+    try:
+        yield request
+    finally:
+        request.waits = waited
+        if is_outermost:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            if request.made and not request.answered:
+                raise KeyboardInterrupt
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """An interrupt inside a compiled kernel comes out as the cause of a SystemError."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return isinstance(error, KeyboardInterrupt)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
