@@ -17,8 +17,11 @@ from ._estimators import MTMLCS as MTMLCS
 from ._estimators import MTSCML as MTSCML
 from ._estimators import TML as TML
 from ._estimators import TMTL as TMTL
+from ._estimators import ClusteredMCML as ClusteredMCML
 from ._estimators import CommonMetric as CommonMetric
+from ._estimators import MetricLearner as MetricLearner
 from ._estimators import OnlineSMDM as OnlineSMDM
+from ._estimators import RobustMTLMNN as RobustMTLMNN
 from ._export import Export as Export
 from ._export import Solution as Solution
 from ._export import export as export

@@ -15,4 +15,6 @@ METHOD_NAMES = {
     "cp-mtml": "CPMTML",
     "dmml": "DMML",
     "mtdcml": "MTDCML",
+    "robust-mt-lmnn": "RobustMTLMNN",
+    "clustered-mcml": "ClusteredMCML",
 }

@@ -1,6 +1,7 @@
 """The scores against scikit-learn, plain loops and cases worked by hand."""
 
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,11 @@ def test_a_tied_vote_goes_to_the_nearest_row(labels, k, winner):
 def test_leave_one_out_matches_a_plain_loop_on_data_full_of_ties(rows, k):
     right = 0
     for i, (x, label) in enumerate(rows):
-        others = sorted((abs(x - z), j) for j, (z, _) in enumerate(rows) if j != i)
-        right += Counter(rows[j][1] for _, j in others[:k]).most_common(1)[0][0] == label
+        others, votes = sorted((abs(x - z), c) for j, (z, c) in enumerate(rows) if j != i), Counter()
+        distances = [distance for distance, _ in others]
+        for distance, c in others:
+            votes[c] += Fraction(distances[:k].count(distance), distances.count(distance))
+        right += votes.most_common(1)[0][0] == label
     assert scores.knn_accuracy(line(*map(list, zip(*rows, strict=True))), n_neighbors=k)[0] == right / len(rows)
 
 

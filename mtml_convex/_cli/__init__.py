@@ -53,6 +53,8 @@ def _explain(error: Exception) -> str:
 def _with_option_names(message: str) -> str:
     """The library's messages name its arguments, which are options here."""
     message = message.replace("turn `header` off", "pass --no-header")
+    message = message.replace("this result as warm_start", "the saved model as --warm-start")
+    message = re.sub(r"\b(warm_start|max_iter|time_limit)\b", lambda name: f"--{name[0].replace('_', '-')}", message)
     return re.sub(r"`(drop|keep|categorical|missing|na|separator|decimal|encoding|sheet)`", r"--\1", message)
 
 

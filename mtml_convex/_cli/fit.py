@@ -17,30 +17,56 @@ if TYPE_CHECKING:
 @options.method_options
 @options.solver_options
 @options.seed_option
+@click.option("--warm-start", metavar="MODEL", type=options.INPUT, help="Go on from the metrics of this saved model.")
 @click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the model to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
-def command(out: Path | None, as_json: bool, **settings: Any) -> None:
+def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings: Any) -> None:
     """Learn a metric for each task of a table.
 
-    FILE is CSV, TSV, Excel, Parquet or .npz. Ctrl-C during the solve keeps the best model so far.
+    FILE is CSV, TSV, Excel, Parquet or .npz. Once it is read, Ctrl-C keeps the best model so far.
     """
     from mtml_convex._cli import setup
     from mtml_convex._storage import save
+    from mtml_convex.solvers.core import interrupts
 
     if out is not None:
         options.check_output(out, settings["files"])
-    model, table = setup.estimator(settings), setup.read_tasks(settings)
-    model.set_params(preprocessor=setup.preprocessor(settings, table)).fit(table)
-    model.table_ = table.record
-    if out is not None:
-        save(model, out)
-    summary = _summary(settings["method"], model.result_, table, out)
-    click.echo(json.dumps(summary, allow_nan=False) if as_json else _as_text(summary))
-    options.say(
-        "The model was not saved; pass --out MODEL to keep it." if out is None else f"Saved the model to {out}."
-    )
+    model = setup.estimator(settings)
+    start = warm_start is not None and _earlier_fit(warm_start, type(model))
+    table = setup.read_tasks(settings)
+    with interrupts.held():
+        model.set_params(preprocessor=setup.preprocessor(settings, table), warm_start=start).fit(table)
+        model.set_params(warm_start=False)  # or each saved model would hold all before it
+        model.table_ = table.record
+        if out is not None:
+            save(model, out)
+        summary = _summary(settings["method"], model.result_, table, out) | _structure(model)
+        click.echo(json.dumps(summary, allow_nan=False) if as_json else _as_text(summary))
+        options.say(
+            "The model was not saved; pass --out MODEL to keep it." if out is None else f"Saved the model to {out}."
+        )
     if model.result_.status == "interrupted":
         raise KeyboardInterrupt
+
+
+def _earlier_fit(path: Path, method: type) -> "Result":
+    from mtml_convex._estimators import METHODS
+    from mtml_convex._storage import load
+
+    earlier = load(path)
+    if type(earlier) is not method or not hasattr(earlier, "result_"):
+        own = [name for name, kind in METHODS.items() if kind is type(earlier) and kind is not method]
+        raise ValueError(
+            f"--warm-start needs a fitted {method.__name__}; {path} holds a {type(earlier).__name__}. "
+            + (f"Pass --method {own[0]}." if own else "Use a model from `mtml fit`.")
+        )
+    result: Result = vars(earlier)["result_"]
+    return result
+
+
+def _structure(model: object) -> dict[str, object]:
+    """Which tasks differ or belong together, for the methods that tell."""
+    return {name: getattr(model, f"{name}_") for name in ("outlier_tasks", "task_groups") if hasattr(model, f"{name}_")}
 
 
 def _summary(method: str, result: "Result", table: "Table", out: Path | None) -> dict[str, object]:
@@ -61,8 +87,12 @@ def _summary(method: str, result: "Result", table: "Table", out: Path | None) ->
     }
 
 
-def _as_text(summary: dict[str, object]) -> str:
+def _as_text(summary: dict[str, Any]) -> str:
     forms = dict.fromkeys(["method", "solver", "status"], "") | {"objective": ".9g", "lower_bound": ".9g", "gap": ".1e"}
     forms |= dict.fromkeys(["rows", "features", "tasks"], "")
     shown = {name: format(summary[name], form) for name, form in forms.items() if summary[name] is not None}
-    return "\n".join(f"{name.replace('_', ' '):12} {value}" for name, value in shown.items())
+    if "outlier_tasks" in summary:
+        shown["outliers"] = ", ".join(map(str, summary["outlier_tasks"])) or "none"
+    for number, group in enumerate(summary.get("task_groups", ()), start=1):
+        shown[f"group {number}"] = ", ".join(map(str, group))
+    return options.printable("\n".join(f"{name.replace('_', ' '):12} {value}" for name, value in shown.items()))

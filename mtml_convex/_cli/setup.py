@@ -24,7 +24,7 @@ Settings = Mapping[str, Any]
 
 _SOLVER_SETTINGS = ("solver", "tol", "max_iter", "time_limit")
 # The command line sets these through options of their own.
-_NOT_ARGUMENTS = {"task_column", "preprocessor", "random_state", "unseen_task", *_SOLVER_SETTINGS}
+_NOT_ARGUMENTS = {"task_column", "preprocessor", "random_state", "unseen_task", "warm_start", *_SOLVER_SETTINGS}
 
 
 def dialect(settings: Settings) -> Dialect:

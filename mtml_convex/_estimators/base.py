@@ -1,4 +1,4 @@
-"""The predicting half of every estimator: embeddings, neighbours, votes and pair decisions within a task."""
+"""The predicting part of every estimator: embeddings, neighbours, votes and pair decisions within a task."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs
 from mtml_convex._estimators.inputs import Data, Target
-from mtml_convex._estimators.learner import Learner, make_tasks, solution
+from mtml_convex._estimators.layout import make_tasks
+from mtml_convex._estimators.learner import Learner, solution
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.frames import familiar
@@ -24,10 +25,7 @@ from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.numerics.types import Features, TaskIds
 from mtml_convex.scores import verification
 from mtml_convex.scores._inputs import codes_of
-from mtml_convex.scores._knn import label_array, nearest_rows, vote
-
-#: Added to the winner of a tied vote, so that the largest probability is always the prediction's.
-_TIE_BREAK = 1e-9
+from mtml_convex.scores._knn import label_array, nearest_rows, vote_shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,8 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
     def predict(self, X: Features, task: TaskIds = None) -> np.ndarray:
         """The class voted by the `n_neighbors` nearest training rows of each row's task.
 
-        A tied vote goes to the tied class with the nearest row. With label columns there is a column per task.
+        Rows at the same distance share the last votes equally, and a tied vote goes to the tied class with the
+        nearest row. With label columns there is a column per task.
         """
         rows, groups = self._locate(X, task)
         winners = [self._probabilities(group, rows[group.rows]).argmax(axis=1) for group in groups]
@@ -99,7 +98,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         predicted = predicted.astype(object).reshape(len(predicted), -1)
         if truth.shape != predicted.shape:
             raise ValueError(f"y must have shape {predicted.shape}, like the predictions; got {truth.shape}.")
-        given = np.ones(len(truth)) if sample_weight is None else sample_weight
+        given = np.ones(len(truth)) if sample_weight is None else familiar(sample_weight)
         weights = checks.finite_array("sample_weight", given, (len(truth),))
         known = ~pd.isna(truth)
         if not known.any():
@@ -193,11 +192,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         stacked = {name: np.broadcast_to(value, values[name].shape) for name, value in own.items()}
         return problem.metric.embed({**values, **stacked}, problem.tasks, 0, rows)
 
-    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
-        """What stands in for each per-task variable in the shared metric."""
-        variables = self.result_.problem.metric.variables
-        return {variable.name: values[variable.name].mean(axis=0) for variable in variables if variable.per_task}
-
     def _embed_group(self, group: Group, rows: Floats) -> Floats:
         return self._embed(group.name, rows) if group.fitted else self._embed_shared(rows)
 
@@ -214,12 +208,8 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
             np.array([places[label] for label in source.labels.classes], dtype=int)[codes_of(source, source.candidates)]
             for _, source in self._sources(group)
         ]
-        voters = np.concatenate(codes)[nearest_rows(*self._embed_with_gallery(group, rows), k)]
-        votes, each = np.zeros((len(rows), len(places))), np.arange(len(rows))
-        np.add.at(votes, (each[:, None], voters), 1.0)
-        tied = (votes == votes.max(axis=1, keepdims=True)).sum(axis=1) > 1
-        votes[each, vote(voters)] += _TIE_BREAK * tied
-        return votes / votes.sum(axis=1, keepdims=True)
+        gallery, queries = self._embed_with_gallery(group, rows)
+        return vote_shares(gallery, np.concatenate(codes), len(places), queries, k)
 
     def _sources(self, group: Group) -> list[tuple[Tasks, Task]]:
         """Whose training rows are searched: the task's own, or for an unseen task everyone's."""
@@ -261,12 +251,13 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfor
         """The preprocessed rows of a new table, and which of them belong to which task."""
         check_is_fitted(self)
         rows, column = self._rows(X, task_given=task is not None)
+        task = familiar(task)
         everyone, names = np.arange(len(rows)), self.task_names_
         if self._has_label_columns:
             if (task is None and not each_column) or not (task is None or (_is_name(task, names) and task in names)):
                 raise ValueError(f"task must be one of the label columns {checks.listing(names)}; got {task!r}.")
             return rows, [Group(name, everyone) for name in (names if task is None else [task])]
-        ids = column if task is None else familiar(task)
+        ids = column if task is None else task
         if ids is None and len(names) == 1:
             ids = names[0]
         if _is_name(ids, names):

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from mtml_convex._estimators.base import Group, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
 from mtml_convex._estimators.triplets import GAMMA_PATH
-from mtml_convex.formulations import Problem, hmml
+from mtml_convex.formulations import Problem, Task, hmml
 from mtml_convex.formulations.data.class_tree import TreeLike
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
@@ -60,6 +60,9 @@ class HMML(MetricEstimator):
         if allowed:
             scores[:, [place for label, place in places.items() if label not in allowed]] = -np.inf
         return softmax(scores, axis=1)
+
+    def _can_learn_from(self, task: Task) -> bool:
+        return True  # so that every new task meets the refusal below
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
         raise UnsupportedError(

@@ -109,7 +109,7 @@ def flat(features: Raw, names: list[str] | None) -> Raw:
 def preprocessed(step: Callable[[Raw], Any], rows: Raw) -> Raw:
     """The output of a preprocessor's method, made dense. It may fill gaps; if it does not, the user's cell is named."""
     try:
-        output = step(rows)
+        output = familiar(step(rows))
     except ValueError as error:
         if "NaN" in str(error) or "infinity" in str(error):
             _name_bad_cell(rows)

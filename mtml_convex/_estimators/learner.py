@@ -1,39 +1,38 @@
-"""The fitting half of every estimator: from a table to tasks, a problem and its result."""
+"""The fitting part of every estimator: from tasks to a problem and its result."""
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin, clone
-from sklearn.exceptions import DataConversionWarning
+from sklearn.base import TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mtml_convex._estimators import inputs, limits
+from mtml_convex._estimators import cautions, inputs, limits, warm
 from mtml_convex._estimators.inputs import Data, Target
+from mtml_convex._estimators.layout import TableReader
 from mtml_convex._solve import solve
-from mtml_convex.formulations import Hierarchy, Problem, Weight
-from mtml_convex.formulations.data import columns
+from mtml_convex._subsets import has_both_kinds_of_pair
+from mtml_convex.formulations import Hierarchy, Problem, Task, Weight
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import (
     Auxiliary,
-    Column,
     Features,
     Mask,
     PerTask,
     Seed,
     TaskIds,
 )
-from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core import interrupts
+from mtml_convex.solvers.core.result import Result, Status
 
 _Class = TypeVar("_Class")
 
@@ -53,7 +52,7 @@ _solve = defaults(solve)
 
 
 @parameters
-class Learner(BaseEstimator):
+class Learner(TableReader):
     """A subclass names its builder, declares that builder's arguments, and says what its tasks share.
 
     Beside the documented methods, `compare` and the scorers rely on these alone: `fit_with`, `add_apart`,
@@ -69,9 +68,10 @@ class Learner(BaseEstimator):
     max_iter: int | None = _solve["max_iter"]
     time_limit: float | None = _solve["time_limit"]
     random_state: Seed = _solve["random_state"]
+    warm_start: bool | Result = False
+    solver_options: Mapping[str, object] | None = _solve["solver_options"]
 
     _builder: ClassVar[Callable[..., Any]]
-    _takes_label_columns: ClassVar[bool] = True
     #: The settings of `weight_path`, as factors on the estimator's own, from the most regularised down.
     _path: ClassVar[tuple[dict[str, float], ...]] = ({},)
 
@@ -89,7 +89,8 @@ class Learner(BaseEstimator):
         """
         # Working on a copy means that a failed fit leaves an earlier one whole.
         fresh = clone(self)
-        return self._adopt(fresh, fresh._solve(fresh._problem(fresh._learn_table(X, y, task, unlabelled, aux))))
+        with interrupts.held():
+            return self._fit(fresh, fresh._learn_table(X, y, task, unlabelled, aux))
 
     def make_problem(
         self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
@@ -102,6 +103,7 @@ class Learner(BaseEstimator):
         """Learn a new task from its rows against the frozen shared part. No other task changes.
 
         `settings` override the estimator's arguments for this task, such as `gamma` if that is per task.
+        A task that teaches nothing, as with one row a class, takes the shared metric.
         """
         check_is_fitted(self)
         if name in self.task_names_:
@@ -112,7 +114,12 @@ class Learner(BaseEstimator):
         # Weights that the builder chose from the data stay as they were chosen for the fitted tasks.
         chosen = {n: value for n, value in _weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
         learner = clone(self).set_params(**chosen | settings)
-        result = learner._solve(learner._transfer_problem(tasks, self.result_))
+        if self._can_learn_from(tasks.members[0]) or not len(tasks.members[0].candidates):
+            result = learner._solve(learner._transfer_problem(tasks, self.result_))
+        else:
+            warn(f"Task {name!r} has one class or one row a class, which teaches nothing. It takes the shared metric.")
+            result = self._shared_result(tasks)
+        cautions.warn_of_zero_metrics(result)
         self.added_: list[Result] = [*self.added_, result]
         return self
 
@@ -136,10 +143,18 @@ class Learner(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
 
+    def __sklearn_clone__(self) -> Self:
+        # A Dask client cannot be copied, and a result need not be.
+        shared, bare = {name: getattr(self, name) for name in ("solver_options", "warm_start")}, copy(self)
+        bare.__dict__.update(dict.fromkeys(shared))
+        twin: Self = TableReader.__sklearn_clone__(bare)
+        twin.__dict__.update(shared)
+        return twin
+
     def fit_with(self, tasks: Tasks, **solving: object) -> Self:
         """`fit`, with arguments of `solve` that replace the estimator's own or add to them, such as `warm_start`."""
         fresh = clone(self)
-        return self._adopt(fresh, fresh._solve(fresh._problem(fresh._learn_table(tasks, None, None)), **solving))
+        return self._fit(fresh, fresh._learn_table(tasks, None, None), **solving)
 
     def add_apart(self, tasks: Tasks) -> None:
         """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
@@ -159,13 +174,24 @@ class Learner(BaseEstimator):
             own = {weight: used[weight] if value is None else value for weight, value in own.items()}
         return tuple({weight: _times(own[weight], factor) for weight, factor in step.items()} for step in self._path)
 
+    def _fit(self, fresh: "Learner", tasks: Tasks, **solving: object) -> Self:
+        if not isinstance(self.warm_start, bool | np.bool_ | Result):
+            raise TypeError(f"warm_start must be True, False or a Result such as result_; got {self.warm_start!r}.")
+        problem = fresh._problem(tasks)
+        earlier = self.warm_start and getattr(self, "result_", None)
+        earlier = self.warm_start if isinstance(self.warm_start, Result) else earlier
+        start = warm.start_from(earlier, problem) if earlier and "warm_start" not in solving else None
+        result = fresh._solve(problem, **{"warm_start": start} | solving)
+        cautions.warn_of_zero_metrics(result)
+        return self._adopt(fresh, result)
+
     def _adopt(self, fresh: "Learner", result: Result) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         for name, value in vars(fresh).items():
             if name.endswith("_"):
                 setattr(self, name, value)
-        self.result_: Result = result
+        self.result_ = result
         self.added_ = []
         self.thresholds_: dict[Hashable, float] = {}
         return self
@@ -193,6 +219,9 @@ class Learner(BaseEstimator):
         # Neighbours that the user chose are rows of the fitted table.
         return self._problem(tasks, **{name: None for name in ["neighbours"] if hasattr(self, name)} | changes)
 
+    def _can_learn_from(self, task: Task) -> bool:
+        return has_both_kinds_of_pair(task)
+
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
         """The problem of one new task, given the result for the others. By default it fixes the shared variables."""
         return self._with_shared_part(self._later_problem(tasks), fitted)
@@ -201,127 +230,31 @@ class Learner(BaseEstimator):
     def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
         return problem.fix(**{name: solution(fitted)[name] for name, v in problem.variables.items() if not v.per_task})
 
+    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
+        """What stands in for each per-task variable in the shared metric."""
+        variables = self.result_.problem.metric.variables
+        return {variable.name: values[variable.name].mean(axis=0) for variable in variables if variable.per_task}
+
+    def _shared_result(self, tasks: Tasks) -> Result:
+        """One new task under the shared metric. Its problem has no term, since nothing is minimised."""
+        problem, fitted = self.result_.problem.with_parts({}, {}), solution(self.result_)
+        values = {name: fitted[name] for name in problem.variables}
+        values |= {name: value[None] for name, value in self._typical_task(fitted).items()}
+        problem.tasks, problem.fixed = tasks, values
+        return Result(problem, Status.CLOSED_FORM, "closed-form", variables=values, notes=("It is the shared metric.",))
+
     def _solve(self, problem: Problem | Hierarchy, **solving: Any) -> Result:
-        result = solve(problem, **self._arguments(solve) | solving)
+        arguments: dict[str, Any] = self._arguments(solve) | {"warm_start": None} | solving
+        result = solve(problem, **arguments)
         if result.variables is None and result.nodes is None:
-            raise ValueError(f"There is no metric to keep: the solver ended {result.status.value!r}.")
+            ending = f"There is no metric to keep: the solver ended {result.status.value!r}."
+            raise ValueError(" ".join([ending, *result.notes]))
         return result
 
     @property
     def _homes(self) -> dict[Hashable, Result]:
         """The result that holds each task."""
         return {name: result for result in (self.result_, *self.added_) for name in result.problem.tasks.names}
-
-    def _learn_table(self, X: Data, y: Target, task: TaskIds, unlabelled: Mask = None, aux: Auxiliary = None) -> Tasks:
-        """Note the table's layout, fit the preprocessor, and give the tasks over its output."""
-        checks.integer("n_neighbors", self.n_neighbors)
-        checks.choice("unseen_task", self.unseen_task, ["error", "shared"])
-        self.task_position_: int | None = None
-        if isinstance(X, Tasks):
-            if any(given is not None for given in (y, task, unlabelled, aux)):
-                raise ValueError("A Tasks holds its own labels and tasks; got others beside it. Pass it alone.")
-            return self._learn_tasks(X)
-        table = inputs.as_table(X)
-        labels = inputs.check_labels(y, type(self).__name__)
-        if table.shape[0] == 1:
-            raise ValueError("Nothing can be learnt from 1 sample. X must have a row per sample.")
-        if not self._takes_label_columns and labels.ndim == 1 and np.asarray(y).ndim == 2:
-            warn("A column-vector y was passed when a 1d array was expected. Pass y.ravel().", DataConversionWarning)
-        self._note_columns(inputs.width(table), inputs.column_names(table))
-        if self.task_column is not None:
-            if task is not None:
-                raise ValueError(f"Tasks come from task_column={self.task_column!r} or from task=; got both.")
-            self.task_position_ = inputs.find_column(table, self.task_column)
-            table, task = inputs.split_column(table, self.task_position_)
-        features = self._learn_preprocessor(table, labels if labels.ndim == 1 else None)
-        return make_tasks(features, labels, task, getattr(self, "views", None), unlabelled, aux)
-
-    def _learn_tasks(self, tasks: Tasks) -> Tasks:
-        self._note_columns(tasks.n_features, tasks.feature_names)
-        views = getattr(self, "views", None)
-        views = tasks.views if views is None and len(tasks.views) > 1 else views
-        features = self._learn_preprocessor(tasks.X.reshape(len(tasks.X), *(tasks.image_shape or [-1])), None)
-        if self.preprocessor is not None:
-            table, names, image_shape = columns.read_features(features)
-            tasks = replace(tasks, X=table, feature_names=names, image_shape=image_shape)
-        return replace(tasks, views=columns.read_views(views, tasks.n_features))
-
-    def _note_columns(self, count: int, names: Sequence[str] | None) -> None:
-        self.n_features_in_ = count
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
-
-    def _learn_preprocessor(self, features: inputs.Raw, y: pd.Series | None) -> inputs.Raw:
-        if self.preprocessor is None:
-            self.preprocessor_ = None
-            return inputs.checked_objects(features)
-        if isinstance(self.preprocessor, type) or not hasattr(self.preprocessor, "fit_transform"):
-            raise TypeError(f"preprocessor must be a transformer, such as StandardScaler(); got {self.preprocessor!r}.")
-        self.preprocessor_ = clone(self.preprocessor)
-        rows = inputs.flat(features, self._feature_names)
-        output = inputs.preprocessed(partial(self.preprocessor_.fit_transform, y=y), rows)
-        is_image = features.ndim > 2 and output.shape == rows.shape
-        return np.reshape(np.asarray(output), features.shape) if is_image else output
-
-    @property
-    def _feature_names(self) -> list[str] | None:
-        """The names of the fitted table's columns, less the task column."""
-        if not hasattr(self, "feature_names_in_"):
-            return None
-        return [name for place, name in enumerate(self.feature_names_in_) if place != self.task_position_]
-
-    def _like_fitted(self, tasks: Tasks) -> Tasks:
-        """New tasks over preprocessed rows, with the layout of the fitted ones."""
-        old = self.result_.problem.tasks
-        return replace(tasks, views=old.views, feature_names=old.feature_names, image_shape=old.image_shape)
-
-    def _preprocess_tasks(self, tasks: Tasks) -> Tasks:
-        """New tasks with their table matched to the fitted one and preprocessed."""
-        table = inputs.flat(tasks.X, list(tasks.feature_names) if tasks.feature_names else None)
-        return self._like_fitted(replace(tasks, X=self._rows(table, task_given=True)[0]))
-
-    def _rows(self, X: Features, *, task_given: bool = False) -> tuple[Floats, Column | None]:
-        """The preprocessed features of a new table, and its task column if it has one."""
-        table, names, ids = inputs.as_table(X), self._feature_names, None
-        has_column = self.task_position_ is not None
-        if names is not None and (given := inputs.column_names(table)) is not None:
-            column: Any = self.feature_names_in_[self.task_position_] if has_column else self.task_column
-            ids = inputs.select_columns(table, [column])[column] if column in given else None
-            table = inputs.select_columns(table, names)
-        elif inputs.width(table) == self.n_features_in_:
-            if self.task_position_ is not None:
-                table, ids = inputs.split_column(table, self.task_position_)
-        elif not (has_column and task_given and inputs.width(table) == self.n_features_in_ - 1):
-            raise ValueError(
-                f"X has {inputs.width(table)} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input{', the task column included' * has_column}."
-            )
-        if self.preprocessor_ is not None:
-            table = inputs.preprocessed(self.preprocessor_.transform, inputs.flat(table, names))
-        return self._coordinates(inputs.as_floats(table)), ids
-
-    def _coordinates(self, rows: Floats) -> Floats:
-        """Preprocessed rows in the coordinates that the metric acts on."""
-        return rows
-
-
-def make_tasks(
-    features: Features,
-    labels: inputs.Checked,
-    task: TaskIds,
-    views: Sequence[int] | None,
-    unlabelled: Mask = None,
-    aux: Auxiliary = None,
-) -> Tasks:
-    """Tasks from one label column and a task column, or from several label columns."""
-    if not isinstance(labels, pd.DataFrame):
-        return Tasks.from_arrays(features, labels, task, views=views, unlabelled=unlabelled, aux=aux)
-    if any(given is not None for given in (task, unlabelled, aux)):
-        raise ValueError(
-            f"With {labels.shape[1]} label columns each is a task, so task_column, task, unlabelled and aux do "
-            "not apply. Leave them out; a missing label marks an unlabelled row."
-        )
-    return Tasks.from_label_columns(features, labels, views=views)
 
 
 def solution(result: Result) -> Mapping[str, Floats]:

@@ -12,9 +12,11 @@ from mtml_convex._estimators import inputs
 from mtml_convex._estimators.base import AdditiveEstimator
 from mtml_convex._estimators.factored import FactoredEstimator
 from mtml_convex._estimators.inputs import Data, Target
-from mtml_convex._estimators.learner import defaults, make_tasks, parameters, solution
+from mtml_convex._estimators.layout import make_tasks
+from mtml_convex._estimators.learner import defaults, parameters, solution
 from mtml_convex._subsets import append_rows, has_both_kinds_of_pair
 from mtml_convex.formulations import Problem, Task, cp_mtml, online_smdm
+from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
@@ -64,7 +66,7 @@ class _StreamingEstimator(AdditiveEstimator):
             chunk = self._preprocess_tasks(X)
         else:
             rows, column = self._rows(X, task_given=task is not None)
-            labels, ids = inputs.check_labels(y, type(self).__name__), column if task is None else task
+            labels, ids = inputs.check_labels(y, type(self).__name__), column if task is None else familiar(task)
             if ids is None and labels.ndim == 1 and len(self.task_names_) > 1:
                 raise ValueError(f"Each row needs a task, such as {checks.listing(self.task_names_)}; got none.")
             if labels.ndim == 1 and np.ndim(cast(ArrayLike, ids)) == 0:
@@ -94,6 +96,10 @@ class OnlineSMDM(_StreamingEstimator):
 
     _builder = online_smdm
     _path = tuple({"ridge": factor, "gamma": factor} for factor in (10.0, 1.0, 0.1))
+
+    def _can_learn_from(self, task: Task) -> bool:
+        has_unlabelled = len(task.candidates) < len(task.rows)
+        return super()._can_learn_from(task) or (has_unlabelled and len(task.labels.classes) > 1)
 
     def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:
         from mtml_convex.solvers.classic.stream import Stream  # loads Numba

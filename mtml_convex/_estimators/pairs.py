@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
 from mtml_convex.formulations import Constant, Frobenius, Problem, Weight, m2sl, mtmcml, tml, tml_transfer, tmtl
-from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.solvers.core.result import Result
 
@@ -45,10 +43,6 @@ class M2SL(AdditiveEstimator):
         if self.kernel is None:
             return tasks.n_features
         return len(tasks.views) * (self.components if isinstance(self.components, int) else 0)
-
-    def _coordinates(self, rows: Floats) -> Floats:
-        tasks = self.result_.problem.tasks
-        return tasks.transform(rows) if isinstance(tasks, KernelTasks) else rows
 
     def _later_problem(self, tasks: Tasks, **changes: object) -> Any:
         return super()._later_problem(tasks, kernel=None, **changes)

@@ -194,6 +194,8 @@ CLASSES: dict[str, Stored] = {
     "cp_mtml": _Estimator("_estimators", "CPMTML"),
     "dmml": _Estimator("_estimators", "DMML"),
     "mtdcml": _Estimator("_estimators", "MTDCML"),
+    "robust_mt_lmnn": _Estimator("_estimators", "RobustMTLMNN"),
+    "clustered_mcml": _Estimator("_estimators", "ClusteredMCML"),
     # scikit-learn
     "standard_scaler": _Preprocessor("preprocessing", "StandardScaler"),
     "min_max_scaler": _Preprocessor("preprocessing", "MinMaxScaler"),

@@ -20,7 +20,7 @@ _NAMES = ("accuracy", "mean_average_precision", "one_call", "roc_auc", "neg_equa
 
 
 def scorer(name: str, *, K: int = 1) -> "TaskScorer":
-    """A scorer of the held-out rows, for an estimator of this package or a Pipeline that ends in one.
+    """A scorer of the held-out rows, for an estimator of this package or a Pipeline or search around one.
 
     It is the mean over tasks, so a small task counts as much as a large one. Higher is better.
 
@@ -40,11 +40,15 @@ class TaskScorer:
     K: int
 
     def __call__(self, estimator: BaseEstimator, X: Features, y: Target = None, task: TaskIds = None) -> float:
-        while isinstance(estimator, Pipeline):
-            X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-            estimator = estimator[-1]
+        while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
+            if isinstance(estimator, Pipeline):
+                X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+            estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
         if not isinstance(estimator, MetricEstimator):
-            raise TypeError(f"This scorer needs an estimator such as MTLMNN; got {type(estimator).__name__}.")
+            raise TypeError(
+                "This scorer needs an estimator such as MTLMNN, or a Pipeline or a search with refit=True around one; "
+                f"got {type(estimator).__name__}."
+            )
         tasks = estimator.held_out(X, y, task)
         values = {name: self._score(estimator, tasks.select([name])) for name in tasks.names}
         skipped = [name for name, value in values.items() if np.isnan(value)]

@@ -23,6 +23,7 @@ Embed: TypeAlias = Callable[[Hashable, Floats], Floats]
 #: What distances are measured by. None is Euclidean distance.
 Metrics: TypeAlias = Result | Fitted | Embed | ArraysByTask | None
 
+_ROUNDING = 1e-14
 _NEGATIVE = 1e-6  # of the largest eigenvalue; external solvers leave errors well below this
 
 
@@ -64,6 +65,11 @@ def codes_of(task: Task, rows: Ints, among: Task | None = None) -> Ints:
         return codes
     places = {label: code for code, label in enumerate(among.labels.classes)}
     return np.array([places.get(label, MISSING) for label in task.labels.classes])[codes]
+
+
+def rounding_slack(gallery: Floats, queries: Floats) -> Floats:
+    """For each query, by how much its distances may differ and yet be equal but for the rounding of the embedding."""
+    return _ROUNDING * np.maximum(np.linalg.norm(queries, axis=1), np.median(np.linalg.norm(gallery, axis=1)))
 
 
 def _of_result(result: Result, scored: Tasks) -> Embed:

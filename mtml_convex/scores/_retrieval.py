@@ -9,31 +9,37 @@ from scipy.spatial.distance import cdist
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
-from mtml_convex.scores._inputs import Metrics, as_embedding, check_alike, codes_of
+from mtml_convex.scores._inputs import Metrics, as_embedding, check_alike, codes_of, rounding_slack
 
 
 @dataclass(frozen=True, eq=False)
 class Retrieval:
     """How one task's queries fared. With no query to score, each figure is NaN.
 
+    Where rows are at the same distance, each figure is the mean over their orders.
+
     Attributes:
-        ranks: For each query scored, the rank of the first row of its class, counting from 1.
+        ranks: For each query scored, the rank of the first row of its class, counting from 1 and rounded.
         average_precisions: For each query scored, the mean precision at the rows of its class.
         left_out: How many queries were not scored, because the gallery has no row of their class.
         gallery_size: How many rows were ranked.
+        first_hits: For each rank, how many queries first meet their class there. By default it follows from `ranks`.
     """
 
     ranks: Ints
     average_precisions: Floats
     left_out: int
     gallery_size: int
+    first_hits: Floats | None = None
 
     @property
     def cmc(self) -> Floats:
         """The cumulative match curve: `cmc[K - 1]` is `one_call(K)`."""
         if not len(self.ranks):
             return np.full(self.gallery_size, np.nan)
-        return np.cumsum(np.bincount(self.ranks - 1, minlength=self.gallery_size)) / len(self.ranks)
+        counts = self.first_hits
+        totals = np.cumsum(np.bincount(self.ranks - 1, minlength=self.gallery_size) if counts is None else counts)
+        return totals / totals[-1]
 
     @property
     def mean_average_precision(self) -> float:
@@ -54,7 +60,7 @@ def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Metrics = N
     """For each task, rank its candidates in `gallery` by their distance from each of its anchors in `queries`.
 
     Without `gallery`, the candidates are those of `queries`, and no row retrieves itself. For camera pairs
-    that ranks the second camera's rows for each of the first's. A tie in distance goes to the lower row.
+    that ranks the second camera's rows for each of the first's.
     """
     searched = check_tasks(queries) if gallery is None else gallery
     check_alike(searched, queries)
@@ -64,21 +70,33 @@ def retrieval(queries: Tasks, gallery: Tasks | None = None, metrics: Metrics = N
         wanted, codes = codes_of(task, task.anchors, pool), codes_of(pool, pool.candidates)
         both = embed(task.name, np.vstack([queries.X[task.anchors], searched.X[pool.candidates]]))
         asked, listed = both[: len(wanted)], both[len(wanted) :]
-        parts = []
+        parts, slack = [], rounding_slack(listed, asked)
         for part in row_blocks(len(asked), len(listed)):
-            distance, relevant = cdist(asked[part], listed, "sqeuclidean"), wanted[part, None] == codes
+            distance, relevant = cdist(asked[part], listed), wanted[part, None] == codes
             if gallery is None:
                 itself = task.anchors[part, None] == pool.candidates
                 distance[itself], relevant[itself] = np.inf, False
-            parts.append(_rank(distance, relevant))
-        ranks, precisions = (np.concatenate(column) for column in zip(*parts, strict=True))
-        found[task.name] = Retrieval(ranks, precisions, len(asked) - len(ranks), len(listed))
+            parts.append(_rank(distance, relevant, slack[part]))
+        ranks, precisions, first = (np.concatenate(column) for column in zip(*parts, strict=True))
+        found[task.name] = Retrieval(ranks, precisions, len(asked) - len(ranks), len(listed), first.sum(axis=0))
     return found
 
 
-def _rank(distance: Floats, relevant: Bools) -> tuple[Ints, Floats]:
-    """The first relevant rank and the average precision of each query that has a relevant row."""
+def _rank(distance: Floats, relevant: Bools, slack: Floats) -> tuple[Ints, Floats, Floats]:
+    """The ranks, average precisions and first hits of `Retrieval`, for the queries that have a relevant row."""
     scored = relevant.any(axis=1)
-    hits = np.take_along_axis(relevant[scored], np.argsort(distance[scored], axis=1, kind="stable"), axis=1)
-    precision = np.cumsum(hits, axis=1) / np.arange(1, hits.shape[1] + 1)
-    return hits.argmax(axis=1) + 1, (precision * hits).sum(axis=1) / hits.sum(axis=1)
+    order, places = np.argsort(distance[scored], axis=1), np.arange(distance.shape[1])
+    ranked = np.take_along_axis(distance[scored], order, axis=1)
+    hits = np.take_along_axis(relevant[scored], order, axis=1)
+    # Each place lies in a run of tied rows, from `start` to before `stop`.
+    apart = np.pad(ranked[:, 1:] > ranked[:, :-1] + slack[scored, None], ((0, 0), (1, 1)), constant_values=True)
+    start = np.maximum.accumulate(apart[:, :-1] * places, axis=1)
+    stop = np.minimum.accumulate(np.where(apart[:, 1:], places + 1, len(places))[:, ::-1], axis=1)[:, ::-1]
+    counted = np.pad(np.cumsum(hits, axis=1), ((0, 0), (1, 0)))
+    before = np.take_along_axis(counted, start, axis=1)
+    inside: Ints = np.take_along_axis(counted, stop, axis=1) - before
+    found_if_hit = before + 1 + (places - start) * (inside - 1) / np.maximum(stop - start - 1, 1)
+    precisions = (inside / (stop - start) * found_if_hit / (places + 1)).sum(axis=1) / counted[:, -1]
+    none_yet = np.cumprod(1 - np.minimum(inside / (stop - places), 1), axis=1)
+    first = -np.diff(none_yet, axis=1, prepend=1.0)
+    return np.rint(first @ (places + 1)).astype(np.int64), precisions, first.sum(axis=0, keepdims=True)

@@ -69,6 +69,22 @@ def test_every_method_fits_and_predicts(method):
     assert set(predictions("m.mtml", "table.csv").prediction) == set("xyz")
 
 
+def test_a_warm_start_goes_on_from_a_saved_model():
+    first = run(*FIT, "--max-iter", 2, "--json", "--out", "m.mtml")
+    second = run(*FIT, "--max-iter", 0, "--json", "--warm-start", "m.mtml", "--out", "m.mtml")
+    assert "Raise --max-iter, or pass the saved model as --warm-start" in first.stderr
+    assert json.loads(second.stdout)["objective"] == pytest.approx(json.loads(first.stdout)["objective"], rel=1e-9)
+    assert mc.load("m.mtml").warm_start is False
+    assert "Pass --method mt-lmnn" in run(*FIT, "--method", "tml", "--warm-start", "m.mtml", status=1).stderr
+
+
+def test_fit_says_which_tasks_differ_or_belong_together():
+    assert "outliers     none" in run(*FIT, "--method", "robust-mt-lmnn", "--set", "outliers=1e5").stdout
+    grouped = (*FIT, "--method", "clustered-mcml", "--set")
+    assert "group 1      north, south" in run(*grouped, "fusion=1e3").stdout
+    assert json.loads(run(*grouped, "fusion=0", "--json").stdout)["task_groups"] == [["north"], ["south"]]
+
+
 def test_one_file_per_task(frame):
     for site, rows in frame.groupby("site"):
         rows.drop(columns="site").to_csv(f"{site}.csv", index=False)

@@ -19,7 +19,8 @@ _SMALL = {
 }
 NEURAL = ("dmml", "mtdcml")
 CONVEX = ("mt-lmnn", "common-metric", "gpmtml", "m2sl", "tml", "mtmcml", "online-smdm", "mt-scml", "hmml")
-WITH_NEIGHBOURS = ("mt-lmnn", "common-metric", "gpmtml", "mt-scml", "hmml", "mtmlcs")
+CONVEX += ("robust-mt-lmnn", "clustered-mcml")
+WITH_NEIGHBOURS = ("mt-lmnn", "common-metric", "gpmtml", "mt-scml", "hmml", "mtmlcs", "robust-mt-lmnn")
 #: One for each way in which a fit is solved, and the hierarchy, which has an estimator of its own.
 ONE_OF_EACH_KIND = ("mt-lmnn", "mtmcml", "hmml", "tmtl", "cp-mtml", "dmml")
 

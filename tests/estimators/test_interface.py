@@ -121,7 +121,7 @@ def test_fitting_from_pairs_or_triplets(method, given):
         tasks = mc.Tasks.from_pairs(X, pairs, np.repeat([True, False], 60), np.tile(task, 2))
     else:
         tasks = mc.Tasks.from_triplets(X, np.column_stack([i, mate, stranger]), task)
-    if method == "mtmcml":
+    if method.endswith("mcml"):
         with pytest.raises(ValueError, match="labels"):
             small(method).fit(tasks)
         return

@@ -23,6 +23,7 @@ from tests.estimators.support import NEURAL, ONE_OF_EACH_KIND, base_frame, for_m
 pytestmark = stops_early
 
 COMMON = {"task_column", "n_neighbors", "preprocessor", "unseen_task", "solver", "tol", "max_iter", "time_limit"}
+COMMON |= {"warm_start", "solver_options"}
 #: One needs an environment variable, and the other a method that classifiers need not have.
 MAY_SKIP = {"check_array_api_input", "check_classifiers_multilabel_output_format_decision_function"}
 CONVERGED = {"optimal", "stationary", "closed_form"}

@@ -1,0 +1,79 @@
+"""Warnings for fits that run, but would give a model that is no good."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mtml_convex._estimators.inputs import Checked, Raw
+from mtml_convex.formulations.data.geometry import are_rounding_noise
+from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.metrics.embedding import Embedding
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.core.result import Result
+
+#: A metric is zero if squared distances are below this share of both the losses' margin of 1 and their Euclidean size.
+_ZERO = 1e-8
+_PROBES = 32  # rows of a task, so that the check costs little beside a solve
+#: Rounding noise that a preprocessor brings up to this share of the other columns counts as a feature.
+_MAGNIFIED = 1e-3
+
+
+def warn_of_pairs(table: Raw, labels: Checked) -> None:
+    """metric-learn takes pairs as an array of shape (n, 2, d), which here would be n images."""
+    if table.ndim == 3 and table.shape[1] == 2 and labels.ndim == 1 and labels.nunique() <= 2:
+        warn(
+            f"X of shape {table.shape} is read as {len(table)} samples of {2 * table.shape[2]} features, and y as "
+            "their classes. If these are pairs, pass Tasks.from_pairs(rows, pairs, similar), whose pairs are row "
+            "numbers. If not, flatten X to end this warning."
+        )
+
+
+def warn_of_magnified_noise(given: Raw, output: Raw) -> None:
+    """A scaler brings every column to one size, even one that holds only rounding errors."""
+    if sparse.issparse(given) or given.shape != output.shape:
+        return
+    before, after = (pd.DataFrame(table).select_dtypes("number").astype(float) for table in (given, output))
+    if before.shape != after.shape or before.empty:
+        return
+    spread, size = (np.nan_to_num(part.to_numpy()) for part in (before.std(), before.abs().max()))
+    scaled = after.std().to_numpy()
+    if (noise := are_rounding_noise(spread, size) & (spread > 0) & (scaled > _MAGNIFIED * scaled.max())).any():
+        warn(
+            f"Column {checks.listing(before.columns[noise])} varies by about {spread[noise].max():.0e}, which beside "
+            "the others is rounding noise, and the preprocessor makes a feature of it. Drop it; or if it is real, "
+            "give it in other units."
+        )
+
+
+def warn_of_zero_metrics(result: Result) -> None:
+    probes = _probes(result)
+    if zero := [name for name, steps, squares in probes if squares.sum() < _ZERO * min(len(steps), _size(steps))]:
+        warn(
+            f"The metric of {'task' if result.nodes is None else 'node'} {checks.listing(zero)} is zero or all but "
+            "zero, so it may not tell rows apart. Standardise the features, as with preprocessor=StandardScaler(), or "
+            "lower the weights of the penalties. If it stays zero, the features say little about the labels."
+        )
+
+
+def _size(steps: Floats) -> float:
+    return float(np.square(steps).sum())
+
+
+def _probes(result: Result) -> Iterator[tuple[Hashable, Floats, Floats]]:
+    """For each metric, the differences between some of its rows, and their squared lengths under it."""
+    for part in [result] if result.nodes is None else result.nodes.values():
+        tasks, metric, values = part.problem.tasks, part.problem.metric, part.variables or {}
+        for index, task in enumerate(tasks):
+            rows = tasks.X[_spaced(task.rows)]
+            steps = np.diff(rows, axis=0)
+            if isinstance(metric, Embedding):
+                yield task.name, steps, np.square(np.diff(metric.embed(values, tasks, index, rows), axis=0))
+            else:
+                yield task.name, steps, steps @ metric.matrix(values, tasks, index) * steps
+
+
+def _spaced(rows: Ints) -> Ints:
+    return rows[:: max(1, len(rows) // _PROBES)]

@@ -1,0 +1,129 @@
+"""The estimator of a method of the user's own."""
+
+from collections.abc import Callable, Mapping
+from inspect import Parameter, signature
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+
+from mtml_convex._estimators import limits
+from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.learner import Learner
+from mtml_convex.formulations import Distances, Hierarchy, Problem
+from mtml_convex.formulations.data.kernels import KernelTasks
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.types import Seed
+from mtml_convex.solvers.core.result import Result
+
+_COMMON = Learner().get_params()
+
+
+class MetricLearner(MetricEstimator):
+    """An estimator for any function from tasks to a problem.
+
+    The recipe's arguments after the first are the estimator's too, so `set_params` and `GridSearchCV` reach them.
+    One that has the name of a common argument, such as `random_state`, gets the estimator's value. It can be pickled
+    if the recipe can, but `save` stores no function.
+
+    Args:
+        recipe: Called as `recipe(tasks, **arguments)`, with the preprocessed rows. It returns a `Problem` on them.
+        arguments: Values for the recipe's arguments.
+    """
+
+    def __init__(
+        self,
+        recipe: Callable[..., Problem],
+        *,
+        task_column: str | int | None = _COMMON["task_column"],
+        n_neighbors: int = _COMMON["n_neighbors"],
+        preprocessor: TransformerMixin | None = _COMMON["preprocessor"],
+        unseen_task: str = _COMMON["unseen_task"],
+        solver: str = _COMMON["solver"],
+        tol: float = _COMMON["tol"],
+        max_iter: int | None = _COMMON["max_iter"],
+        time_limit: float | None = _COMMON["time_limit"],
+        random_state: Seed = _COMMON["random_state"],
+        warm_start: bool | Result = _COMMON["warm_start"],
+        solver_options: Mapping[str, object] | None = _COMMON["solver_options"],
+        **arguments: Any,
+    ) -> None:
+        super().__init__(**{name: value for name, value in locals().items() if name in _COMMON})
+        self.recipe = recipe
+        # Kept apart, since a recipe's names, such as `lambda_` or `score`, may mean something else on an estimator.
+        self._given = arguments
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {name: one.default for name, one in self._declared().items() if one.default is not Parameter.empty}
+        return own | self._given | super().get_params(deep)
+
+    def set_params(self, **params: Any) -> Self:
+        common = {name: params.pop(name) for name in list(params) if name.split("__")[0] in (*_COMMON, "recipe")}
+        super().set_params(**common)
+        if params:
+            self._check_names(params)
+        self._given = self._given | params
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        # Defaults stay the recipe's, so that a search may swap it for another.
+        twin._given = {name: twin._given[name] for name in self._given}
+        return twin
+
+    def __getattr__(self, name: str) -> Any:
+        if "_given" in vars(self) and not name.startswith("_") and name in (known := self.get_params(deep=False)):
+            return known[name]
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_ours = name in (*_COMMON, "recipe") or "_given" not in vars(self)
+        if not is_ours and (name in self._given or name in self._declared()):
+            self._given = self._given | {name: value}
+        else:
+            super().__setattr__(name, value)
+
+    def _declared(self) -> dict[str, Parameter]:
+        """The recipe's arguments that can be given by name."""
+        after_tasks = list(signature(self.recipe).parameters.values())[1:] if callable(self.recipe) else []
+        return {one.name: one for one in after_tasks if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)}
+
+    def _check_names(self, names: Mapping[str, object]) -> None:
+        if not callable(self.recipe) or isinstance(self.recipe, Problem):
+            raise TypeError(
+                f"recipe must be a function from tasks to a Problem, such as formulations.mt_lmnn; got {self.recipe!r}."
+            )
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in signature(self.recipe).parameters.values())
+        if not takes_any and (unknown := [name for name in names if name not in self._declared()]):
+            known = checks.listing(self._declared(), 30) if self._declared() else "none but the tasks"
+            raise ValueError(f"The recipe has no argument {unknown[0]!r}; it has {known}.")
+
+    def _problem(self, tasks: Tasks, **changes: object) -> Problem:
+        self._check_names(self._given)
+        limits.check_tasks(tasks, 0)
+        common = {name: value for name, value in self._arguments(self.recipe).items() if name in _COMMON}
+        problem = self.recipe(tasks, **common | self._given | changes)
+        if isinstance(problem, Hierarchy):
+            raise UnsupportedError("A hierarchy has no one metric for a task. Use the estimator HMML.")
+        if not isinstance(problem, Problem):
+            raise TypeError(f"The recipe must return a Problem, not yet solved; got {type(problem).__name__}.")
+        if not isinstance(problem.tasks, KernelTasks) and not np.array_equal(problem.tasks.X, tasks.X):
+            raise ValueError(
+                "The recipe must build its problem on the rows that it is given, or new rows could not be measured; it "
+                "used others. Change the features with preprocessor=."
+            )
+        limits.check_tasks(problem.tasks, problem.tasks.n_features * problem.metric.convex)
+        return problem
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        problem = fitted.problem
+        if isinstance(problem.tasks, KernelTasks) or any(isinstance(t, Distances) for t in problem.all_terms.values()):
+            raise UnsupportedError("This recipe names rows of the fitted table, which a new task lacks. Fit it again.")
+        if all(variable.per_task for variable in problem.primary.values()):
+            raise UnsupportedError(
+                "add_task holds the variables that the tasks share, and this recipe has none. Fit it again with the "
+                "new task."
+            )
+        return super()._transfer_problem(tasks, fitted)

@@ -1,0 +1,75 @@
+"""Estimators whose fit tells which tasks differ from the rest, or which belong together."""
+
+from collections.abc import Hashable
+
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
+from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex._task_structure import equal_groups, own_sizes
+from mtml_convex.formulations import Constant, Problem, TaskSparsity, Weight, clustered_mcml, robust_mt_lmnn
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
+from mtml_convex.solvers.core.result import Result
+
+_robust, _clustered = defaults(robust_mt_lmnn), defaults(clustered_mcml)
+
+
+@parameters
+class RobustMTLMNN(AdditiveEstimator):
+    """mt-LMNN in which only the tasks that differ get an own part. See `formulations.robust_mt_lmnn`."""
+
+    k: int = _robust["k"]
+    gamma0: float = _robust["gamma0"]
+    gamma: PerTask = _robust["gamma"]
+    outliers: PerTask = _robust["outliers"]
+    push: float = _robust["push"]
+    neighbours: Neighbours = _robust["neighbours"]
+    neighbour_metric: ArraysByTask | None = _robust["neighbour_metric"]
+
+    _builder = robust_mt_lmnn
+    _path = ({"gamma0": 10.0, "outliers": 3.0}, {"gamma0": 1.0, "outliers": 1.0}, {"gamma0": 1.0, "outliers": 0.3})
+
+    @property
+    def own_sizes_(self) -> dict[Hashable, float]:
+        """The Frobenius norm of each task's own part."""
+        check_is_fitted(self)
+        return {name: size for result in (self.result_, *self.added_) for name, size in own_sizes(result).items()}
+
+    @property
+    def outlier_tasks_(self) -> tuple[Hashable, ...]:
+        """The tasks that have an own part, the largest first. The rest have exactly the shared metric."""
+        sizes = self.own_sizes_
+        return tuple(sorted((name for name in sizes if sizes[name] > 0), key=lambda name: -sizes[name]))
+
+
+@parameters
+class ClusteredMCML(MetricEstimator):
+    """MCML in which tasks fall into groups that each share one metric. See `formulations.clustered_mcml`.
+
+    `add_task` links the new task to every fitted one with weight 1, so it may join a group.
+    """
+
+    fusion: float = _clustered["fusion"]
+    ridge: float = _clustered["ridge"]
+    graph: ArrayLike | None = _clustered["graph"]
+    sample: int | None = _clustered["sample"]
+
+    _builder = clustered_mcml
+    _path = ({"fusion": 3.0, "ridge": 10.0}, {"fusion": 1.0, "ridge": 1.0}, {"fusion": 0.3, "ridge": 1.0})
+
+    @property
+    def task_groups_(self) -> tuple[tuple[Hashable, ...], ...]:
+        """The tasks in groups that each have one metric, in the order of `task_names_`."""
+        check_is_fitted(self)
+        metrics = self.metrics_ or {}
+        return equal_groups({name: metrics[name] for name in self.task_names_})
+
+    def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
+        alone, sources = self._later_problem(tasks, graph=None), dict(enumerate(solution(fitted)["M"]))
+        objective = alone.terms["loss"] + alone.terms["ridge"]
+        for number, group in enumerate(equal_groups(sources), start=1):
+            link = TaskSparsity(alone.metric - Constant(sources[group[0]], f"G{number}")).named("fusion")
+            objective += len(group) * Weight(self.fusion, "fusion") * link
+        return Problem(tasks, alone.metric, objective, "clustered_mcml_transfer")
