@@ -13,6 +13,8 @@ MISSING = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 NO_NUMBER = frozenset({"none", "-", "--", "–", "—", ".", "..", "missing"})
+#: Stands, with the cell's address, for a formula that has no value.
+UNWORKED = "\uffff"
 BOOLEANS = {
     **dict.fromkeys(["true", "yes", "y", "t", "wahr", "vrai", "verdadero", "ja", "oui"], 1.0),
     **dict.fromkeys(["false", "no", "n", "f", "falsch", "faux", "falso", "nein", "non"], 0.0),
@@ -22,9 +24,9 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
-    rf"|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
+    rf"|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}(?:-0\d|-1[0-2]|-?q[1-4])"
 )
-DATE = re.compile(rf"(?:{_DAY})(?:[t ,]+{_TIME})?|{_TIME}", re.IGNORECASE)
+DATE = re.compile(rf"(?:{_DAY})(?:[t ,]+{_TIME}|/(?:{_DAY}))?|{_TIME}", re.IGNORECASE)
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]{0,99}))(?:[.,]0{1,2})?")
 
 
@@ -39,19 +41,18 @@ def text(cell: object) -> str:
 
 def whole_number(value: str) -> int | None:
     """3 for "3" and "3.0". A code such as "007" is no number."""
-    match = _WHOLE.fullmatch(value)
-    return int(match[1]) if match else None
+    return int(match[1]) if (match := _WHOLE.fullmatch(value)) else None
 
 
-def key(value: str) -> str:
-    """What the spellings of one category have in common, such as "Male", "MALE" and "male."."""
+def key(value: str, fold: bool = True) -> str:
+    """What the spellings of one category have in common: "Male" and "Male.", and with `fold` also "MALE"."""
     if (whole := whole_number(value)) is not None:
         return str(whole)
     value = unicodedata.normalize("NFKC", value).translate(_QUOTES)
     value = value.removesuffix(".") if len(value) > 3 else value
     # Case is all that tells the letters a and A apart, or the genotypes Aa and AA, or AaBb and AABb.
     is_code = (len(value) <= 2 and value.casefold() not in ("no", "ja")) or re.fullmatch(r"(?i)(?:([a-z])\1)+", value)
-    return value if is_code else value.casefold()
+    return value if is_code or not fold else value.casefold()
 
 
 def name_key(name: str) -> str:

@@ -1,7 +1,7 @@
-"""The label column and the task column."""
+"""Classes, tasks and categories: which texts are one value, and what that value is."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
@@ -9,26 +9,61 @@ import numpy as np
 import pandas as pd
 
 from mtml_convex._tables import cells
-from mtml_convex._tables.columns import case_notes, spellings
 from mtml_convex._tables.stack import Stack
 from mtml_convex.formulations.numerics import checks
 
 _FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*)(?:[.,][0-9]+)?")
 
 
-def read_names(texts: np.ndarray, column: str, notes: list[str], known: Sequence[Hashable] = ()) -> np.ndarray:
+def read_names(
+    texts: np.ndarray, stack: Stack, column: str, notes: list[str], known: Sequence[Hashable] = ()
+) -> np.ndarray:
     """Each row's class or task, or None. A `known` one is recognised in any of its spellings."""
-    usual = spellings(texts)
+    usual, values = spellings(texts, stack), {cells.text(name): name for name in known}
+    usual |= recognise(list(usual), list(values))
+    fresh = [text for text in dict.fromkeys(usual.values()) if text not in values]
     if known:
-        values = {key: _known_value(text, known) for key, text in usual.items()}
+        values |= {text: next((name for name in known if [name] == _typed([text])), text) for text in fresh}
     else:
-        values = dict(zip(usual, _typed(list(usual.values())), strict=True))
+        values = dict(zip(fresh, _typed(fresh), strict=True))
+    notes += spelling_notes(column, usual)
     codes, distinct = pd.factorize(texts)
-    merged = [f"{text!r} as {usual[key]!r}" for text in distinct if text and usual[key := cells.key(text)] != text]
-    notes += case_notes(column, usual.values())
-    if merged:
+    return np.array([values[usual[text]] if text else None for text in distinct], dtype=object)[codes]
+
+
+def spellings(texts: np.ndarray, stack: Stack) -> dict[str, str]:
+    """Each text's usual spelling. Another case is the same value if it is a rare slip, or the habit of other files."""
+    counts, files, alike, usual = Counter(texts), defaultdict(set), defaultdict(list), dict[str, str]()
+    for text, file in set(zip(texts, stack.sheet_of.tolist(), strict=True)):
+        files[text].add(file)
+    for text in sorted(counts.keys() - {""}, key=lambda text: (-counts[text], text)):
+        alike[cells.key(text)].append(text)
+    for key, group in alike.items():
+        recased = [text for text in group[1:] if cells.key(text, fold=False) != cells.key(group[0], fold=False)]
+        odd = {text for text in group if text not in (text.lower(), text.upper(), text.title(), text.capitalize())}
+        is_slip = sum(map(counts.__getitem__, recased)) <= max(counts[group[0]] / 10, counts[group[0]] > 2)
+        is_habit = not odd and not any(files[text] & files[group[0]] for text in recased)
+        fold = key in cells.BOOLEANS or is_habit or (is_slip and odd.isdisjoint(recased))
+        first = {cells.key(text, fold): text for text in reversed(group)}
+        usual |= {text: first[cells.key(text, fold)] for text in group}
+    return usual
+
+
+def recognise(texts: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """The known value that each text spells, if any. Case is overlooked where that leaves just one."""
+    counts = Counter(map(cells.key, known))
+    cased = {cells.key(value, fold=False): value for value in known}
+    loose = {key: value for value in known if counts[key := cells.key(value)] == 1}
+    return {text: value for text in texts if (value := cased.get(cells.key(text, False)) or loose.get(cells.key(text)))}
+
+
+def spelling_notes(column: str, usual: dict[str, str]) -> list[str]:
+    counts, notes = Counter(value.casefold() for value in set(usual.values())), []
+    if alike := checks.listing(sorted(value for value in set(usual.values()) if counts[value.casefold()] > 1)):
+        notes.append(f"Column {column!r}: kept {alike} apart. If their case means nothing, spell them alike.")
+    if merged := [f"{text!r} as {value!r}" for text, value in usual.items() if text != value]:
         notes.append(f"Column {column!r}: read {checks.listing(merged, quote=False)}.")
-    return np.array([values[cells.key(text)] if text else None for text in distinct], dtype=object)[codes]
+    return notes
 
 
 def file_tasks(stack: Stack) -> np.ndarray:
@@ -36,9 +71,7 @@ def file_tasks(stack: Stack) -> np.ndarray:
     repeats = Counter(sheet.title for sheet in stack.sheets)
     titles = [s.title if repeats[s.title] == 1 else f"{Path(s.source).parent.name}/{s.title}" for s in stack.sheets]
     if len({cells.key(title) for title in titles}) < len(titles):
-        raise ValueError(
-            f"With no task column each file names a task, so the names must differ; got {checks.listing(titles)}."
-        )
+        raise ValueError(f"With no task column each file names a task, so names must differ: {checks.listing(titles)}.")
     return np.array(titles, dtype=object)[stack.sheet_of]
 
 
@@ -65,11 +98,3 @@ def _typed(texts: list[str]) -> Sequence[Hashable]:
         if len(set(numbers)) == len(texts):
             return numbers
     return texts
-
-
-def _known_value(text: str, known: Sequence[Hashable]) -> Hashable:
-    if text in known:
-        return text
-    typed = _typed([text])[0]
-    same = (name for name in known if name == typed or cells.key(cells.text(name)) == cells.key(text))
-    return next(same, text)

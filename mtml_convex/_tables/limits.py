@@ -1,4 +1,7 @@
-"""How large a table may be. Each limit is checked before the memory is spent."""
+"""Files that are too large, which is checked before the memory is spent, or damaged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mtml_convex.formulations.errors import TooLargeError
 
@@ -10,7 +13,16 @@ def check_size(source: str, **sizes: int) -> None:
         sizes["cells"] = sizes["rows"] * sizes["columns"]
     for what, size in sizes.items():
         if size > MOST[what]:
-            raise TooLargeError(
-                f"{source} has {size:,} {what} or more; a table may have {MOST[what]:,}. "
-                "Use part of it, or load it yourself and call Tasks.from_arrays."
-            )
+            advice = "Use part of it, or load it yourself and call Tasks.from_arrays."
+            raise TooLargeError(f"{source} has {size:,} {what} or more; a table may have {MOST[what]:,}. {advice}")
+
+
+@contextmanager
+def library_errors(source: str, kind: str) -> Iterator[None]:
+    """Other libraries raise errors of many types on bad bytes; this turns them into one that names the file."""
+    try:
+        yield
+    except (TooLargeError, MemoryError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        raise ValueError(f"{source} is not a readable {kind}: {error}. Copy or save it again.") from error

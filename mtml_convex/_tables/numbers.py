@@ -51,6 +51,14 @@ def parse(value: str) -> Number | None:
     return Number(point, comma, unit)
 
 
+def likelier_mark(column: list[Number]) -> str:
+    """A point, unless only a comma makes the unclear numbers about as large as the others."""
+    sizes = [abs(number.point) for number in column if number.point and not number.ambiguous] or [0]
+    point, comma, _ = next(number for number in column if number.ambiguous)
+    fits = [min(sizes) / 10 <= abs(value or 0) <= max(sizes) * 10 for value in (point, comma)]
+    return "," if fits == [False, True] else "."
+
+
 def _value(parts: re.Match[str], mark: str, minuses: int) -> float | None:
     if not _DIGITS[mark].fullmatch(parts["digits"]):
         return None

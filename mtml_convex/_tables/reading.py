@@ -1,6 +1,8 @@
 """How to read cells: the settings that a model keeps, and those that belong to one file."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mtml_convex.formulations.numerics import checks
 
@@ -41,3 +43,11 @@ class Dialect:
             checks.choice("decimal", self.decimal, [".", ","])
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise ValueError(f"separator must be one character, such as ';'; got {self.separator!r}.")
+
+
+class Sought(NamedTuple):
+    """The names that a header should have, the label's among them, and the values that training has seen."""
+
+    names: Sequence[str]
+    label: str
+    values: Collection[object] = ()

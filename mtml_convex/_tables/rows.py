@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mtml_convex._tables import cells, labels
+from mtml_convex._tables import cells, labels, suspects
 from mtml_convex._tables.columns import Column, infer
 from mtml_convex._tables.files import open_sheets
 from mtml_convex._tables.limits import check_size
-from mtml_convex._tables.reading import Dialect, Reading
+from mtml_convex._tables.reading import Dialect, Reading, Sought
 from mtml_convex._tables.record import Record
 from mtml_convex._tables.sheet import Sheet
 from mtml_convex._tables.stack import Stack, require_columns
@@ -44,7 +44,7 @@ def read_training_rows(
     paths: Sequence[Path], label: str, task: str | None, choices: Choices, reading: Reading, dialect: Dialect
 ) -> Rows:
     roles = [label] if task is None else [label, task]
-    sheets = [sheet for path in paths for sheet in open_sheets(path, roles, label, reading, dialect)]
+    sheets = [sheet for path in paths for sheet in open_sheets(path, Sought(roles, label), reading, dialect)]
     label, *named = _own_names(sheets[0], roles)
     task = named[0] if named else None
     choices = Choices(*(tuple(_own_names(sheets[0], names)) for names in vars(choices).values()))
@@ -52,18 +52,15 @@ def read_training_rows(
         raise ValueError("The label and the task must be two different columns, and neither a feature nor dropped.")
     others = [name for name in sheets[0].names if name not in (label, task)]
     chosen = set(choices.features or others) - set(choices.drop)
-    stack = Stack(sheets, [label, *named, *(name for name in others if name in chosen)])
-    notes = [note for sheet in sheets for note in sheet.notes] + _extra_columns(sheets)
-    keep = {*choices.keep, *choices.features}
-    columns = [
-        infer(stack, name, name in keep, name in choices.categorical)
-        if name in chosen
-        else Column(name, "unused", "as asked")
-        for name in others
-    ]
-    y = labels.read_names(stack.texts(label), label, notes)
+    wanted = [name for name in others if name in chosen]
+    stack = Stack(sheets, [label, *named, *wanted], others)
+    notes, id_columns = _extra_columns(sheets), suspects.id_columns(stack, others)
+    keep, coded = {*choices.keep, *choices.features}, {*choices.categorical, *sheets[0].nominal}
+    inferred = {name: infer(stack, name, name in keep, name in coded, id_columns, notes) for name in wanted}
+    columns = [inferred.get(name) or Column(name, "unused", "as asked") for name in others]
+    y = labels.read_names(stack.texts(label), stack, label, notes)
     labels.check_classes(y, label)
-    ids = labels.file_tasks(stack) if task is None else labels.read_names(stack.texts(task), task, notes)
+    ids = labels.file_tasks(stack) if task is None else labels.read_names(stack.texts(task), stack, task, notes)
     if task is not None and (taskless := pd.isna(ids)).any():
         notes.append(f"{stack.first(task, taskless)}; rows with no task are left out. (Fill in any merged cells.)")
     if (unlabelled := pd.isna(y)).any():
@@ -84,12 +81,13 @@ def read_new_rows(paths: Sequence[Path], record: Record, dialect: Dialect, task_
     optional = [record.label, *(column.name for column in record.columns if column.kind == "id")]
     if record.task is not None:
         (required if task_name is None and one_task is None else optional).append(record.task)
-    wanted = [*required, *optional]
-    sheets = [sheet for path in paths for sheet in open_sheets(path, wanted, record.label, record.reading, dialect)]
-    stack = Stack(sheets, required, optional)
-    notes = [note for sheet in sheets for note in sheet.notes]
-    y = labels.read_names(stack.texts(record.label), record.label, notes, record.classes)
-    ids = labels.read_names(_task_texts(stack, record, task_name, one_task), record.task or "", notes, record.tasks)
+    seen = {*record.classes, *record.tasks, *(value for column in record.used for value in column.categories)}
+    sought = Sought([*required, *optional], record.label, seen)
+    stack = Stack([s for path in paths for s in open_sheets(path, sought, record.reading, dialect)], required, optional)
+    notes: list[str] = []
+    y = labels.read_names(stack.texts(record.label), stack, record.label, notes, record.classes)
+    tasks = _task_texts(stack, record, task_name, one_task)
+    ids = labels.read_names(tasks, stack, record.task or "", notes, record.tasks)
     return _finish(stack, record, _encode(stack, record.columns, notes), y, ids, notes)
 
 
@@ -123,10 +121,8 @@ def _extra_columns(sheets: Sequence[Sheet]) -> list[str]:
 def _encode(stack: Stack, columns: Sequence[Column], notes: list[str]) -> dict[str, Floats]:
     if not any(column.used for column in columns):
         reasons = checks.listing((f"{column.name!r} ({column.reason})" for column in columns), 12, quote=False)
-        raise ValueError(
-            f"{stack.sheets[0].source} has no column to use as a feature"
-            + (f"; left out are {reasons}. List those to use under `keep`." if columns else ".")
-        )
+        advice = f"; left out are {reasons}. List those to use under `keep`" * bool(columns)
+        raise ValueError(f"{stack.sheets[0].source} has no column to use as a feature{advice}.")
     check_size("The encoded table", rows=len(stack), columns=sum(len(column.features) for column in columns))
     return {column.name: column.encode(stack, notes) for column in columns if column.used}
 
@@ -135,36 +131,33 @@ def _finish(
     stack: Stack, record: Record, blocks: dict[str, Floats], y: np.ndarray, ids: np.ndarray, notes: list[str]
 ) -> Rows:
     kept = ~pd.isna(ids) & _handle_missing(stack, record, blocks, notes)
+    notes = [*dict.fromkeys(note for sheet in stack.sheets for note in sheet.notes), *notes]
     if not kept.any():
         raise ValueError(f"No row is left to use. {' '.join(notes)}")
     names = record.features
     if len(set(names)) < len(names):
         raise ValueError(f"Two features would be named {pd.Series(names).mode()[0]!r}. Rename that column.")
     features = pd.DataFrame(np.hstack(list(blocks.values()))[kept], columns=names)
-    origin = pd.DataFrame(
-        {"file": np.array([s.source for s in stack.sheets], object)[stack.sheet_of], "line": stack.lines}
-    )
+    sources = np.array([sheet.source for sheet in stack.sheets], object)
+    origin = pd.DataFrame({"file": sources[stack.sheet_of], "line": stack.lines})
     for column in record.columns:
         if column.kind == "id" and stack.has(column.name):
             origin.insert(origin.shape[1], column.name, stack.texts(column.name), allow_duplicates=True)
     return Rows(features, y[kept], ids[kept], origin[kept].reset_index(drop=True), replace(record, notes=tuple(notes)))
 
 
-def _handle_missing(stack: Stack, record: Record, blocks: dict[str, Floats], notes: list[str]) -> Bools:
+def _handle_missing(stack: Stack, record: Record, blocks: dict[str, Floats], notes: list[str]) -> Bools | bool:
     """Fill the blocks in place, and say which rows to keep."""
     gaps = {name: gap for name, block in blocks.items() if (gap := np.isnan(block[:, 0])).any()}
-    if not gaps:
-        return np.ones(len(stack), dtype=bool)
-    if record.reading.missing == "error":
-        raise ValueError(f"{stack.first(*next(iter(gaps.items())))}. Fill it in, or set `missing` to 'fill' or 'drop'.")
-    complete = ~np.any(list(gaps.values()), axis=0)
     counts = checks.listing((f"{gap.sum()} in {name!r}" for name, gap in gaps.items()), 20, quote=False)
-    if record.reading.missing == "drop":
+    if gaps and record.reading.missing == "error":
+        raise ValueError(f"{stack.first(*next(iter(gaps.items())))}. Fill it in, or set `missing` to 'fill' or 'drop'.")
+    if gaps and record.reading.missing == "drop":
+        complete = ~np.any(list(gaps.values()), axis=0)
         notes.append(f"Left out {(~complete).sum()} of {len(stack)} rows for their missing cells: {counts}.")
         return complete
-    for column in record.used:
-        if column.name in gaps:
-            blocks[column.name][gaps[column.name]] = column.fill
-    total = sum(gap.sum() for gap in gaps.values())
-    notes.append(f"Filled {total} missing cells with the training median, or each category's share: {counts}.")
-    return np.ones(len(stack), dtype=bool)
+    for column in (column for column in record.used if column.name in gaps):
+        blocks[column.name][gaps[column.name]] = column.fill
+    if total := sum(gap.sum() for gap in gaps.values()):
+        notes.append(f"Filled {total} missing cells with the training median, or each category's share: {counts}.")
+    return True

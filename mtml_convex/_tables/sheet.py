@@ -1,6 +1,8 @@
 """One file's, or one worksheet's, named columns."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from mtml_convex._tables import cells
-from mtml_convex._tables.numbers import Number, parse
+from mtml_convex._tables.numbers import Number, likelier_mark, parse
 from mtml_convex._tables.reading import Reading
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
@@ -25,79 +28,69 @@ class Numbers(NamedTuple):
     units: np.ndarray
 
 
-@dataclass(eq=False)
-class Sheet:
-    """Columns as they were stored: numeric arrays, or object arrays of text, numbers and None.
-
-    Attributes:
-        source: The file, for messages.
-        title: The task's name where each file is a task.
-        lines: Each row's line in the file, counted from 1.
-        unit: What the file's kind calls a line.
-        decimal: The decimal mark that the user gave.
-    """
+@dataclass(eq=False, kw_only=True)
+class Origin:
+    """Where rows come from: `source` for messages, a worksheet's `title`, and a text file's `separator`."""
 
     source: str
-    title: str
-    names: list[str]
-    columns: list[np.ndarray]
-    lines: Ints
-    unit: str = "row"
+    lines: Sequence[int]
+    title: str = ""
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    def place(self, *rows: int) -> str:
+        unit = "row" if self.separator is None else "line"
+        return f"{self.source}, {unit} {checks.listing(self.lines[row] for row in rows)}"
+
+
+@dataclass(eq=False)
+class Sheet(Origin):
+    """Columns as they were stored. `decimal` is the user's mark, and `nominal` the file's declared categories."""
+
+    names: list[str]
+    columns: list[np.ndarray]
     reading: Reading = field(default_factory=Reading)
     decimal: str | None = None
     marks_seen: set[str] = field(default_factory=set)
-
-    def place(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.lines[row]}"
+    nominal: list[str] = field(default_factory=list)
 
     def texts(self, column: int) -> np.ndarray:
         """Each cell's text, with "" where it is missing."""
         codes, distinct = self._distinct(column)
-        return np.array(["" if self._is_missing(text) else text for text, _ in distinct], dtype=object)[codes]
+        return np.array([text for text, _ in distinct], dtype=object)[codes]
 
     def numbers(self, column: int) -> Numbers:
-        plain = self._plain_numbers(column)
-        found = self._spelled_numbers(column) if plain is None else plain
+        found = self._plain_numbers(self.columns[column]) or self._spelled_numbers(column)
         marks = [number.point for mark in self.reading.na if (number := parse(mark)) and number.point is not None]
         return found._replace(values=np.where(np.isin(found.values, marks), np.nan, found.values))
 
     def _distinct(self, column: int) -> tuple[Ints, list[tuple[str, str | float]]]:
         codes, stored = pd.factorize(self.columns[column], use_na_sentinel=False)
-        return codes, [(cells.text(cell), cell) for cell in stored.tolist()]
-
-    @cached_property
-    def _missing_marks(self) -> frozenset[str]:
         added, removed = ({mark.casefold() for mark in marks} for marks in (self.reading.na, self.reading.not_na))
-        return (cells.MISSING | added) - removed | {""}
+        missing, texts = (cells.MISSING | added) - removed, list(map(cells.text, stored.tolist()))
+        if unworked := [f"{self.source}, cell {text[1:]}" for text in texts if text.startswith(cells.UNWORKED)]:
+            raise ValueError(f"{unworked[0]} holds a formula that was never worked out. Recalculate and save the file.")
+        return codes, [("" if t.casefold() in missing else t, c) for t, c in zip(texts, stored.tolist(), strict=True)]
 
-    def _is_missing(self, text: str) -> bool:
-        return text.casefold() in self._missing_marks
-
-    def _plain_numbers(self, column: int) -> Numbers | None:
+    def _plain_numbers(self, stored: np.ndarray) -> Numbers | None:
         """The quick way, for a full column of stored numbers, or of digits with at most a decimal mark."""
-        stored = self.columns[column]
-        try:
-            values = self._plain_text(stored) if stored.dtype.hasobject else stored.astype(float)
-        except (TypeError, ValueError):
-            return None
-        return Numbers(values, np.zeros(len(stored), dtype=bool), np.full(len(stored), ""))
-
-    def _plain_text(self, stored: np.ndarray) -> Floats:
-        joined = "".join(stored)
-        marks = {mark for mark in ".," if mark in joined}
-        proofs = (number.mark for number in map(parse, stored) if number and number.mark)
-        if not _PLAIN.fullmatch(joined) or (marks and marks != {self.decimal or next(proofs, None)}):
-            raise ValueError("not plain")
-        values = np.array([cell.replace(",", ".") for cell in stored] if "," in marks else stored, dtype=float)
-        self.marks_seen.update(marks)
-        return values
+        marks: set[str] = set()
+        with suppress(TypeError, ValueError):
+            if stored.dtype.hasobject:
+                joined = "".join(stored)
+                marks = {mark for mark in ".," if mark in joined}
+                proofs = (number.mark for number in map(parse, stored) if number and number.mark)
+                if not _PLAIN.fullmatch(joined) or (marks and marks != {self.decimal or next(proofs, None)}):
+                    return None
+            values = np.array([cell.replace(",", ".") for cell in stored] if "," in marks else stored, dtype=float)
+            self.marks_seen.update(marks)
+            return Numbers(values, np.zeros(len(stored), dtype=bool), np.full(len(stored), ""))
+        return None
 
     def _spelled_numbers(self, column: int) -> Numbers:
         codes, distinct = self._distinct(column)
-        missing = np.array([self._is_missing(text) or text.casefold() in cells.NO_NUMBER for text, _ in distinct])
-        parsed = [None if skip else _number(*cell) for cell, skip in zip(distinct, missing, strict=True)]
+        missing = np.array([not text or text.casefold() in cells.NO_NUMBER for text, _ in distinct])
+        parsed = [parse(text) if isinstance(c, str) or not text else Number(c, c) for text, c in distinct]
         is_number = np.array([number is not None for number in parsed])
         # Among mostly text, the odd number is a category, and its decimal mark does not matter.
         mostly_numbers = 2 * is_number[codes].sum() >= (~missing)[codes].sum()
@@ -113,9 +106,7 @@ class Sheet:
         proofs = {n.mark: code for code, n in reversed(list(enumerate(parsed))) if n and n.mark}
         if len(proofs) == 2:
             point, comma = (self._quote(column, codes, proofs[mark]) for mark in ".,")
-            raise ValueError(
-                f"Column {self.names[column]!r} mixes decimal marks: {point} and {comma}. Write them all one way."
-            )
+            raise ValueError(f"Column {self.names[column]!r} mixes decimal marks: {point} and {comma}. Use only one.")
         self.marks_seen.update(proofs)
         unclear = next((code for code, n in enumerate(parsed) if n and n.ambiguous), None)
         if proofs or unclear is None:
@@ -127,18 +118,19 @@ class Sheet:
             return "."  # 1.234 between commas
         if not self._marks_in_file and self.reading.decimal:
             return self.reading.decimal
-        raise ValueError(
-            f"In column {self.names[column]!r}, {self._quote(column, codes, unclear)} could have decimals or "
-            "thousands, and the rest of the file does not settle which. Set `decimal` to '.' or ','."
-        )
+        doubt = f"In column {self.names[column]!r}, {self._quote(column, codes, unclear)} could have decimals or"
+        if self.separator is not None:
+            raise ValueError(f"{doubt} thousands, and the file does not settle which. Set `decimal` to '.' or ','.")
+        mark = likelier_mark([number for number in parsed if number])
+        self.notes.append(f"{doubt} thousands. The decimal mark was taken to be {mark!r}; `decimal` sets it.")
+        return mark
 
     @cached_property
     def _marks_in_file(self) -> set[str]:
         marks: set[str] = set()
+        length = max(_SAMPLE_CELLS // len(self.columns), 20)
         for stored in self.columns:
-            sample = {
-                cells.text(c) for c in stored[: max(_SAMPLE_CELLS // len(self.columns), 20)] if isinstance(c, str)
-            }
+            sample = {cells.text(cell) for cell in stored[:length] if isinstance(cell, str)}
             parsed = [number for number in map(parse, sample) if number]
             if 2 * len(parsed) >= len(sample):
                 marks.update(number.mark for number in parsed if number.mark)
@@ -147,7 +139,3 @@ class Sheet:
     def _quote(self, column: int, codes: Ints, code: int) -> str:
         row = int(np.argmax(codes == code))
         return f"{cells.shown(cells.text(self.columns[column][row]))} ({self.place(row)})"
-
-
-def _number(text: str, cell: str | float) -> Number | None:
-    return parse(text) if isinstance(cell, str) else Number(float(cell), float(cell))

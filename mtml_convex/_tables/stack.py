@@ -30,27 +30,19 @@ class Stack:
         return any(name in found for found in self._positions)
 
     def texts(self, name: str) -> np.ndarray:
-        parts = zip(self.sheets, self._positions, strict=True)
-        return np.concatenate(
-            [s.texts(at[name]) if name in at else np.full(len(s.lines), "", object) for s, at in parts]
-        )
+        parts = zip(self.sheets, (found.get(name) for found in self._positions), strict=True)
+        return np.concatenate([np.full(len(s.lines), "", object) if at is None else s.texts(at) for s, at in parts])
 
     def numbers(self, name: str) -> Numbers:
         parts = [sheet.numbers(at[name]) for sheet, at in zip(self.sheets, self._positions, strict=True)]
         return Numbers(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def place(self, row: int) -> str:
-        sheet = self.sheets[self.sheet_of[row]]
-        return f"{sheet.source}, {sheet.unit} {self.lines[row]}"
-
     def first(self, name: str, mask: np.ndarray) -> str:
         """The first marked cell of a column, and how many there are, to open a message."""
         row, count = int(np.argmax(mask)), int(mask.sum())
-        content = self.texts(name)[row]
-        others = f" ({count} such cells)" if count > 1 else ""
-        return (
-            f"{self.place(row)}, column {name!r} {'holds ' + cells.shown(content) if content else 'is empty'}{others}"
-        )
+        sheet, content = self.sheet_of[row], self.texts(name)[row]
+        state = ("holds " + cells.shown(content) if content else "is empty") + f" ({count} such cells)" * (count > 1)
+        return f"{self.sheets[sheet].place(row - int(np.argmax(self.sheet_of == sheet)))}, column {name!r} {state}"
 
 
 def require_columns(sheet: Sheet, absent: Sequence[str]) -> None:

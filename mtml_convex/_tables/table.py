@@ -60,7 +60,7 @@ def read_table(
     encoding: str | None = None,
     sheet: Names = (),
 ) -> Table:
-    """Read CSV, TSV, Excel, Parquet or .npz files as `Tasks`, whose `record` says what was done to each column.
+    """Read text tables, workbooks, or Parquet, Stata, ARFF, .mat or .npz files as `Tasks`, with a `record` of how.
 
     Text columns become features of 0 and 1. Ids, dates, free text and constant columns are left out. Nothing
     is scaled. A `DataWarning` lists whatever was skipped, filled or left out; an ambiguous file raises an error.
@@ -100,11 +100,8 @@ def read_table(
         rows = read_training_rows(paths, cells.text(label), task, choices, reading, dialect)
         guessed = (column for column in rows.record.columns if not column.used and column.reason != "as asked")
         left_out = [f"Left out column {column.name!r} ({column.reason})." for column in guessed]
-    if remarks := [
-        *left_out[:20],
-        *[f"Left out {len(left_out) - 20} more."] * (len(left_out) > 20),
-        *rows.record.notes,
-    ]:
+    left_out[20:] = [f"Left out {len(left_out) - 20} more."] * (len(left_out) > 20)
+    if remarks := [*left_out, *rows.record.notes]:
         warn("\n".join(remarks))
     return Table.of(rows)
 
@@ -123,9 +120,7 @@ def with_missing(record: Record, missing: str | None) -> Record:
 def as_paths(files: File | Iterable[File]) -> list[Path]:
     given = [files] if isinstance(files, str | os.PathLike) else files
     if hasattr(given, "columns") or hasattr(given, "read") or not isinstance(given, Iterable):
-        raise TypeError(
-            f"files must be file names; got a {type(files).__name__}. For a DataFrame use Tasks.from_frame."
-        )
+        raise TypeError(f"files must be file names; got a {type(files).__name__}. For a frame use Tasks.from_frame.")
     paths = [Path(file).expanduser() for file in given]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise ValueError(f"files must name at least one file, and each only once; got {list(map(str, paths))}.")
@@ -133,6 +128,4 @@ def as_paths(files: File | Iterable[File]) -> list[Path]:
 
 
 def _names(names: str | float | Iterable[object] | None) -> tuple[str, ...]:
-    if names is None:
-        return ()
-    return tuple(map(cells.text, [names] if isinstance(names, str | int | float) else names))
+    return () if names is None else tuple(map(cells.text, [names] if isinstance(names, str | int | float) else names))

@@ -1,89 +1,60 @@
-"""Excel workbooks."""
+"""Excel and OpenDocument workbooks."""
 
-import datetime as dt
-import warnings
+import re
 from collections.abc import Sequence
-from contextlib import closing
 from io import BytesIO
-from typing import Any
+from xml.etree.ElementTree import fromstring
+from zipfile import ZipFile
 
-import openpyxl
-from openpyxl.cell.read_only import ReadOnlyCell
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-from mtml_convex._tables import layout
+from mtml_convex._tables import cells, layout
 from mtml_convex._tables.layout import Grid
-from mtml_convex._tables.limits import check_size
+from mtml_convex._tables.limits import check_size, library_errors
 from mtml_convex.formulations.numerics import checks
 
 
-class WorkbookError(ValueError):
-    """The workbook is sound, but its table cannot be used as it is."""
-
-
-def read_workbook(data: bytes, source: str, title: str, wanted: Sequence[str], sheets: Sequence[str]) -> list[Grid]:
+def read_workbook(data: bytes, source: str, wanted: Sequence[str], sheets: Sequence[str], is_xlsx: bool) -> list[Grid]:
     """The worksheets asked for, or else the only visible one that has the wanted columns."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which we do not read
-        with closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book:
-            by_name = {sheet.title: sheet for sheet in book.worksheets}
-            if absent := [name for name in sheets if name not in by_name]:
-                raise WorkbookError(f"{source} has no sheet {absent[0]!r}; it has {checks.listing(by_name, 20)}.")
-            names = sheets or [name for name, sheet in by_name.items() if sheet.sheet_state == "visible"]
-            read = {name: _read_sheet(by_name[name], f"{source}, sheet {name!r}") for name in names}
-        chosen = sheets or [_choose({name: grid for name, (grid, _) in read.items()}, source, wanted)]
-        for name in chosen:
-            _check_formulas(data, name, *read[name])
-    grids = [read[name][0] for name in chosen]
-    if not sheets:
-        grids[0].title = title
-    return grids
-
-
-def _read_sheet(sheet: Any, source: str) -> tuple[Grid, set[str]]:
-    """The grid, and the cells that are there but hold no value."""
-    grid, valueless, count = Grid(source, sheet.title, [], []), set(), 0
-    sheet.reset_dimensions()  # some programs write a wrong size
-    for line, row in enumerate(sheet.iter_rows(), start=1):
-        values = [_plain(cell.value) for cell in row]
-        count += len(values)
-        check_size(source, cells=count)
-        valueless |= {
-            c.coordinate for c in row if isinstance(c, ReadOnlyCell) and c.value is None and c.data_type == "n"
-        }
-        if not layout.is_blank(values):
-            grid.rows.append(values)
-            grid.lines.append(line)
-    return grid, valueless
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, dt.datetime) and value.time() == dt.time():
-        return value.date().isoformat()
-    return value if type(value) in (int, float) else "" if value is None else str(value)
+    grids = {}
+    with library_errors(source, "workbook"), CalamineWorkbook.from_filelike(BytesIO(data)) as book:
+        visible = {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in book.sheets_metadata}
+        for name in (name for name in visible if (name in sheets if sheets else visible[name])):
+            sheet, place = book.get_sheet_by_name(name), f"{source}, sheet {name!r}"
+            check_size(place, rows=sheet.total_height, columns=sheet.total_width)
+            stored = sheet.to_python(skip_empty_area=False)
+            rows = {n: [c if type(c) in (int, float) else str(c) for c in row] for n, row in enumerate(stored, start=1)}
+            for letters, line in _unworked(data, name) if is_xlsx else []:
+                column = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+                rows.setdefault(line, []).extend([""] * (column - len(rows[line])))
+                rows[line][column - 1] = f"{cells.UNWORKED}{letters}{line}"
+            lines = [line for line in sorted(rows) if not layout.is_blank(rows[line])]
+            grids[name] = Grid([rows[line] for line in lines], source=place, lines=lines, title=name if sheets else "")
+    if absent := [name for name in sheets if name not in grids]:
+        raise ValueError(f"{source} has no sheet {absent[0]!r}; it has {checks.listing(visible, 20)}.")
+    return [grids[name] for name in sheets or [_choose(grids, source, wanted)]]
 
 
 def _choose(grids: dict[str, Grid], source: str, wanted: Sequence[str]) -> str:
     found = {name: layout.find_header(grid.rows, wanted)[1] for name, grid in grids.items() if grid.rows}
     if not found:
-        raise WorkbookError(f"{source} is empty. A table needs a header and at least one row.")
+        raise ValueError(f"{source} is empty. A table needs a header and at least one row.")
     best = [name for name, count in found.items() if count == max(found.values())]
     if len(best) > 1 and found[best[0]]:
-        raise WorkbookError(
-            f"{source} has such a table on the sheets {checks.listing(best)}. Set `sheet` to one of them, "
-            "or to several to read them all."
-        )
+        raise ValueError(f"{source} has such a table on the sheets {checks.listing(best)}. Set `sheet` to one or more.")
     return max(best, key=lambda name: len(grids[name].rows))
 
 
-def _check_formulas(data: bytes, name: str, grid: Grid, valueless: set[str]) -> None:
-    """A formula that a script wrote has no value until a spreadsheet program has worked it out."""
-    if not valueless:
-        return
-    with closing(openpyxl.load_workbook(BytesIO(data), read_only=True)) as book:
-        book[name].reset_dimensions()
-        for cell in (cell for row in book[name].iter_rows() for cell in row):
-            if cell.data_type == "f" and cell.coordinate in valueless:
-                raise WorkbookError(
-                    f"{grid.source}, cell {cell.coordinate} holds a formula that was never worked out. "
-                    "Open the file in a spreadsheet program and save it again."
-                )
+def _unworked(data: bytes, name: str) -> list[tuple[str, int]]:
+    """The formulas of a sheet that a script wrote: it leaves no value, or zeros and a request to work them out."""
+    with ZipFile(BytesIO(data)) as archive:
+        book, links = (fromstring(archive.read(part)) for part in ("xl/workbook.xml", "xl/_rels/workbook.xml.rels"))
+        sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == name)
+        link = next(value for key, value in sheet.items() if key.endswith("}id"))
+        target = next(entry.attrib["Target"] for entry in links if entry.get("Id") == link)
+        content = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    formulas = fromstring(content).findall(".//{*}f/..[@r]") if re.search(rb"[<:]f[ >]", content) else []
+    values = [(re.findall(r"\D+|\d+", c.attrib["r"]), c.findtext("{*}v")) for c in formulas if c.get("t", "n") == "n"]
+    is_stale = any(part.get("fullCalcOnLoad") in ("1", "true") for part in book)
+    worked = {column for (column, _), value in values if value and value != "0"}
+    return [(column, int(line)) for (column, line), value in values if not value or (is_stale and column not in worked)]

@@ -153,7 +153,7 @@ def test_worksheets(tmp_path):
         pd.DataFrame({"Read me": ["first"]}).to_excel(book, sheet_name="about")
         FRAME.to_excel(book, sheet_name="east", startrow=3, startcol=1, index=False)
     assert mc.read_table(path, "ill", "ward").feature_names == FEATURES
-    with pd.ExcelWriter(path, mode="a") as book:
+    with pd.ExcelWriter(path, mode="a", engine="openpyxl") as book:
         FRAME.to_excel(book, sheet_name="west", index=False)
     with pytest.raises(ValueError, match="on the sheets 'east', 'west'"):
         mc.read_table(path, "ill")

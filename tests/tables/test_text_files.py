@@ -84,6 +84,13 @@ SAME = {
     "total": PLAIN + "Total,27590,26.375,\n",
     "footnote": PLAIN + "\nSource: our own scales\n",
     "unnamed index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(PLAIN.splitlines())),
+    "mean and sum": PLAIN + "Mean,3449,3.3,\nSum,27590,26.375,\n",
+    "subtotals": PLAIN.replace("Oslo", "Total Zürich,17630,16.375,\nOslo", 1),
+    "numbered columns": "1,2,3,4\n" + PLAIN,
+    **{
+        f"row names, {separator!r}": written(separator).replace("\n", f"\nr{{}}{separator}", 8).format(*"abcdefgh")
+        for separator in ",;\t "
+    },
     "gzip": gzip.compress(PLAIN.encode()),
     **{name: PLAIN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]},
 }
@@ -96,12 +103,39 @@ def test_same_table(read, way):
 
 @pytest.mark.parametrize(
     ("encoding", "site"),
-    [("cp1251", "Нижний Новгород"), ("gb18030", "北京市第一人民医院"), ("cp932", "東京のびょういん")],
+    [("cp1251", "Нижний Новгород"), ("gb18030", "北京市第一人民医院"), ("cp949", "서울특별시")],
 )
 def test_other_alphabets_are_read_and_the_guess_is_stated(read, encoding, site):
     table = read(PLAIN.replace("Zürich", site).encode(encoding))
     assert table.names == ("Oslo", site)
     assert encoding in table.record.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "site"), [("cp932", "東京のびょういん"), ("cp850", "Tromsø"), ("cp1252", "Genève")]
+)
+def test_encoding_overrules_the_guess(read, encoding, site):
+    table = read(PLAIN.replace("Zürich", site).encode(encoding), encoding=encoding)
+    assert (set(table.names), table.record.notes) == ({"Oslo", site}, ())
+
+
+def test_a_wrong_encoding_shows(read):
+    mixed = PLAIN.encode() + "Orléans,1,2,cat".encode("cp1252")
+    with pytest.warns(mc.DataWarning, match="a guess. If 'Z.*' is misspelt, set `encoding`"):
+        read(mixed)
+    with pytest.raises(ValueError, match="line 10 is not valid utf-8"):
+        read(mixed, encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_down_the_file(read, encoding):
+    long = PLAIN.replace("Zürich", "Bern" + " " * 60_000) + "Zürich,1,2,cat\n"
+    assert read(long.encode(encoding)).names == ("Bern", "Oslo", "Zürich")
+
+
+@pytest.mark.parametrize("name", ["PAR1", "%PDF", "PK", "MATLAB", "BM", "MZ", "@relation_id"])
+def test_a_first_column_named_like_a_kind_of_file(read, name):
+    assert read(f"{name},site,kind\n1.5,a,cat\n2.5,a,dog\n", keep=name).feature_names == (name,)
 
 
 REFUSED = [
@@ -121,12 +155,15 @@ REFUSED = [
     (written(mass="{} g".format).replace("12000 g", "12 kg"), "holds '12 kg', but the column's numbers are in 'g'"),
     (written(";").replace("7.75", "7,75"), "mixes decimal marks: '1.5'.*line 2.*'7,75'.*line 7"),
     (written(";", mass=lambda m: f"{m:,}".replace(",", "."), length=round), "'1.250'.*line 2.*`decimal`"),
-    (PLAIN.encode() + "Orléans,1,2,cat".encode("cp1252"), "line 10 is not valid utf-8"),
+    ("Oslo,7,2.5,cat\n" + PLAIN, "line 1 looks like data, but lies above the header"),
+    ("id,mass,site,kind\n1,2,5,Oslo,cat\n2,3,5,Bern,dog\n", "line 2 has 5 cells"),
+    (b"%PDF-1.4\n\xe2\xe3", "not text"),
+    ('[\n  {"site": "Oslo"}]', "is JSON"),
     (PLAIN + "Oslo,<5,1,cat\n" * 20, "holds '<5' .20 such cells"),
     (PLAIN.replace("dog", "cat"), "at least two classes"),
-    (b"\xd0\xcf\x11\xe0 and so on", "old Excel file"),
+    (b"\xd0\xcf\x11\xe0 and so on", "not a readable workbook"),
     (b"PK\x03\x04 cut short", "not a readable workbook"),
-    (b"PAR1 cut short", "not a readable Parquet"),
+    (b"PAR1\x15 cut short", "not a readable Parquet"),
     (bytes(range(256)) * 8, "not text"),
 ]
 
