@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings: Any) -> None:
     """Learn a metric for each task of a table.
 
-    FILE is CSV, TSV, Excel, Parquet or .npz. Once it is read, Ctrl-C keeps the best model so far.
+    FILE is CSV, a workbook, Parquet, Stata, ARFF, .mat or .npz. Once it is read, Ctrl-C keeps the best model so far.
     """
     from mtml_convex._cli import setup
     from mtml_convex._storage import save
