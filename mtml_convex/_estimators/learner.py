@@ -1,5 +1,6 @@
 """The fitting part of every estimator: from tasks to a problem and its result."""
 
+import time
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy
@@ -88,9 +89,9 @@ class Learner(TableReader):
             aux: Auxiliary label columns by name, for the methods that use them.
         """
         # Working on a copy means that a failed fit leaves an earlier one whole.
-        fresh = clone(self)
+        fresh, started = clone(self), time.perf_counter()
         with interrupts.held():
-            return self._fit(fresh, fresh._learn_table(X, y, task, unlabelled, aux))
+            return self._fit(fresh, fresh._learn_table(X, y, task, unlabelled, aux), started)
 
     def make_problem(
         self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
@@ -153,8 +154,8 @@ class Learner(TableReader):
 
     def fit_with(self, tasks: Tasks, **solving: object) -> Self:
         """`fit`, with arguments of `solve` that replace the estimator's own or add to them, such as `warm_start`."""
-        fresh = clone(self)
-        return self._fit(fresh, fresh._learn_table(tasks, None, None), **solving)
+        fresh, started = clone(self), time.perf_counter()
+        return self._fit(fresh, fresh._learn_table(tasks, None, None), started, **solving)
 
     def add_apart(self, tasks: Tasks) -> None:
         """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
@@ -174,13 +175,16 @@ class Learner(TableReader):
             own = {weight: used[weight] if value is None else value for weight, value in own.items()}
         return tuple({weight: _times(own[weight], factor) for weight, factor in step.items()} for step in self._path)
 
-    def _fit(self, fresh: "Learner", tasks: Tasks, **solving: object) -> Self:
+    def _fit(self, fresh: "Learner", tasks: Tasks, started: float, **solving: object) -> Self:
         if not isinstance(self.warm_start, bool | np.bool_ | Result):
             raise TypeError(f"warm_start must be True, False or a Result such as result_; got {self.warm_start!r}.")
         problem = fresh._problem(tasks)
         earlier = self.warm_start and getattr(self, "result_", None)
         earlier = self.warm_start if isinstance(self.warm_start, Result) else earlier
         start = warm.start_from(earlier, problem) if earlier and "warm_start" not in solving else None
+        if self.time_limit is not None:  # preprocessing and the search for neighbours count too
+            left = checks.number("time_limit", self.time_limit, least=0) - (time.perf_counter() - started)
+            solving = {"time_limit": max(left, 0.0)} | solving
         result = fresh._solve(problem, **{"warm_start": start} | solving)
         cautions.warn_of_zero_metrics(result)
         return self._adopt(fresh, result)
