@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtml_convex.formulations.data.hinges import ListedHinges
+from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.terms.loss import losses_among
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.formulations.terms.loss import Loss, losses_among
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.exact.working_set import WorkingSet, as_working_set
+from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, as_working_set
 
 #: In gigabytes.
 MEMORY_LIMIT = 4.0
@@ -53,17 +56,11 @@ def estimate(problem: Problem, working_set: WorkingSet | Multipliers | None = No
     """The size of `translate(problem, working_set)`, once each reduced set lists `each_at_least` hinges."""
     tasks, chosen = problem.tasks, as_working_set(problem, working_set)
     counts = [
-        (
-            t,
-            max(len(chosen[name, t].triples), each_at_least)
-            if (name, t) in chosen
-            else term.comparison_count(tasks, t),
-        )
+        _counts(term, tasks, t, chosen.get((name, t)), each_at_least)
         for name, term in losses_among(problem.all_terms).items()
         for t in np.flatnonzero(term.weights(tasks)).tolist()
     ]
-    comparisons = sum(count for _, count in counts)
-    pairs = sum(min(2 * count, _triangle(len(tasks.members[index].rows))) for index, count in counts)
+    comparisons, pairs = (sum(own[place] for own in counts) for place in (0, 1))
     width = problem.fixed_point.affine.width(tasks)
     cones = [
         _triangle(block.stop - block.start)
@@ -77,6 +74,18 @@ def estimate(problem: Problem, working_set: WorkingSet | Multipliers | None = No
     entries = sum(cones) or len(tasks) * width
     nonzeros = pairs * (width + 1) + 4 * comparisons + entries * (1 + 2 * len(problem.all_terms))
     return Size(comparisons, nonzeros, sum(cone**2 for cone in cones))
+
+
+def _counts(term: Loss, tasks: Tasks, index: int, selection: Selection | None, least: int) -> tuple[int, int]:
+    """A task's comparisons, and the distinct pairs of rows in them, each of which is one dense row."""
+    rows = len(tasks.members[index].rows)
+    count = term.comparison_count(tasks, index) if selection is None else max(len(selection.triples), least)
+    pairs = min(2 * count, _triangle(rows))
+    if isinstance(term, ComparisonLoss) and isinstance(hinges := term.hinges(tasks, index), ListedHinges):
+        # Triplets of near neighbours share most of their pairs.
+        i, others = hinges.triples[:, :1], hinges.triples[:, 1:]
+        pairs = min(pairs, len(np.unique((np.minimum(i, others) * rows + np.maximum(i, others))[i != others])))
+    return count, pairs
 
 
 def _triangle(order: int) -> int:
