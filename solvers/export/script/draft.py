@@ -21,9 +21,9 @@ from mtml_convex.solvers.exact.working_set import WorkingSet
 
 # Every name that the fixed parts of a script use, the locals of its small functions included.
 _RESERVED = frozenset(
-    "DATA I Path T V X anchors block bound candidates cone constraints cp d data declare distance i j "  # noqa: SIM905
+    "CVXPY DATA I Path T V X anchors block bound candidates cone constraints cp d data declare distance i j "  # noqa: SIM905
     "json l lengths main mates metric np objective others pairs pull s size sparse sys t tasks total u v views "
-    "which z".split()
+    "which z re".split()
 ) | {*keyword.kwlist, *dir(builtins)}
 
 
@@ -46,6 +46,7 @@ class Draft:
         self.conditions: list[tuple[str, str]] = []
         self.approximations: list[str] = []
         self.imports_sparse = False
+        self.oldest_cvxpy = (1, 6)
         self._taken = set(_RESERVED)
         self._known: dict[Hashable, str] = {}
         self.symbols = {name: self.identifier(name) for name in problem.variables}

@@ -31,6 +31,7 @@ The solver is CLARABEL unless you name another. The variables are saved to SCRIP
 '''
 _IMPORTS = """
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -40,9 +41,17 @@ import numpy as np
 _MAIN = """
 
 def main(solver="CLARABEL"):
+    version, upgrade = tuple(map(int, re.findall(r"\\d+", cp.__version__)[:3])), "Run: pip install --upgrade cvxpy"
+    if version < CVXPY:
+        sys.exit(f"This script needs CVXPY {CVXPY[0]}.{CVXPY[1]} or later; found {cp.__version__}. {upgrade}")
     data = {key: [np.array(item) for item in items] for key, items in json.loads(DATA).items()}
     problem, variables = declare(data)
     problem.solve(solver=solver)
+    # Older releases miscompile some expressions, such as sum_squares of a bare PSD variable.
+    if version < (1, 9, 3) and problem.status in cp.settings.SOLUTION_PRESENT:
+        solved, declared = problem.solution.opt_val, problem.objective.value
+        if np.isfinite(declared) and not np.isclose(solved, declared, rtol=1e-3, atol=1e-6):
+            sys.exit(f"CVXPY {cp.__version__} reached {solved}, where the objective is {declared}. {upgrade}")
     print(f"{problem.status}: objective {problem.value}")
     if problem.status not in cp.settings.SOLUTION_PRESENT:
         sys.exit(1)
@@ -116,6 +125,7 @@ def script_text(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
     yield _OPENING
     yield from comments(notes, "#")
     yield _IMPORTS + "from scipy import sparse\n" * draft.imports_sparse
+    yield f"\nCVXPY = {draft.oldest_cvxpy}  # the oldest release that can run this script\n"
     yield "".join(["\n" * bool(draft.settings), *(f"{line}\n" for line in draft.settings)])
     yield "\n\ndef declare(data):\n" + textwrap.indent("\n\n".join(_paragraphs(draft)), "    ") + "\n"
     yield _MAIN + "DATA = r'''{\n"

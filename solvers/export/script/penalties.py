@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.numerics.linalg import compose
 from mtml_convex.formulations.terms.distances import Distances, SimilarDistances
@@ -17,12 +18,21 @@ from mtml_convex.solvers.export.script.draft import Draft, Form
 
 
 def _frobenius(draft: Draft, name: str, term: Frobenius) -> str:
-    return f"cp.sum_squares({draft[term.A]}{'' if term.B is None else ' - ' + draft.bracketed(term.B)})"
+    if term.B is not None:
+        return f"cp.sum_squares({draft[term.A]} - {draft.bracketed(term.B)})"
+    # Before 1.9.3, CVXPY drops the squares of a bare symmetric variable from the objective.
+    return f'cp.sum_squares(cp.vec({draft[term.A]}, order="C"))'
 
 
 def _trace(draft: Draft, name: str, term: Trace) -> str:
-    plain = draft[term.L] == "I"
-    return f"cp.trace({draft[term.A] if plain else f'{draft.bracketed(term.L)} @ {draft.bracketed(term.A)}'})"
+    if draft[term.L] == "I" and isinstance(term.A, Variable):
+        return f"cp.trace({draft[term.A]})"
+    return _inner(draft[term.L], draft[term.A])
+
+
+def _inner(first: str, second: str) -> str:
+    """The trace of a product of symmetric matrices. Some releases of CVXPY fail on cp.trace of a product."""
+    return f"cp.sum(cp.multiply({first}, {second}))"
 
 
 def _graph_coupling(draft: Draft, name: str, term: GraphCoupling) -> str:
@@ -41,6 +51,7 @@ def _view_weighting(draft: Draft, name: str, term: ViewWeighting) -> str:
     eta, p = draft.setting("eta", term.eta), draft.setting("p", term.p)
     M, b = draft[term.M], draft[term.b]
     views = [(block.start, block.stop) for block in term.M.blocks(draft.tasks)]
+    draft.oldest_cvxpy = max(draft.oldest_cvxpy, (1, 8))  # for pnorm's approx
     draft.function(f'''
         def {function}({index}):
             """Each view's block is charged its squared norm over that view's weight, and the weights their norm."""
@@ -75,7 +86,7 @@ def _von_neumann(draft: Draft, name: str, term: VonNeumann) -> str | None:
         if values.min() <= 0:
             return None
         logarithm = draft[Constant(compose(np.log(values), vectors), f"log {B}")]
-        entropy = f"-cp.von_neumann_entr({A}) - cp.trace({logarithm} @ {draft.bracketed(term.A)})"
+        entropy = f"-cp.von_neumann_entr({A}) - {_inner(logarithm, A)}"
     elif A == "I":
         entropy = f"-cp.log_det({B})"
     elif _is_leaf(draft, term.A) and _is_leaf(draft, term.B) and draft.tasks.n_features <= LARGEST_QUADRATURE:
@@ -83,7 +94,7 @@ def _von_neumann(draft: Draft, name: str, term: VonNeumann) -> str | None:
         entropy = f"cp.quantum_rel_entr({A}, {B})"
     else:
         return None
-    return f"({entropy} - cp.trace({A}) + cp.trace({B}))"
+    return f"({entropy} - {_inner('I', A)} + {_inner('I', B)})"
 
 
 def _is_leaf(draft: Draft, source: Affine) -> bool:
@@ -93,8 +104,8 @@ def _is_leaf(draft: Draft, source: Affine) -> bool:
 def _log_det(draft: Draft, name: str, term: LogDet) -> str:
     M, prior = draft[term.M], draft[term.prior]
     if prior == "I":
-        return f"(cp.trace({M}) - cp.log_det({M}) - d)"
-    return f"(cp.trace(np.linalg.inv({prior}) @ {M}) - cp.log_det({M}) + np.linalg.slogdet({prior})[1] - d)"
+        return f"({_inner('I', M)} - cp.log_det({M}) - d)"
+    return f"({_inner(f'np.linalg.inv({prior})', M)} - cp.log_det({M}) + np.linalg.slogdet({prior})[1] - d)"
 
 
 def _row_sparsity(draft: Draft, name: str, term: RowSparsity) -> str:
@@ -141,7 +152,7 @@ def _distances(draft: Draft, name: str, term: Distances) -> str:
 
 def _similar_distances(draft: Draft, name: str, term: SimilarDistances) -> str:
     scatter = draft.store("similar_pairs_scatter", term.costs(draft.tasks))
-    return f"cp.trace({scatter}[t] @ {draft.bracketed(draft.problem.metric)})"
+    return _inner(f"{scatter}[t]", draft[draft.problem.metric])
 
 
 PENALTIES: dict[type, Form] = {
