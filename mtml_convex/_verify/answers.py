@@ -1,6 +1,8 @@
 """`verify`: reads an answer in any of its forms and has it judged."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +10,7 @@ from mtml_convex._verify import whole_metrics
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import from_variables
 from mtml_convex._verify.judge import Judge
-from mtml_convex._verify.report import VerifyReport
+from mtml_convex._verify.report import Verdict, VerifyReport
 from mtml_convex._verify.tree import verify_tree
 from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
@@ -80,7 +82,26 @@ def _verify_one(
         except (ValueError, TypeError) as error:  # the answer may come from a different problem
             judge.notes.append(f"The answer's multipliers do not fit this problem and were not used: {error}")
     judge.search()
-    return judge.report(given)
+    report = judge.report(given)
+    return report if report.ok else _allowing_for_digits(report, problem, answer, budget)
+
+
+def _allowing_for_digits(report: VerifyReport, problem: Problem, answer: Any, budget: Budget) -> VerifyReport:
+    """A solver's answer is not blamed for what the rounding in its file, as `read_solution` found it, could explain."""
+    digits = getattr(answer, "digits", None)
+    if digits is None:
+        return report
+    reach = 10.0 ** (2 - digits)  # twenty times the error of one number, which the terms add up and magnify
+    if report.feasible:
+        left = budget.seconds_left if math.isfinite(budget.seconds_left) else None
+        loose = Budget(reach, budget.options.atol, left)
+        stands = reach < report.tol or _verify_one(loose, problem, "answer", dict(answer), None).verdict == "suboptimal"
+    else:
+        stands = max(report.violations.values(), default=0.0) > reach
+    if stands:
+        return report
+    note = f"The file's {digits} significant digits are too few to decide at this tolerance. {answer.more_digits}"
+    return replace(report, verdict=Verdict.UNDECIDED, notes=(note, *report.notes))
 
 
 def _read_variables(problem: Problem, answer: Any) -> dict[str, Floats]:
