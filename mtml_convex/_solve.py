@@ -51,7 +51,8 @@ def solve(
     Args:
         problem: A `Problem`, or the `Hierarchy` that `hmml` gives.
         solver: "auto" is "first-order" where that can take the problem, else "clarabel"; for a problem
-            that is not convex it is "gradient". The others are "scs", "mosek", "copt", "qics", and the
+            that is not convex it is "gradient". The others are "scs", "mosek", "copt" and "qics";
+            "highs", "gurobi", "cplex" and "xpress", for diagonal and basis metrics; and the
             papers' own "projected-gradient", "alternating", "online" and "dual-averaging".
         tol: The relative gap to prove.
         atol: The absolute gap that suffices, for an optimum near zero.

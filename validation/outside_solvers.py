@@ -8,6 +8,7 @@ import itertools
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import clarabel
 import numpy as np
 from scipy import sparse
+from scipy.io import loadmat, savemat
 
 #: A cone as CBF and MOSEK mean it: its kind, its number of rows, and a power cone's exponent.
 Domain = tuple[str, int, float]
@@ -26,6 +28,107 @@ def csdp(path: Path) -> Path:
     run = subprocess.run(["csdp", path.name, solution.name], cwd=path.parent, capture_output=True, text=True)
     if run.returncode not in (0, 3):
         raise RuntimeError(f"CSDP ended with status {run.returncode}:\n{run.stdout[-600:]}")
+    return solution
+
+
+def dsdp(path: Path) -> Path:
+    solution = path.with_suffix(".dsdp")
+    command = ["dsdp5", path.name, "-gaptol", "1e-8", "-save", solution.name]
+    subprocess.run(command, cwd=path.parent, check=True, capture_output=True)
+    return solution
+
+
+def sdpa(path: Path, digits: int | None = 17) -> Path:
+    """With None, SDPA's own parameters, which print four digits."""
+    solution, options = path.with_suffix(".sdpa"), []
+    if digits is not None:
+        settings = [200, 1e-7, 1e2, 2.0, -1e5, 1e5, 0.1, 0.2, 0.9, 1e-7, f"%+.{digits - 1}e", "NOPRINT", "NOPRINT"]
+        path.with_name("param.sdpa").write_text("".join(f"{one} x\n" for one in [*settings, "%+.16e"]))
+        options = ["-p", "param.sdpa"]
+    command = ["sdpa", "-ds", path.name, "-o", solution.name, *options]
+    subprocess.run(command, cwd=path.parent, check=True, capture_output=True)
+    return solution
+
+
+def highs(path: Path, style: int = 0) -> Path:
+    import highspy
+
+    model, solution = highspy.Highs(), path.with_suffix(f".highs{style}.sol")
+    model.silent()
+    if model.readModel(str(path)) == highspy.HighsStatus.kError:
+        raise RuntimeError("HiGHS could not read the file.")
+    model.run()
+    model.writeSolution(str(solution), style)
+    return solution
+
+
+def gurobi(path: Path, suffix: str = ".sol") -> Path:
+    import gurobipy
+
+    solution = path.with_suffix(".gurobi" + suffix)
+    settings = {"OutputFlag": 0, "Threads": 1, "BarQCPConvTol": 1e-8}
+    with gurobipy.Env(params=settings) as environment, gurobipy.read(str(path), environment) as model:
+        model.optimize()
+        model.write(str(solution))
+    return solution
+
+
+def cplex(path: Path) -> Path:
+    from cplex import Cplex
+
+    solution = path.with_suffix(".cplex.sol")
+    with Cplex() as model:
+        for silence in (model.set_log_stream, model.set_results_stream, model.set_error_stream):
+            silence(None)
+        model.parameters.threads.set(1)
+        model.read(str(path))
+        model.solve()
+        model.solution.write(str(solution))
+    return solution
+
+
+def xpress(path: Path, suffix: str = ".slx") -> Path:
+    import xpress as library
+
+    with warnings.catch_warnings(action="ignore", category=library.LicenseWarning):
+        model = library.problem()
+    model.controls.outputlog, model.controls.threads = 0, 1
+    model.controls.bargapstop = 1e-9
+    model.readProb(str(path))
+    model.optimize()
+    solution = path.with_name(f"{path.stem}-xpress{suffix}")
+    if suffix == ".asc":
+        model.writeSol(str(solution.with_suffix("")))
+    else:
+        (model.writeSlxSol if suffix == ".slx" else model.writePrtSol)(str(solution))
+    return solution
+
+
+def plain_sedumi(path: Path) -> Path:
+    """A short reader after SeDuMi's manual: maximise bᵀy subject to c − Aᵀy in the dual of K. Clarabel solves."""
+    content = loadmat(path)
+    K = {kind: np.ravel(content["K"][kind].item()).astype(int).tolist() for kind in "flqs"}
+    domains = [(name, size, 1.0) for name, kind in (("L=", "f"), ("L+", "l"), ("Q", "q")) for size in K[kind]]
+    start = sum(size for _, size, _ in domains)
+    triangles = [sparse.eye_array(start)]
+    for order in K["s"]:
+        i, j = np.triu_indices(order)
+        unit, scale = sparse.eye_array(order**2, format="csr"), sparse.diags_array(np.where(i == j, 0.5, 0.5**0.5))
+        triangles.append(scale @ (unit[i * order + j] + unit[j * order + i]))
+        domains.append(("PSD", len(i), 1.0))
+    pack, solution = sparse.block_diag(triangles, format="csr"), path.with_suffix(".y.mat")
+    F = sparse.csr_array(-pack @ content["A"].T)
+    savemat(solution, {"y": _clarabel(-content["b"].ravel(), F, pack @ content["c"].ravel(), domains)[:, None]})
+    return solution
+
+
+def sedumipy(path: Path) -> Path:
+    """A port of SeDuMi to Python, which saves x, y and info as SeDuMi's users do."""
+    import sedumipy as port
+
+    A, b, c, K, _ = port.read_mat(str(path))
+    solution = path.with_suffix(".sedumi.mat")
+    port.write_solution_mat(str(solution), *port.sedumi(A, b, c, K, {"fid": 0}))
     return solution
 
 
@@ -144,8 +247,12 @@ def _clarabel(cost: np.ndarray, F: sparse.csr_array, constant: np.ndarray, domai
     return np.array(found.x)
 
 
+#: Their packages' own licences limit the size and the use of a problem, so they run only when asked for.
+COMMERCIAL = {copt: "coptpy", gurobi: "gurobipy", cplex: "cplex", xpress: "xpress"}
+
+
 def is_installed(solver: Callable[..., Path]) -> bool:
-    if solver is csdp:
-        return shutil.which("csdp") is not None
-    module = {copt: "coptpy", mosek_as_parser: "mosek"}.get(solver)
+    if program := {csdp: "csdp", dsdp: "dsdp5", sdpa: "sdpa"}.get(solver):
+        return shutil.which(program) is not None
+    module = {**COMMERCIAL, mosek_as_parser: "mosek", sedumipy: "sedumipy"}.get(solver)
     return module is None or importlib.util.find_spec(module) is not None

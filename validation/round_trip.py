@@ -1,34 +1,46 @@
-"""Takes every convex method through every format: export, an independent reader, read_solution, verify.
+"""Takes every convex method and known model through every format: export, an independent reader, read_solution, verify.
 
-    python -m validation.round_trip [--copt] [--out docs/generated/round-trip.md]
+    python -m validation.round_trip [--commercial] [--out docs/generated/round-trip.md]
 
-Readers that are not installed are left out. COPT runs only when asked for, since its free mode is for
-non-commercial use.
+Programs that are not installed are left out. COPT, Gurobi, CPLEX and Xpress run only when asked for, since the
+licences that their packages carry limit their use.
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from tests import known_models
 from validation import outside_solvers as outside
 
 TOLERANCE = 1e-6
+ROUGH_TOLERANCE = 1e-5
+_ACCURATE = (outside.plain_cbf, outside.mosek_as_parser, outside.copt, outside.csdp, outside.script)
 Reader = Callable[[Path], Path]
 ROUTES: dict[str, tuple[str, Reader]] = {
-    ".cbf, plain reader": (".cbf", outside.plain_cbf),
-    ".cbf, MOSEK parses": (".cbf", outside.mosek_as_parser),
-    ".ptf, MOSEK parses": (".ptf", outside.mosek_as_parser),
-    ".task, MOSEK parses": (".task", outside.mosek_as_parser),
-    ".cbf, COPT": (".cbf", outside.copt),
-    ".dat-s, CSDP": (".dat-s", outside.csdp),
-    ".py": (".py", outside.script),
+    ".cbf, plain reader parses": (".cbf", outside.plain_cbf),
+    **{f"{suffix}, MOSEK parses": (suffix, outside.mosek_as_parser) for suffix in (".cbf", ".ptf", ".task")},
+    ".cbf, COPT solves": (".cbf", outside.copt),
+    ".dat-s, CSDP solves": (".dat-s", outside.csdp),
+    ".dat-s, DSDP solves": (".dat-s", outside.dsdp),
+    ".dat-s, SDPA solves": (".dat-s", outside.sdpa),
+    ".mat, plain reader parses": (".mat", outside.plain_sedumi),
+    ".mat, sedumipy solves": (".mat", outside.sedumipy),
+    **{
+        f"{suffix}, {name} solves": (suffix, getattr(outside, name.lower()))
+        for name in ("HiGHS", "Gurobi", "CPLEX", "Xpress")
+        for suffix in (".mps", ".lp")
+    },
+    ".py, Clarabel solves": (".py", outside.script),
 }
 
 
@@ -41,6 +53,12 @@ def small_tasks(features: int = 3, names: tuple[str, str] = ("a", "b"), **option
     return mc.Tasks.from_arrays(X, y, np.array(names, dtype=object)[np.arange(20) % 2], **options)
 
 
+def tiny_tasks() -> mc.Tasks:
+    """Within the 200 rows and columns that Xpress's own licence allows a quadratic problem."""
+    X = small_tasks().X[:10] + np.outer(np.arange(10) // 2 % 2, [1.0, 0, 0])
+    return mc.Tasks.from_arrays(X, np.arange(10) // 2 % 2, ["a", "b"] * 5)
+
+
 def _matrices(count: int) -> np.ndarray:
     factors = np.random.default_rng(1).standard_normal((count, 3, 3))
     return factors @ factors.mT / 3
@@ -51,6 +69,13 @@ def _hmml_node() -> mc.Problem:
     tasks = mc.Tasks.from_arrays(X, np.arange(20) % 3, np.zeros(20, dtype=int))
     hierarchy = F.hmml(tasks, {0: "pair", 1: "pair", 2: "top", "pair": "top"}, 1, 1.0, 1.0, 0.1, 0.5)
     return hierarchy.problem("pair", _matrices(1)[0])
+
+
+def diagonal(penalty: Callable[..., Any], limits: Callable[..., list[Any]] | None = None) -> mc.Problem:
+    """Feature weights, shared and per task, under a penalty and constraints that are functions of those."""
+    W0, W = F.PSD("W0", diagonal=True), F.PSD("W", per_task=True, diagonal=True)
+    constraints = limits(W0, W) if limits else []
+    return F.Problem(tiny_tasks(), W0 + W, F.TripletLoss(1, 2) + penalty(W0, W), constraints=constraints)
 
 
 _BASIS = np.random.default_rng(2).standard_normal((6, 3))
@@ -68,6 +93,7 @@ CASES: dict[str, Callable[[], mc.Problem]] = {
     "mtmcml": lambda: F.mtmcml(small_tasks(), coupling=0.2, ridge=0.2),
     "online_smdm": lambda: F.online_smdm(small_tasks(unlabelled=np.arange(20) >= 14), 1, 0.5, 0.1, 0.01, 0.5),
     "mt_scml": lambda: F.mt_scml(small_tasks(), _BASIS, k=2, impostors=2, beta=0.02),
+    "mt_scml, tiny": lambda: F.mt_scml(tiny_tasks(), _BASIS[:4], k=1, impostors=2, beta=0.02),
     "hmml node": _hmml_node,
     "lmnn": lambda: F.lmnn(small_tasks(), k=2),
     "rdml": lambda: F.rdml(small_tasks(), ridge=0.1, margin=0.5),
@@ -78,69 +104,110 @@ CASES: dict[str, Callable[[], mc.Problem]] = {
     "sparse_ml": lambda: F.sparse_ml(small_tasks(), k=2, impostors=2, gamma=0.05),
     "gsml": lambda: F.gsml(small_tasks(), k=2, impostors=2, gamma=0.05, L=_matrices(1)[0] + np.eye(3)),
     "rml": lambda: F.rml(small_tasks(), k=2, impostors=2, eta=0.5, ridge=1.0),
+    "diagonal, linear": lambda: diagonal(lambda W0, W: 0.02 * F.Trace(W0) + 0.015 * F.Trace(W)),
+    "diagonal, quadratic": lambda: diagonal(
+        lambda W0, W: 0.02 * F.Frobenius(W0, F.identity) + 0.03 * F.Frobenius(W),
+        lambda W0, W: [(F.Trace(W0) <= 0.5).named("budget")],
+    ),
+    "diagonal, second-order": lambda: diagonal(
+        lambda W0, W: 0.02 * F.Frobenius(W0, F.identity) + 0.01 * F.FeatureSparsity(W),
+        lambda W0, W: [(F.Frobenius(W) <= 0.05).named("radius"), (W0 << 0.3 * F.identity).named("ceiling")],
+    ),
     "mtmlcs, relaxed": lambda: F.mtmlcs(small_tasks(), rank=2, k=1).relaxation(),
     "cp_mtml, relaxed": lambda: F.cp_mtml(small_tasks(), rank=2).relaxation(),
 }
 
 
-def round_trip(problem: mc.Problem, path: Path, reader: Reader) -> tuple[mc.VerifyReport, float]:
-    """The verdict, and the larger of its proven gap and the relative error of the file's own objective."""
+def round_trip(
+    problem: mc.Problem, path: Path, reader: Reader, tol: float = TOLERANCE, known: mc.Result | None = None
+) -> tuple[mc.VerifyReport, float]:
+    """The verdict, and the larger of its proven gap and the relative error of the file's own objective.
+
+    A `known` solution lends the verdict its multipliers, which saves a solve.
+    """
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*APPROXIMATE")
+        warnings.filterwarnings("ignore", message=".*(APPROXIMATE|sidecar cannot hold)")
         mc.export(problem, path)
     solution = mc.read_solution(path, reader(path))
-    report = mc.verify(solution.problem, solution, tol=TOLERANCE)
+    report = mc.verify(solution.problem or problem, solution, tol=tol, multipliers=known and known.multipliers)
     if report.objective is None or report.suboptimality is None:
         return report, np.inf
     stated = report.objective if solution.objective is None else solution.objective
     return report, max(report.suboptimality, abs(stated / report.objective - 1))
 
 
-def _cell(problem: mc.Problem, path: Path, reader: Reader) -> str:
+def _cell(problem: mc.Problem, optimum: float | None, known: mc.Result, path: Path, reader: Reader) -> str:
+    if optimum is not None and reader is outside.csdp:
+        return "not run"
+    tol = TOLERANCE if optimum is None and reader in _ACCURATE else ROUGH_TOLERANCE
     try:
-        report, error = round_trip(problem, path, reader)
+        report, error = round_trip(problem, path, reader, tol, None if optimum == np.inf else known)
     except mc.UnsupportedError as refusal:
-        if "SDPA cannot hold" not in str(refusal):
+        if "cannot hold the" not in str(refusal):
             raise
         return "refused"
     except Exception as failure:
-        if reader is outside.copt and "POW" in path.read_text():
+        text = path.read_text(errors="replace") if path.exists() else ""
+        if (reader is outside.copt and "POW" in text) or (reader is outside.highs and " cone." in text):
             return "not read"
+        if reader in outside.COMMERCIAL and re.search("licen|size limit|too many rows", str(failure), re.IGNORECASE):
+            return "licence"
+        if optimum == np.inf and path.exists():
+            return "no answer"
         return f"FAILED ({type(failure).__name__}: {' '.join(str(failure).split())[:150]})"
-    return f"{error:.0e}" if report.ok and error <= TOLERANCE else f"FAILED ({report.verdict}, {error:.0e})"
+    if optimum == np.inf:
+        return "infeasible" if report.verdict == "infeasible" else f"FAILED ({report.verdict})"
+    if optimum is not None and report.objective is not None:
+        error = max(error, abs(report.objective / optimum - 1))
+    return f"{error:.0e}" if report.ok and error <= tol else f"FAILED ({report.verdict}, {error:.0e})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--copt", action="store_true", help="also solve with COPT")
+    parser.add_argument("--commercial", action="store_true", help="also solve with COPT, Gurobi, CPLEX and Xpress")
+    parser.add_argument("--only", default="", help="a pattern that the problems' names must start with")
     parser.add_argument("--out", type=Path, help="write the table to this Markdown page")
     arguments = parser.parse_args()
     routes = {
         name: (suffix, reader)
         for name, (suffix, reader) in ROUTES.items()
-        if outside.is_installed(reader) and (arguments.copt or reader is not outside.copt)
+        if outside.is_installed(reader) and (arguments.commercial or reader not in outside.COMMERCIAL)
     }
     rows = [f"| Problem | {' | '.join(routes)} |", "|---" * (len(routes) + 1) + "|"]
     print(*rows, sep="\n")
-    for name, build in CASES.items():
-        problem = build()
-        with tempfile.TemporaryDirectory() as folder:
-            cells = [_cell(problem, Path(folder, "p" + suffix), reader) for suffix, reader in routes.values()]
+    cases = [(name, build, None) for name, build in CASES.items()]
+    cases += [(f"`{build.__name__}`", build, optimum) for build, optimum in known_models.CASES.items()]
+    for name, build, optimum in cases:
+        if not re.match(arguments.only, name.strip("`")):
+            continue
+        problem, cells = build(), []
+        with warnings.catch_warnings(action="ignore"):
+            known = mc.solve(problem, "clarabel", 1e-7)
+        for suffix, reader in routes.values():
+            with tempfile.TemporaryDirectory() as folder:
+                cells.append(_cell(problem, optimum, known, Path(folder, "p" + suffix), reader))
         rows.append(f"| {name} | {' | '.join(cells)} |")
         print(rows[-1], flush=True)
     if arguments.out is not None:
-        command = "python -m validation.round_trip" + " --copt" * arguments.copt
+        command = "python -m validation.round_trip" + " --commercial" * arguments.commercial
         arguments.out.write_text(_PAGE.format(command=command, table="\n".join(rows)), encoding="utf-8")
     sys.exit(any("FAILED" in row for row in rows))
 
 
 _PAGE = """# Round trips through exported files
 
-Written by `{command}`. Each problem has about twenty rows. It is exported,
-solved from the file alone, read back and verified with `tol=1e-6`. A number is the larger of the proven gap and
-the relative error of the file's own objective. Where MOSEK parses, Clarabel solves.
+Written by `{command}`. Each problem is exported, solved from the file alone,
+read back and verified. A number is the largest of the proven gap, the relative error of the file's own objective, and
+the distance from a known optimum. It must be at most 1e-5.
+The methods have ten or twenty rows. The models in `code type` are those of `tests/known_models.py`.
+Where a program parses, Clarabel solves what it read. The plain readers are this project's, and import nothing from it.
 
-"refused": SDPA has no exponential or power cone. "not read": COPT takes no power cone.
+- "refused": the format lacks a cone that the problem needs, and `export` says so.
+- "not read": COPT takes no power cone, and HiGHS no second-order cone.
+- "licence": the file was read, but is beyond the size that the package's own licence solves.
+- "not run": CSDP takes many seconds on each of these. DSDP and SDPA solve the same file.
+- "no answer", "infeasible": the model has no feasible point. The program or `read_solution` failed, or that was the
+  verdict.
 
 {table}
 """

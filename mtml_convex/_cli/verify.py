@@ -34,8 +34,8 @@ def command(
 ) -> None:
     """Judge an answer from another solver or program.
 
-    SOLUTION is a solution file of MOSEK, COPT or CSDP, or matrices in .npy, .npz, .mat or .csv files.
-    Without one, a model's own answer is judged.
+    EXPORT_OR_MODEL is an export, a saved Problem or a model. SOLUTION is another solver's solution file, or
+    matrices from NumPy, MATLAB or Octave, or in .csv files. Without one, a model's own answer is judged.
 
     \b
     Exit status:

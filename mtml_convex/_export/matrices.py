@@ -19,6 +19,28 @@ Arrays: TypeAlias = Mapping[str, Floats | list[Floats]]
 _ASYMMETRY = 1e-5  # what writing five digits to a text file can leave
 
 
+def out_of_structs(problem: Problem, arrays: Arrays) -> tuple[Arrays, tuple[str, ...]]:
+    """The fields of MATLAB's structs under their own names, less those that can be no part of an answer.
+
+    Any field that could be a matrix of the problem stays, so that a misnamed one is refused and not lost.
+    """
+    d, meant = problem.tasks.n_features, {*problem.variables, *map(str, problem.tasks.names), "M", "L"}
+    kept: dict[str, Floats | list[Floats]] = {}
+    passed_over = []
+    for key, value in arrays.items():
+        name = key if key in meant else key.rpartition(".")[2]
+        items = value if isinstance(value, list) else [value]
+        if name in meant and not all(item.size for item in items):
+            raise ValueError(f"{key} must hold finite real numbers; it holds something else, or nothing.")
+        if name != key and name not in meant and not any(d in item.shape and item.size > d for item in items):
+            passed_over.append(key)
+        elif name in kept:
+            raise ValueError(f"The solution must hold {name!r} once; it holds {checks.listing(arrays)}.")
+        else:
+            kept[name] = value
+    return kept, (f"Passed over the fields {checks.listing(passed_over)}.",) if passed_over else ()
+
+
 def interpret(problem: Problem, arrays: Arrays, kind: str, matlab: bool) -> Solution:
     """`arrays` as a solution. MATLAB stacks tasks along the last axis, and has no arrays of one axis."""
     if not arrays:

@@ -12,14 +12,16 @@ from typing import TypeAlias
 import numpy as np
 
 from mtml_convex._export import matrices
-from mtml_convex._export.array_files import ARRAY_SUFFIXES, read_arrays
+from mtml_convex._export.array_files import ARRAY_SUFFIXES, holds_arrays, is_from_matlab, read_arrays
 from mtml_convex._export.sidecar import SUFFIX, Sidecar, digest, sidecar_path
 from mtml_convex._export.solution import Solution
 from mtml_convex._fitted import result_in
 from mtml_convex._storage import load
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.solvers.export.answers import Answer, parse_answer
+from mtml_convex.solvers.export.answer import Answer
+from mtml_convex.solvers.export.answers import parse_answer
 
 FileName: TypeAlias = str | os.PathLike[str]
 
@@ -35,8 +37,8 @@ def read_solution(
 
     Args:
         source: The exported file or its sidecar. For plain matrices also a model file or a `Problem`.
-        solution: A solution file of MOSEK, COPT or CSDP. Or plain matrices in a .npy, .npz, .mat or .csv
-            file, or in several.
+        solution: A solution file of MOSEK, COPT, Gurobi, CPLEX, Xpress, HiGHS, CSDP, DSDP or SDPA, or SeDuMi's y.
+            Or plain matrices in a .npy, .npz, .mat or .csv file or in Octave's text, or in several.
         kind: What plain matrices are: the problem's "variables" by name, each task's whole "metrics", or
             "factors" L with M = LᵀL. "auto" goes by their names and shapes.
     """
@@ -46,7 +48,7 @@ def read_solution(
         raise TypeError(f"solution must be a file name or a list of them; got {solution!r}.")
     paths = [Path(one).expanduser() for one in given]
     sidecar = Sidecar(source) if isinstance(source, Problem) else _open_source(source)
-    if len(paths) == 1 and paths[0].suffix.lower() not in ARRAY_SUFFIXES:
+    if len(paths) == 1 and not holds_arrays(paths[0]):
         found = _from_solver(sidecar, paths[0])
     else:
         found = _from_arrays(sidecar, paths, kind)
@@ -76,6 +78,14 @@ def _open_source(source: FileName) -> Sidecar:
     return _from_model(load(path), path)
 
 
+def saved_problem(path: Path) -> Problem:
+    """That of a model file or of a sidecar."""
+    problem = _from_model(load(path), path).problem
+    if problem is None:
+        raise ValueError(f"{path} holds no problem, since that had a term of your own. Export it in Python.")
+    return problem
+
+
 def _from_model(stored: object, path: Path) -> Sidecar:
     if isinstance(stored, dict):
         return Sidecar.from_stored(stored, path)
@@ -94,7 +104,7 @@ def _from_solver(sidecar: Sidecar, path: Path) -> Solution:
     if sidecar.seal is None:
         raise ValueError(
             f"{path} must be a file of matrices ({checks.listing(ARRAY_SUFFIXES, quote=False)}). "
-            "A solver's own file can be read only with the .cbf, .dat-s, .ptf or .task export that it solves."
+            "A solver's own file can be read only with the export that it solves, in any format but a script."
         )
     content = path.read_bytes()
     try:
@@ -108,19 +118,25 @@ def _from_solver(sidecar: Sidecar, path: Path) -> Solution:
 def _from_answer(sidecar: Sidecar, answer: Answer, path: Path) -> Solution:
     assert sidecar.seal is not None
     try:
-        sidecar.seal.check(answer)
+        x = sidecar.seal.checked(answer)
     except ValueError as error:
         raise ValueError(f"{path} is not a solution of this export: {error}.") from None
-    variables = {name: readout(answer.x) for name, readout in sidecar.readouts.items()}
-    objective = float(sidecar.seal.cost @ answer.x) + sidecar.seal.offset
-    return Solution(sidecar.problem, variables, solver=answer.solver, status=answer.status, objective=objective)
+    return Solution(
+        sidecar.problem,
+        {name: readout(x) for name, readout in sidecar.readouts.items()},
+        solver=answer.solver,
+        status=answer.status,
+        objective=sidecar.seal.objective(x),
+        digits=answer.digits,
+        more_digits=answer.more_digits,
+    )
 
 
 def _from_arrays(sidecar: Sidecar, paths: list[Path], kind: str) -> Solution:
     named = [item for path in paths for item in _arrays_in(path).items()]
     arrays, problem = dict(named), sidecar.problem
-    if sidecar.seal is not None and len(named) == 1 and kind == "auto" and _is_long_vector(named[0][1], sidecar):
-        return _from_answer(sidecar, Answer(np.ravel(named[0][1])), paths[0])
+    if kind == "auto" and len(paths) == 1 and (vector := _own_vector(arrays, sidecar, paths[0])) is not None:
+        return _from_answer(sidecar, Answer(vector), paths[0])
     if problem is None:
         if kind not in ("auto", "variables"):
             raise ValueError(f"The export holds no problem. Pass your own as source to read {kind}.")
@@ -131,19 +147,40 @@ def _from_arrays(sidecar: Sidecar, paths: list[Path], kind: str) -> Solution:
         arrays = {" + ".join(arrays): [np.asarray(value) for _, value in named]}
     elif len(arrays) < len(named):
         raise ValueError(f"The files {checks.listing(map(str, paths))} must not repeat the name of an array.")
-    return matrices.interpret(problem, arrays, kind, matlab=any(path.suffix.lower() == ".mat" for path in paths))
+    matlab = any(map(is_from_matlab, paths))
+    fields, notes = matrices.out_of_structs(problem, arrays) if matlab else (arrays, ())
+    found = matrices.interpret(problem, fields, kind, matlab)
+    return replace(found, notes=(*found.notes, *notes))
 
 
 def _arrays_in(path: Path) -> matrices.Arrays:
-    if path.suffix.lower() not in ARRAY_SUFFIXES:
+    if not holds_arrays(path):
         raise ValueError(
-            f"Each of several files must end in {checks.listing(ARRAY_SUFFIXES, quote=False)}; got {path}."
+            f"Each of several files must end in {checks.listing(ARRAY_SUFFIXES, quote=False)}, or be Octave's text; "
+            f"got {path}."
         )
     return read_arrays(path)
 
 
-def _is_long_vector(value: object, sidecar: Sidecar) -> bool:
-    """Whether this is the exported file's own vector of variables, as any other solver can save it."""
+def _own_vector(arrays: matrices.Arrays, sidecar: Sidecar, path: Path) -> Floats | None:
+    """The exported file's own vector of variables, as any other solver can save it: alone, or as SeDuMi's y."""
+    if sidecar.seal is None:
+        return None
+    count = len(sidecar.seal.cost)
     longest = max(len(readout.constant) for readout in sidecar.readouts.values())
     longest = max(longest, 0 if sidecar.problem is None else sidecar.problem.tasks.n_features)
-    return isinstance(value, np.ndarray) and np.squeeze(value).ndim == 1 and value.size > longest
+    vectors = {
+        name.rpartition(".")[2]: value.ravel()
+        for name, value in arrays.items()
+        if isinstance(value, np.ndarray) and np.squeeze(value).ndim == 1 and value.size >= min(longest + 1, count)
+    }
+    if any(np.any(arrays.get(flag, 0)) for flag in ("info.pinf", "info.dinf")):
+        raise ValueError(f"SeDuMi ended with info.pinf or info.dinf set, so {path} holds no solution.")
+    if "y" in vectors and "y" not in sidecar.readouts and (len(vectors["y"]) == count or "x" in vectors):
+        return vectors["y"]
+    if "x" in vectors and len(vectors["x"]) > count and "x" not in sidecar.readouts:
+        raise ValueError(
+            f"{path} is not a solution of this export: its x has {len(vectors['x']):,} entries and the export "
+            f"{count:,} variables. SeDuMi's x holds only multipliers: after [x, y] = sedumi(A, b, c, K), save y too."
+        )
+    return next(iter(vectors.values()), None) if len(arrays) == 1 else None

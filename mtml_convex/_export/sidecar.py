@@ -17,7 +17,7 @@ from mtml_convex.solvers.export.program import Readout
 from mtml_convex.solvers.export.seal import Seal
 
 SUFFIX = ".sidecar"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)

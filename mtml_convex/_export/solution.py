@@ -19,6 +19,8 @@ class Solution(Mapping[str, Floats]):
         status: What the solver says of its answer.
         objective: The exported file's objective at this answer.
         notes: How the file was understood, and whether the export was approximate or reduced.
+        digits: The significant digits of a solver's file that can have too few. `verify` allows for them.
+        more_digits: How to have that solver print more.
     """
 
     problem: Problem | None
@@ -28,6 +30,8 @@ class Solution(Mapping[str, Floats]):
     status: str | None = None
     objective: float | None = None
     notes: tuple[str, ...] = ()
+    digits: int | None = None
+    more_digits: str | None = None
 
     @property
     def metrics(self) -> Mapping[Hashable, Floats]:

@@ -18,17 +18,17 @@ from mtml_convex.formulations import Problem
 from mtml_convex.formulations.errors import TooLargeError, UnsupportedError, warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.exact.cone_kinds import cones_of_variables
 from mtml_convex.solvers.exact.points import feature_units
 from mtml_convex.solvers.exact.size import Size, estimate
 from mtml_convex.solvers.exact.translation import check_translatable, translate
 from mtml_convex.solvers.exact.working_set import WorkingSet
+from mtml_convex.solvers.export.algebraic import with_cones_of_variables
 from mtml_convex.solvers.export.atomic import atomic_path, check_writable
-from mtml_convex.solvers.export.cbf import cbf_text
 from mtml_convex.solvers.export.elimination import without_equalities
 from mtml_convex.solvers.export.from_cvxpy import translated_program
-from mtml_convex.solvers.export.mosek_files import import_mosek, write_mosek
+from mtml_convex.solvers.export.mosek_files import import_mosek
 from mtml_convex.solvers.export.script import draft_script, script_text
-from mtml_convex.solvers.export.sdpa import check_sdpa_cones, sdpa_text
 from mtml_convex.solvers.export.seal import STAMP_LENGTH, Seal, stamped
 from mtml_convex.solvers.export.text import write_text
 
@@ -67,8 +67,8 @@ def export(
 
     Args:
         problem: A convex `Problem`.
-        path: Its ending chooses the format: ".cbf", ".dat-s" (SDPA), or MOSEK's ".ptf" or ".task", each
-            optionally with ".gz"; or ".py", for a stand-alone CVXPY script.
+        path: Its ending chooses the format: ".cbf", ".dat-s" (SDPA), ".mps", ".lp", ".mat" (SeDuMi), or MOSEK's
+            ".ptf" or ".task", each optionally with ".gz"; or ".py", for a stand-alone CVXPY script.
         working_set: Write only the pairs and triplets that matter near a rough answer: a `Result`, variables
             by name, or True to solve for one. `verify` still judges against the whole problem.
         max_size: In gigabytes. A file expected to be larger is refused before anything is built.
@@ -101,6 +101,7 @@ class Plan:
             raise TypeError(f"path must be a file name, as in export(problem, 'p.cbf'); got {type(path).__name__}.")
         path = Path(path).expanduser()
         form = Format.of(path)
+        form.check_cones(cones_of_variables(problem))
         check_writable(path)
         check_writable(sidecar_path(path))
         if form.needs_mosek:
@@ -113,7 +114,7 @@ class Plan:
     @cached_property
     def size(self) -> Size:
         size = estimate(self.problem, self.working_set)
-        if not self.format.is_sdpa:
+        if self.format.has_equalities:
             return size
         # With no equalities, each hinge has a dense row of its own.
         width = self.problem.fixed_point.affine.width(self.problem.tasks)
@@ -167,21 +168,22 @@ class Plan:
     def _as_cones(self) -> tuple[Writer, Sidecar, Sequence[str]]:
         units = feature_units(self.problem.tasks)
         translation = translate(self.problem, self.working_set, memory_limit=np.inf, units=units)
-        program, readouts = translated_program(translation)
         form = self.format
-        if form.is_sdpa:
-            check_sdpa_cones(program.cones)
+        program, readouts = translated_program(translation, quadratic=form.is_algebraic)
+        form.check_cones(program.cones.kinds())
+        if not form.has_equalities:
             program, readouts = without_equalities(program, readouts)
+        if not form.has_constant:
             program = program.without_offset()
+        if form.is_algebraic:
+            program = with_cones_of_variables(program)
         program, stamp = stamped(program)
 
         def write(path: Path, notes: Sequence[str]) -> None:
-            if form.needs_mosek:
-                write_mosek(program, notes, path, form.suffix + ".gz" * form.gzipped)
-            else:
-                write_text(path, (sdpa_text if form.is_sdpa else cbf_text)(program, notes), form.gzipped)
+            assert form.write is not None
+            form.write(program, notes, path, form.gzipped)
 
-        seal = Seal.of(program, stamp, form.is_sdpa)
+        seal = Seal.of(program, stamp, is_sdpa=not form.has_equalities, by_name=form.is_algebraic)
         return write, Sidecar(self.problem, seal=seal, readouts=readouts), translation.approximations
 
     def _reduction(self) -> list[str]:

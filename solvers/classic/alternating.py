@@ -22,7 +22,7 @@ from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.core.routes import run
 
 _MAX_ITER = 100
-_INNER = ("first-order", "clarabel", "scs", "mosek", "copt")
+_INNER = ("first-order", "clarabel", "scs", "mosek", "copt", "gurobi", "cplex", "xpress", "highs")
 
 
 def obstacles(problem: Problem) -> list[str]:

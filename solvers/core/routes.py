@@ -54,7 +54,7 @@ _LINKS = "something to alternate with the metrics (a task covariance, view weigh
 
 CONVEX_ROUTES = {
     "first-order": Route("first_order", "a gradient or a prox of every term", takes_constraints=True),
-    **dict.fromkeys(["clarabel", "scs", "mosek", "copt"], _EXACT),
+    **dict.fromkeys(["clarabel", "scs", "mosek", "copt", "gurobi", "cplex", "xpress", "highs"], _EXACT),
     "qics": replace(_EXACT, module="exact.entropy_cones"),
     "projected-gradient": Route("classic.projected_gradient", "a gradient or a prox of every term, and a projection"),
     "alternating": Route("classic.alternating", _LINKS),

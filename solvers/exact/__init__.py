@@ -1,4 +1,4 @@
-"""The exact route: a problem as a cone program, solved by Clarabel, SCS, MOSEK or COPT."""
+"""The exact route: a problem as a cone program, solved by Clarabel or another outside solver."""
 
 from mtml_convex.solvers.exact.driver import seek_anchor, solve
 from mtml_convex.solvers.exact.function_term import cvxpy_term

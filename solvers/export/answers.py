@@ -1,35 +1,19 @@
-"""The solution files of MOSEK, COPT and CSDP, told apart by what they hold and not by their names.
+"""Solvers' solution files, told apart by what they hold and not by their names.
 
 Every parser raises ValueError with a clause that can follow "Cannot read the file:".
 """
 
 import json
-import math
-from dataclasses import dataclass
-from typing import Any
+import re
 
 import numpy as np
 
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.export import named_answers
+from mtml_convex.solvers.export.answer import Answer, entry, is_number, number, numbers, refuse_certificate
 
+SOLVERS = "MOSEK, COPT, Gurobi, CPLEX, Xpress, HiGHS, CSDP, DSDP or SDPA"
 _COPT_HEADING = "# Objective value"
-
-
-@dataclass(frozen=True, eq=False)
-class Answer:
-    """The variables of an exported file, and what the solver says of them, where its file says anything.
-
-    Attributes:
-        slack: In CSDP's file, the (block, row, column) and the value of each entry of the slack matrix.
-        last_entry: In CSDP's file, the (block, row, column) at which the dual matrix ends.
-    """
-
-    x: Floats
-    solver: str | None = None
-    status: str | None = None
-    objective: float | None = None
-    slack: tuple[Ints, Floats] | None = None
-    last_entry: tuple[int, ...] | None = None
+_DSDP_NUMBER = re.compile(r"-?\d\.\d{22}e")  # CSDP prints 18 decimals
 
 
 def parse_answer(text: str) -> Answer:
@@ -39,18 +23,19 @@ def parse_answer(text: str) -> Answer:
         raise ValueError("it is empty")
     if start.startswith("{"):
         return _json(start)
+    if start.startswith("<"):
+        return named_answers.cplex_xml(start)
     if not text.rstrip(" \t").endswith(("\n", "\r")):
         raise ValueError("it ends in the middle of a line, so it was probably cut short")
     lines = [line for line in start.splitlines() if line.strip()]
-    if start.startswith("NAME"):
-        return _mosek_text(lines)
-    if start.startswith(_COPT_HEADING):
-        return _copt_text(lines)
-    if not _is_number(lines[0].split()[0]):
-        raise ValueError(f"it is no solution file of MOSEK, COPT or CSDP; it starts with {lines[0][:40]!r}")
-    if len(lines) == 1 or all(len(line.split()) == 1 for line in lines):
-        return Answer(_numbers(start.split()))
-    return _csdp(lines)
+    for heading, parse in _LAYOUTS.items():
+        if re.match(heading, start):
+            return parse(lines)
+    if not is_number(lines[0].split()[0]):
+        raise ValueError(f"it is no solution file of {SOLVERS}; it starts with {lines[0][:40]!r}")
+    if (len(lines) == 1 and not _DSDP_NUMBER.match(start)) or all(len(line.split()) == 1 for line in lines):
+        return Answer(numbers(start.split()))
+    return _matrix_lines(lines)
 
 
 def _mosek_text(lines: list[str]) -> Answer:
@@ -59,7 +44,7 @@ def _mosek_text(lines: list[str]) -> Answer:
     titles = [line.strip() for line in lines]
     if "SOLUTION STATUS" not in heading or "PRIMAL OBJECTIVE" not in heading or "VARIABLES" not in titles[:-1]:
         raise ValueError("it starts like MOSEK's solution file, but lacks the heading or the table VARIABLES")
-    _refuse_certificate(heading["SOLUTION STATUS"])
+    refuse_certificate("MOSEK", heading["SOLUTION STATUS"])
     start = titles.index("VARIABLES") + 1
     columns = lines[start].split()
     if columns[:4] != ["INDEX", "NAME", "AT", "ACTIVITY"]:
@@ -72,7 +57,7 @@ def _mosek_text(lines: list[str]) -> Answer:
         if len(fields) < 8 or fields[0] != str(len(values)):
             raise ValueError(f"the line for variable {len(values)} is missing or damaged; got {line[:60]!r}")
         values.append(fields[3])
-    return Answer(_numbers(values), "MOSEK", heading["SOLUTION STATUS"], _number(heading["PRIMAL OBJECTIVE"]))
+    return Answer(numbers(values), "MOSEK", heading["SOLUTION STATUS"], number(heading["PRIMAL OBJECTIVE"]))
 
 
 def _copt_text(lines: list[str]) -> Answer:
@@ -88,23 +73,47 @@ def _copt_text(lines: list[str]) -> Answer:
         if len(fields) != 2 or fields[0] != f"C{len(values):07d}":
             raise ValueError(f"the line for variable {len(values)} is missing or damaged; got {line[:60]!r}")
         values.append(fields[1])
-    return Answer(_numbers(values), "COPT", objective=_number(lines[0].removeprefix(_COPT_HEADING)))
+    return Answer(numbers(values), "COPT", objective=number(lines[0].removeprefix(_COPT_HEADING)))
 
 
-def _csdp(lines: list[str]) -> Answer:
-    """The variables on one line, then lines MATRIX BLOCK I J VALUE of the slack (1) and dual (2) matrices."""
+def _matrix_lines(lines: list[str]) -> Answer:
+    """CSDP's or DSDP's: the variables, then lines MATRIX BLOCK I J VALUE of the slack (1) and dual (2) matrices."""
     place: tuple[int, ...] = ()
     slack = {}
-    for number, line in enumerate(lines[1:], start=2):
+    for count, line in enumerate(lines[1:], start=2):
         *indices, value = line.split()
         whole = len(indices) == 4 and all(index.isdecimal() and len(index) < 19 for index in indices)
-        if not whole or indices[0] not in ("1", "2") or not _is_number(value):
-            raise ValueError(f"line {number} should be MATRIX BLOCK I J VALUE, as CSDP writes; got {line[:60]!r}")
+        if not whole or indices[0] not in ("1", "2") or not is_number(value):
+            raise ValueError(f"line {count} should be MATRIX BLOCK I J VALUE, as CSDP writes; got {line[:60]!r}")
         place = tuple(map(int, indices))
         if place[0] == 1:
             slack[place[1:]] = value
-    entries = np.array(list(slack), dtype=np.int64).reshape(-1, 3), _numbers(list(slack.values()))
-    return Answer(_numbers(lines[0].split()), "CSDP", slack=entries, last_entry=place[1:] if place[0] == 2 else ())
+    x, last = numbers(lines[0].split()), place[1:] if place[:1] == (2,) else ()
+    places, values = np.array(list(slack), dtype=np.int64).reshape(-1, 3), numbers(list(slack.values()))
+    if not _DSDP_NUMBER.match(lines[0]):
+        return Answer(x, "CSDP", slack=(places, values), last_entry=last)
+    # DSDP puts the linear block last, in place of the block with that number.
+    if not slack or last != list(slack)[-1]:
+        raise ValueError("it ends before the last entry of DSDP's dual matrix, so it was cut short")
+    places[places[:, 0] == last[0], 0] = 1
+    return Answer(x, "DSDP", slack=(places, values), lacks_last_block=True)
+
+
+def _sdpa(lines: list[str]) -> Answer:
+    """A log, with lines KEY = VALUE and the vector xVec. Comments in it are the export's, and so are not read."""
+    text = "\n".join(line for line in lines if not line.startswith("*"))
+    if not re.search(r"^SDPA end at .*\nALL TIME", text, re.MULTILINE):
+        raise ValueError("it starts like SDPA's output, but lacks its last lines, so it was cut short")
+    stated = dict(re.findall(r"^(phase\.value|objValPrimal) *= *(\S+)", text, re.MULTILINE))
+    vector = re.search(r"^xVec = *\n\{(.*)\}", text, re.MULTILINE)
+    if vector is None or len(stated) < 2:
+        raise ValueError("it lacks SDPA's status, objective or vector xVec. xPrint in param.sdpa must not be NOPRINT")
+    status, words = stated["phase.value"][:40], vector[1].split(",")
+    if "INF" in status.replace("noINFO", "") or "UNBD" in status:
+        raise ValueError(f"SDPA ended with {status!r}, so the file holds no solution")
+    digits = max(len(re.sub(r"[eE].*|\D", "", word).lstrip("0")) for word in words)
+    advice = "Set xPrint to %+.16e in a copy of param.sdpa, and run sdpa with -p and that file."
+    return Answer(numbers(words), "SDPA", status, number(stated["objValPrimal"]), digits=digits, more_digits=advice)
 
 
 def _json(text: str) -> Answer:
@@ -114,41 +123,24 @@ def _json(text: str) -> Answer:
         raise ValueError(f"it starts like JSON, but is cut short or damaged ({error})") from None
     if "CoptVersion" in content:
         raise ValueError("COPT packs the numbers in its JSON files. Have it write a .sol file")
+    if "SolutionInfo" in content:
+        return named_answers.gurobi_json(content)
     if "Task/solutions" not in content:
-        raise ValueError("it is JSON, but not MOSEK's solution (.jsol)")
-    status = str(_field(content, "Task/solutions", "interior", "solsta"))
-    _refuse_certificate(status)
-    return Answer(_numbers(_field(content, "Task/solutions", "interior", "xx")), "MOSEK", status.upper())
+        raise ValueError("it is JSON, but not a solution of MOSEK's (.jsol) or Gurobi's (.json)")
+    status = str(entry(content, "Task/solutions", "interior", "solsta"))
+    refuse_certificate("MOSEK", status)
+    return Answer(numbers(entry(content, "Task/solutions", "interior", "xx")), "MOSEK", status.upper())
 
 
-def _field(content: object, *keys: str) -> Any:
-    for key in keys:
-        if not isinstance(content, dict) or key not in content:
-            raise ValueError(f"it lacks the entry {' > '.join(keys)}")
-        content = content[key]
-    return content
-
-
-def _refuse_certificate(status: str) -> None:
-    if any(word in status.lower() for word in ("infeas", "illposed", "ill_posed")):
-        raise ValueError(f"MOSEK ended with {status[:40]!r}, so the file holds a certificate and no solution")
-
-
-def _is_number(word: str | float) -> bool:
-    try:
-        float(word)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return True
-
-
-def _number(word: str | float) -> float:
-    if isinstance(word, bool) or not _is_number(word) or not math.isfinite(float(word)):
-        raise ValueError(f"it has {str(word).strip()[:40]!r} where a finite number belongs")
-    return float(word)
-
-
-def _numbers(words: object) -> Floats:
-    if not isinstance(words, list):
-        raise ValueError(f"it has {str(words)[:40]!r} where a list of numbers belongs")
-    return np.array([_number(word) for word in words])
+#: By what a file starts with.
+_LAYOUTS = {
+    r"NAME *:": _mosek_text,
+    r"NAME\b": named_answers.xpress_slx,
+    r'1,"': named_answers.xpress_asc,
+    r"Problem Statistics": named_answers.xpress_print,
+    r"# Solution for model|# Objective value =": named_answers.gurobi_text,
+    _COPT_HEADING: _copt_text,
+    r"Model status": named_answers.highs_raw,
+    r"Columns\s+Index": named_answers.highs_pretty,
+    r"SDPA start at": _sdpa,
+}

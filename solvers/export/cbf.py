@@ -1,6 +1,7 @@
 """The Conic Benchmark Format, which holds every cone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -18,6 +19,24 @@ def cbf_text(program: ConeProgram, notes: Sequence[str] = ()) -> Iterator[str]:
     yield from _matrix_constraints(program)
 
 
+def domain_labels(program: ConeProgram) -> list[str]:
+    """The label of each domain of the file's CON, and then of each of its PSDCON."""
+    cones, rows, labels = program.cones, program.cones.rows(), program.named.rows
+    starts = [
+        rows["second_order"].start + np.cumsum([0, *cones.second_order])[:-1],
+        np.arange(rows["exponential"].start, rows["power"].stop, 3),
+        rows["semidefinite"].start + np.cumsum([0, *(n * (n + 1) // 2 for n in cones.semidefinite)])[:-1],
+    ]
+    return [*(label for _, label, _ in _linear_domains(program)), *labels[np.concatenate(starts)]]
+
+
+def _linear_domains(program: ConeProgram) -> Iterator[tuple[str, str, int]]:
+    """The kind, label and size of each run of rows with one label."""
+    rows = program.cones.rows()
+    for name, kind in (("L=", "zero"), ("L+", "nonnegative")):
+        yield from ((name, label, len(list(run))) for label, run in groupby(program.named.rows[rows[kind]]))
+
+
 def _structure(program: ConeProgram) -> Iterator[str]:
     cones, variables = program.cones, len(program.cost)
     # The lowest version that holds the cones, so that older readers take the file.
@@ -29,7 +48,7 @@ def _structure(program: ConeProgram) -> Iterator[str]:
     yield f"\nOBJSENSE\nMIN\n\nVAR\n{variables} 1\nF {variables}\n"
     yield from _section("PSDCON", len(cones.semidefinite), (f"{order}\n" for order in cones.semidefinite))
     domains = [
-        *((name, size) for name, size in (("L=", cones.zero), ("L+", cones.nonnegative)) if size),
+        *((name, size) for name, _, size in _linear_domains(program)),
         *(("Q", size) for size in cones.second_order),
         *[("EXP", 3)] * cones.exponential,
         *((f"@{exponents[alpha]}:POW", 3) for alpha in cones.power),

@@ -7,7 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.solvers.export.cbf import cbf_text
+from mtml_convex.solvers.export.cbf import cbf_text, domain_labels
+from mtml_convex.solvers.export.names import identifiers
 from mtml_convex.solvers.export.program import ConeProgram
 from mtml_convex.solvers.export.text import printable, write_text
 
@@ -24,16 +25,20 @@ def import_mosek() -> ModuleType:
     return module
 
 
-def write_mosek(program: ConeProgram, notes: Sequence[str], path: Path, suffix: str) -> None:
+def write_mosek(suffix: str, program: ConeProgram, notes: Sequence[str], path: Path, gzipped: bool) -> None:
     """Write the format that `suffix` names. Neither keeps comments, so `notes` become the task's name."""
     mosek = import_mosek()
     # Beside the target, since the system's folder for temporary files may be small.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mtml") as folder, mosek.Task() as task:
-        source, target = Path(folder, "problem.cbf"), Path(folder, "problem" + suffix)
+        source, target = Path(folder, "problem.cbf"), Path(folder, "problem" + suffix + ".gz" * gzipped)
         write_text(source, cbf_text(program))
         try:
             task.readdata(str(source))
             task.puttaskname(printable(" ".join(notes)))
+            for place, name in enumerate(program.column_names()):
+                task.putvarname(place, name)
+            for place, name in enumerate(identifiers(domain_labels(program), program.named.constraints)):
+                task.putaccname(place, name)
             task.writedata(str(target))
         except mosek.Error as error:
             raise OSError(f"MOSEK could not write the {suffix} file: {error}") from error

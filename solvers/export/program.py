@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.exact.cone_kinds import EVERY_CONE
+from mtml_convex.solvers.export.names import Labels, identifiers, words
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Cones:
     semidefinite: tuple[int, ...] = ()
     exponential: int = 0
     power: tuple[float, ...] = ()
+
+    def kinds(self) -> list[str]:
+        """Those of `EVERY_CONE` that there are."""
+        counts = (self.second_order, self.semidefinite, self.exponential, self.power)
+        return [kind for kind, count in zip(EVERY_CONE, counts, strict=True) if count]
 
     def rows(self) -> dict[str, slice]:
         """The rows of each kind of cone."""
@@ -54,26 +61,42 @@ class Cones:
 
 @dataclass(frozen=True, eq=False)
 class ConeProgram:
-    """Minimise cost · x + offset subject to A x + b ∈ cones."""
+    """Minimise cost · x + ½ xᵀ quadratic x + offset subject to A x + b ∈ cones."""
 
     cost: Floats
     offset: float
     A: sparse.csr_array
     b: Floats
     cones: Cones
+    quadratic: sparse.csr_array | None = None
+    labels: Labels | None = None
 
-    def with_variables(self, cost: Floats, A: Floats, b: Floats) -> Self:
+    @property
+    def named(self) -> Labels:
+        return self.labels or Labels(words(["x"] * len(self.cost)), words(["row"] * len(self.b)))
+
+    def column_names(self) -> list[str]:
+        return identifiers(self.named.columns)
+
+    def widened(self, cost: Floats) -> Self:
+        """With more variables at the end, in no row and with no labels yet."""
+        A, quadratic, count = self.A, self.quadratic, len(self.cost) + len(cost)
+        if quadratic is not None:
+            quadratic = quadratic.copy()
+            quadratic.resize((count, count))
+        wide = sparse.csr_array((A.data, A.indices, A.indptr), shape=(len(self.b), count))
+        return replace(self, cost=np.concatenate([self.cost, cost]), A=wide, quadratic=quadratic)
+
+    def with_variables(self, label: str, cost: Floats, A: Floats, b: Floats) -> Self:
         """The program with more variables u at the end, held only by A u + b ≥ 0."""
-        old, added = len(self.cost), len(cost)
-        wide = sparse.csr_array((self.A.data, self.A.indices, self.A.indptr), shape=(len(self.b), old + added))
-        new = sparse.hstack([sparse.csr_array((len(b), old)), sparse.csr_array(A)], format="csr")
-        at = self.cones.rows()["nonnegative"].stop
+        wide, at = self.widened(cost), self.cones.rows()["nonnegative"].stop
+        new = sparse.hstack([sparse.csr_array((len(b), len(self.cost))), sparse.csr_array(A)], format="csr")
         return replace(
-            self,
-            cost=np.concatenate([self.cost, cost]),
-            A=sparse.vstack([wide[:at], new, wide[at:]], format="csr"),
+            wide,
+            A=sparse.vstack([wide.A[:at], new, wide.A[at:]], format="csr"),
             b=np.insert(self.b, at, b),
             cones=replace(self.cones, nonnegative=self.cones.nonnegative + len(b)),
+            labels=self.named.extended([label] * len(cost), [f"{label}.row"] * len(b), at),
         )
 
     def without_scalar_matrices(self) -> Self:
@@ -91,14 +114,15 @@ class ConeProgram:
             nonnegative=self.cones.nonnegative + len(scalars),
             semidefinite=tuple(orders[orders > 1].tolist()),
         )
-        return replace(self, A=self.A[order], b=self.b[order], cones=cones)
+        labels = replace(self.named, rows=self.named.rows[order])
+        return replace(self, A=self.A[order], b=self.b[order], cones=cones, labels=labels)
 
     def without_offset(self) -> Self:
         """The same optimum for a format with no constant: one more variable, which its cost holds at 1."""
         if self.offset == 0:
             return self
         sign = np.sign([self.offset])
-        return replace(self.with_variables(np.array([self.offset]), sign[None], -sign), offset=0.0)
+        return replace(self.with_variables("constant", np.array([self.offset]), sign[None], -sign), offset=0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,19 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.solvers.export.program import ConeProgram, Cones
 from mtml_convex.solvers.export.text import comments, entries, table
 
-
-def check_sdpa_cones(cones: Cones) -> None:
-    lacking = [name for name, count in (("exponential", cones.exponential), ("power", len(cones.power))) if count]
-    if lacking:
-        raise UnsupportedError(
-            f"SDPA cannot hold the {' or the '.join(lacking)} cone, which this problem needs. "
-            "Export it as CBF (.cbf), which holds every cone, or as .ptf, .task or .py."
-        )
+# SDPT3's reader cuts the rest of a line at each of these. At the second in one line it cuts data instead.
+_COMMENT_MARKS = str.maketrans({mark: f"\\x{ord(mark):x}" for mark in '*"='})
 
 
 def block_sizes(cones: Cones) -> list[int]:
@@ -27,11 +20,10 @@ def block_sizes(cones: Cones) -> list[int]:
 
 
 def sdpa_text(program: ConeProgram, notes: Sequence[str] = ()) -> Iterator[str]:
-    """The file, a block of lines at a time."""
-    check_sdpa_cones(program.cones)
+    """The file, a block of lines at a time. The program must have no exponential or power cone."""
     program = program.without_offset()
     sizes = block_sizes(program.cones)
-    yield from comments(notes, "*")
+    yield from comments((note.translate(_COMMENT_MARKS) for note in notes), "*")
     yield f"{len(program.cost)}\n{len(sizes)}\n{' '.join(map(str, sizes))}\n"
     for part in row_blocks(len(program.cost), 64):
         yield " " * (part.start > 0) + " ".join(map(repr, program.cost[part].tolist()))

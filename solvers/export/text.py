@@ -15,14 +15,18 @@ _WIDTH = 100  # CBF limits the length of a line
 
 
 def write_text(path: Path, blocks: Iterable[str], compress: bool = False) -> None:
-    """Write UTF-8 with Unix line ends. The same text gives the same bytes: gzip gets no name and no date."""
-    encoded = (block.encode() for block in blocks)
+    """Write UTF-8 with Unix line ends."""
+    write_bytes(path, (block.encode() for block in blocks), compress)
+
+
+def write_bytes(path: Path, blocks: Iterable[bytes], compress: bool) -> None:
+    """The same blocks give the same file: gzip gets no name and no date."""
     with path.open("wb") as file:
         if compress:
             with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                packed.writelines(encoded)
+                packed.writelines(blocks)
         else:
-            file.writelines(encoded)
+            file.writelines(blocks)
 
 
 def comments(notes: Iterable[str], marker: str) -> Iterator[str]:

@@ -4,8 +4,12 @@ from unittest.mock import Mock
 import pytest
 
 import mtml_convex as mc
+from mtml_convex import formulations as F
 from mtml_convex.solvers.exact import backends
+from tests import known_models
+from tests.export.support import needs_copt, opt_in
 from tests.support import KNOWN_CASES, known_cases, known_problem
+from validation.round_trip import CASES, small_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 COPT_IS_LICENSED = os.environ.get("MTML_TEST_COPT") == "licensed"
@@ -36,7 +40,9 @@ def _copt():
     pytest.importorskip("coptpy")
 
 
-@pytest.mark.parametrize(("solver", "install"), [("mosek", r"\[mosek\]"), ("copt", "coptpy"), ("qics", r"\[qics\]")])
+@pytest.mark.parametrize(
+    ("solver", "install"), [("mosek", r"\[mosek\]"), ("copt", "coptpy"), ("qics", r"\[qics\]"), ("gurobi", "gurobipy")]
+)
 def test_a_missing_package_is_named(monkeypatch, solver, install):
     monkeypatch.setattr(backends, "find_spec", lambda name: None)
     with pytest.raises(ModuleNotFoundError, match=f"pip install .*{install}"):
@@ -78,7 +84,7 @@ def test_copt_is_not_given_the_cones_that_it_misjudges():
 def test_copt_beyond_its_free_size_asks_for_a_licence():
     if COPT_IS_LICENSED:
         pytest.skip("COPT has a licence here")
-    with pytest.raises(mc.UnsupportedError, match="Without a licence it takes at most 2000"):
+    with pytest.raises(mc.UnsupportedError, match=r"COPT (has no licence|would not start\. Without a licence)"):
         beyond_copts_free_size()
 
 
@@ -88,6 +94,75 @@ def test_copt_with_a_licence_solves_beyond_its_free_size():
     result = beyond_copts_free_size()
     assert result.status == "optimal"
     assert result.objective == pytest.approx(case_of("lmnn")["optimum"], rel=1e-4)
+
+
+WITHOUT_PSD = ["highs", *(pytest.param(solver, marks=opt_in(solver)) for solver in ("gurobi", "cplex", "xpress"))]
+
+
+@pytest.mark.parametrize("solver", WITHOUT_PSD)
+@pytest.mark.parametrize("name", ["diagonal, linear", "diagonal, quadratic", "mt_scml, tiny"])
+def test_solvers_without_a_psd_cone_are_certified(solver, name):
+    if (solver, name) == ("highs", "mt_scml, tiny"):
+        with pytest.raises(mc.UnsupportedError, match=r"HIGHS cannot hold the second-order cone.*'clarabel'"):
+            mc.solve(CASES[name](), solver)
+        return
+    result, other = mc.solve(CASES[name](), solver, 1e-7, time_limit=100), mc.solve(CASES[name](), "clarabel", 1e-7)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(other.objective, rel=2e-7)
+    assert result.lower_bound <= other.objective
+
+
+@pytest.mark.parametrize("solver", WITHOUT_PSD)
+def test_the_known_linear_program(solver):
+    options = {"batch": 40}  # keeps it within the 1000 rows of CPLEX's own licence
+    result = mc.solve(known_models.feature_weights(), solver, 1e-7, solver_options=options)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(known_models.CASES[known_models.feature_weights], rel=1e-7)
+
+
+@pytest.mark.parametrize("solver", WITHOUT_PSD)
+def test_constraints_that_conflict_are_proven_to(solver):
+    W = F.PSD("W", diagonal=True)
+    problem = F.Problem(small_tasks(), W, F.TripletLoss(1, 1), constraints=[F.Trace(W) <= 1, W >> F.identity])
+    with pytest.warns(mc.ConvergenceWarning, match="conflict"):
+        assert mc.solve(problem, solver).status == "infeasible"
+
+
+@pytest.mark.parametrize("solver", ["highs", "gurobi", "cplex", "xpress"])
+def test_a_full_matrix_is_refused_with_the_two_ways_out(monkeypatch, solver):
+    monkeypatch.setattr(backends, "find_spec", lambda name: True)
+    W = F.PSD("W", per_task=True, diagonal=True)
+    for problem in (CASES["rdml"](), F.Problem(small_tasks(), W, F.PairLoss() + F.NuclearNorm(W))):
+        with pytest.raises(mc.UnsupportedError, match=r"PSD cone.*diagonal=True.*BasisMetric"):
+            mc.solve(problem, solver)
+
+
+@pytest.mark.parametrize("solver", ["copt", "gurobi"])
+def test_a_limit_is_not_reported_as_infeasibility(monkeypatch, solver):
+    """With a stand-in for CVXPY's verdict, so that it runs where these solvers may not."""
+    monkeypatch.setattr(backends, "find_spec", lambda name: True)
+    monkeypatch.setattr(backends.Backend, "run", lambda *_: ("infeasible_inaccurate", False))
+    with pytest.warns(mc.ConvergenceWarning):
+        result = mc.solve(CASES["diagonal, linear"](), solver)
+    assert result.solver_status == backends.STOPPED
+    assert "infeasible" not in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("solver", "limit"),
+    [
+        ("highs", {"time_limit": 1e-9}),
+        pytest.param("copt", {"TimeLimit": 1e-9}, marks=needs_copt),
+        pytest.param("gurobi", {"TimeLimit": 0}, marks=opt_in("gurobi")),
+        pytest.param("cplex", {"cplex_params": {"timelimit": 0}}, marks=opt_in("cplex")),
+        pytest.param("xpress", {"lpiterlimit": 1}, marks=opt_in("xpress")),
+    ],
+)
+def test_a_solver_that_really_runs_into_its_limit(solver, limit):
+    with pytest.warns(mc.ConvergenceWarning):
+        result = mc.solve(CASES["diagonal, linear"](), solver, solver_options=limit)
+    assert result.status == "inaccurate"
+    assert "infeasible" not in " ".join([result.solver_status, *result.notes])
 
 
 def test_only_a_copt_that_never_started_is_taken_to_lack_a_licence():

@@ -14,6 +14,9 @@ from validation import outside_solvers as outside
 FIXTURES = Path(__file__).parent / "fixtures"
 
 needs_csdp = pytest.mark.skipif(not outside.is_installed(outside.csdp), reason="needs CSDP (Debian: coinor-csdp)")
+needs_dsdp = pytest.mark.skipif(not outside.is_installed(outside.dsdp), reason="needs DSDP (Debian: dsdp)")
+needs_sdpa = pytest.mark.skipif(not outside.is_installed(outside.sdpa), reason="needs SDPA (Debian: sdpa)")
+needs_sedumipy = pytest.mark.skipif(not outside.is_installed(outside.sedumipy), reason="needs the package sedumipy")
 needs_mosek = pytest.mark.skipif(
     not outside.is_installed(outside.mosek_as_parser), reason="needs the mosek package, though no licence"
 )
@@ -21,6 +24,13 @@ needs_copt = pytest.mark.skipif(
     not (os.environ.get("MTML_TEST_COPT") and outside.is_installed(outside.copt)),
     reason="needs coptpy and MTML_TEST_COPT=1, since COPT's free mode is for non-commercial use",
 )
+
+
+def opt_in(solver):
+    """The mark of a test that runs Gurobi, CPLEX or Xpress."""
+    wanted = os.environ.get("MTML_TEST_COMMERCIAL") and outside.is_installed(getattr(outside, solver))
+    reason = f"needs {solver} and MTML_TEST_COMMERCIAL=1, since the licence in its package limits its use"
+    return pytest.mark.skipif(not wanted, reason=reason)
 
 
 def run_script(path):

@@ -12,7 +12,7 @@ from mtml_convex._cli import main
 from tests.export.make_fixtures import fixture_problem
 from tests.export.support import FIXTURES
 from validation import outside_solvers as outside
-from validation.round_trip import small_tasks
+from validation.round_trip import CASES, small_tasks
 
 V1 = FIXTURES / "v1"
 COLUMNS = ["--label", "class", "--task", "site"]
@@ -59,6 +59,29 @@ def test_export_poses_the_problem_that_fit_solves_with_the_same_seed(tmp_path, t
     assert mtml("fit", *common, tmp_path / "m.mtml").exit_code == 0
     result, exported = mc.load(tmp_path / "m.mtml").result_, mc.load(tmp_path / "p.py.sidecar")["problem"]
     assert exported.objective(result.variables) == pytest.approx(result.objective)
+
+
+def test_a_saved_problem_goes_out_and_comes_back(tmp_path):
+    saved, path = tmp_path / "own.problem", tmp_path / "p.lp"
+    mc.save(CASES["diagonal, quadratic"](), saved)
+    assert mtml("export", saved, "--out", path).exit_code == 0
+    assert " budget: " in path.read_text()
+    assert mtml("verify", path, outside.highs(path)).exit_code == 0
+    np.savez(tmp_path / "s.npz", **mc.read_solution(path, outside.highs(path)))
+    assert mtml("verify", saved, tmp_path / "s.npz").exit_code == 0
+
+
+def test_a_saved_problem_takes_no_options_of_tables_and_a_table_needs_its_label(tmp_path, table):
+    saved, out = tmp_path / "own.mtml", ["--out", tmp_path / "p.cbf"]
+    mc.save(fixture_problem(), saved)
+    for arguments, message in [
+        ([saved, "--set", "gamma=3", "--no-standardise"], "--set, --standardise cannot apply"),
+        ([saved, *COLUMNS], "--label, --task cannot apply"),
+        ([saved, table, *COLUMNS], "or one saved Problem"),
+        ([table], "'--label'"),
+    ]:
+        result = mtml("export", *arguments, *out)
+        assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
 
 
 def test_each_outcome_has_its_exit_status(tmp_path):

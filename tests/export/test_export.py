@@ -13,7 +13,8 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._export import write
-from tests.export.support import needs_csdp, needs_mosek, run_script
+from mtml_convex.solvers.export import cbf
+from tests.export.support import needs_csdp, needs_dsdp, needs_mosek, needs_sdpa, run_script
 from tests.support import base_data
 from validation import outside_solvers as outside
 from validation.round_trip import CASES, round_trip, small_tasks
@@ -22,6 +23,9 @@ ROUTES = [
     (".cbf", outside.plain_cbf),
     (".py", run_script),
     pytest.param(".dat-s", outside.csdp, marks=needs_csdp),
+    pytest.param(".dat-s", outside.dsdp, marks=needs_dsdp),
+    pytest.param(".dat-s", outside.sdpa, marks=needs_sdpa),
+    (".mat", outside.plain_sedumi),
     pytest.param(".ptf", outside.mosek_as_parser, marks=needs_mosek),
     pytest.param(".task", outside.mosek_as_parser, marks=needs_mosek),
 ]
@@ -109,13 +113,28 @@ def test_a_huge_file_is_refused_with_its_size_before_anything_is_built(tmp_path,
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("suffix", [".cbf", ".dat-s.gz", ".py"])
+@pytest.mark.parametrize("suffix", [".cbf", ".dat-s.gz", ".mat", ".py"])
 def test_expected_size_is_near_the_truth(tmp_path, suffix):
     plan = write.Plan.of(F.mt_lmnn(mc.Tasks.from_arrays(*base_data()), k=2), tmp_path / f"p{suffix}", False)
     assert 0.7 < plan.expected_bytes / plan.write().size < 2.5
 
 
-@pytest.mark.parametrize("stage", ["cbf_text", "_stored"])
+@pytest.mark.parametrize("suffix", [".cbf", ".mps", ".lp.gz"])
+def test_expected_size_counts_the_pairs_that_triplets_share(tmp_path, suffix):
+    tasks = mc.Tasks.from_arrays(*base_data())
+    problem = F.mt_scml(tasks, np.random.default_rng(0).standard_normal((40, tasks.n_features)))
+    plan = write.Plan.of(problem, tmp_path / f"p{suffix}", False)
+    assert 0.9 < plan.expected_bytes / plan.write().size < 2
+
+
+def test_an_sdpa_comment_has_only_one_of_the_marks_at_which_sdpt3_cuts(tmp_path):
+    path = mc.export(F.rdml(small_tasks(names=('a="1"', "b*")), ridge=0.1), tmp_path / "p.dat-s").path
+    lines = path.read_text().splitlines()
+    assert r"'a\x3d\x221\x22', 'b\x2a'" in lines[1]
+    assert not set("".join(line[1:] for line in lines)) & set('*"=')
+
+
+@pytest.mark.parametrize("stage", ["cbf.table", "_stored"])
 def test_an_interrupted_export_leaves_the_old_pair(tmp_path, monkeypatch, stage):
     mc.export(CASES["rdml"](), tmp_path / "p.cbf")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -124,7 +143,7 @@ def test_an_interrupted_export_leaves_the_old_pair(tmp_path, monkeypatch, stage)
         yield "VER\n"
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(write, stage, interrupt)
+    monkeypatch.setattr(*((write, stage) if stage == "_stored" else (cbf, "table")), interrupt)
     with pytest.raises(KeyboardInterrupt):
         mc.export(CASES["tml"](), tmp_path / "p.cbf")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -132,7 +151,7 @@ def test_an_interrupted_export_leaves_the_old_pair(tmp_path, monkeypatch, stage)
 
 def test_refusals(tmp_path, monkeypatch):
     problem = CASES["rdml"]()
-    for name in ("p.mps", "p", "p.py.gz"):
+    for name in ("p.nl", "p", "p.py.gz"):
         with pytest.raises(ValueError, match=r"must end in one of \.cbf, \.dat-s"):
             mc.export(problem, tmp_path / name)
     with pytest.raises(mc.NotConvexError, match="relaxation"):
@@ -199,7 +218,7 @@ def test_a_users_own_term(tmp_path, suffix, reader):
 @pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning", "ignore:Solution may be inaccurate")
 def test_script_and_file_agree_on_unusual_problems(tmp_path, build):
     problem = build(small_tasks())
-    cbf, script = (mc.export(problem, tmp_path / name).path for name in ("p.cbf", "p.py"))
-    optimum = mc.read_solution(cbf, outside.plain_cbf(cbf)).objective
+    file, script = (mc.export(problem, tmp_path / name).path for name in ("p.cbf", "p.py"))
+    optimum = mc.read_solution(file, outside.plain_cbf(file)).objective
     found = mc.read_solution(script, run_script(script))
     assert problem.objective(found) == pytest.approx(optimum, rel=1e-6)

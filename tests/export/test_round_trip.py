@@ -7,10 +7,10 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from tests.export.support import needs_copt, needs_csdp, needs_mosek, run_script
+from tests.export.support import needs_copt, needs_csdp, needs_dsdp, needs_mosek, needs_sdpa, needs_sedumipy, run_script
 from tests.support import KNOWN_CASES, known_problem
 from validation import outside_solvers as outside
-from validation.round_trip import CASES, TOLERANCE, round_trip, small_tasks
+from validation.round_trip import CASES, ROUGH_TOLERANCE, TOLERANCE, round_trip, small_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*APPROXIMATE", "ignore:Solution may be inaccurate")
 
@@ -54,10 +54,42 @@ def test_sdpa_with_csdp(tmp_path, name):
     assert_round_trip(case(name), tmp_path / "p.dat-s", outside.csdp)
 
 
+@pytest.mark.parametrize("name", ["mt_lmnn", pytest.param("tml", marks=pytest.mark.sweep), "diagonal, second-order"])
+@pytest.mark.parametrize(
+    ("suffix", "reader"),
+    [
+        pytest.param(".dat-s", outside.dsdp, marks=needs_dsdp),
+        pytest.param(".dat-s", outside.sdpa, marks=needs_sdpa),
+        (".mat", outside.plain_sedumi),
+        pytest.param(".mat", outside.sedumipy, marks=needs_sedumipy),
+    ],
+)
+def test_other_semidefinite_solvers(tmp_path, name, suffix, reader):
+    report, error = round_trip(case(name), tmp_path / f"p{suffix}", reader, ROUGH_TOLERANCE)
+    assert report.ok, str(report)
+    assert error <= ROUGH_TOLERANCE
+
+
+@needs_mosek
+def test_mosek_finds_constraints_by_name(tmp_path):
+    import mosek
+
+    M = F.PSD("M")
+    limits = [(F.Trace(M) <= 2).named("budget"), (M >> 0.1 * F.identity).named("floor")]
+    problem = F.Problem(small_tasks(), M, F.PairLoss() + F.Frobenius(M), constraints=limits)
+    for suffix in (".ptf", ".task"):
+        with mosek.Task() as task:
+            task.readdata(str(mc.export(problem, tmp_path / f"p{suffix}").path))
+            sizes = {task.getaccname(place): task.getaccn(place) for place in range(task.getnumacc())}
+        assert (sizes["budget"], sizes["floor"]) == (1, 6)
+
+
 @pytest.mark.parametrize(("name", "cone"), NOT_IN_SDPA.items())
 def test_sdpa_names_the_cone_that_it_lacks(tmp_path, name, cone):
     with pytest.raises(mc.UnsupportedError, match=rf"SDPA cannot hold the {cone} cone.*CBF \(\.cbf\)"):
         mc.export(case(name), tmp_path / "p.dat-s")
+    with pytest.raises(mc.UnsupportedError, match=rf"SeDuMi's format cannot hold the {cone} cone"):
+        mc.export(case(name), tmp_path / "p.mat")
     assert not list(tmp_path.iterdir())
 
 

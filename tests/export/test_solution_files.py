@@ -100,7 +100,7 @@ def test_the_answer_to_another_format_is_refused():
         mc.read_solution(V1 / "p.cbf", V1 / "p.csdp")
     with pytest.raises(ValueError, match=r"dual problem.*CBF"):
         mc.read_solution(V1 / "p.dat-s", V1 / "dual.copt.sol")
-    with pytest.raises(ValueError, match=r"only with the .cbf"):
+    with pytest.raises(ValueError, match=r"only with the export that it solves"):
         mc.read_solution(fixture_problem(), V1 / "p.csdp")
 
 

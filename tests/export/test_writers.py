@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mtml_convex as mc
+from mtml_convex._export.formats import FORMATS
 from mtml_convex.solvers.export import text
 from mtml_convex.solvers.export.answers import parse_answer
 from mtml_convex.solvers.export.cbf import cbf_text
@@ -83,7 +84,7 @@ def test_exponential_and_power_cones(tmp_path, reader):
     np.testing.assert_allclose(readouts["u"](found), np.log([2, 5]), atol=1e-3)
     np.testing.assert_allclose(readouts["x"](found), alpha, atol=1e-3)
     with pytest.raises(mc.UnsupportedError, match=r"exponential or the power cone.*\.cbf"):
-        list(sdpa_text(program))
+        FORMATS[".dat-s"].check_cones(program.cones.kinds())
 
 
 @pytest.mark.parametrize("reader", CBF_READERS)
