@@ -140,7 +140,8 @@ class _SingularShrinkage(Proximal):
         """The tasks are mixed from the few directions that are kept."""
         variable, at = self.operand.variables[0], fixed.moved(values)[self.operand]
         if variable == self.operand and variable.name in values:
-            reach = 1e-2 * np.linalg.norm(at)
+            # Matrices that are all zero say nothing of their own size.
+            reach = 1e-2 * max(float(np.linalg.norm(at)), 1e-2 * np.abs(fixed.moved(values).metrics).max())
             left, sizes, _ = np.linalg.svd(_rows(at + reach * multiplier / self.weights[0]), full_matrices=False)
             if not (kept := sizes > reach).all():
                 mixed, first = np.tensordot(left[:, kept] @ left[:, kept].T, at, 1), np.abs(left[:, 0])
