@@ -37,7 +37,7 @@ def use_distances(draft: Draft) -> None:
     ''')
 
 
-#: The code of each shape, for a vector u.
+#: The code of a shape, for a vector u. A loss of any other shape is written as cone data.
 _SHAPES = {
     "hinge": "cp.pos(u)",
     "squared": "cp.square(cp.pos(u))",
@@ -61,6 +61,10 @@ def listed_hinges(draft: Draft, name: str, term: ShapedLoss) -> tuple[list[Liste
             return cp.sum({each}) if u.size else 0
     ''')
     return sets, f"{function}(t, "
+
+
+def _if_shape_is_short(form: Form) -> Form:
+    return lambda draft, name, term: form(draft, name, term) if term.shape in _SHAPES else None
 
 
 def _unless_weighted(form: Form) -> Form:
@@ -227,10 +231,10 @@ def _bound_loss(draft: Draft, name: str, term: BoundLoss) -> str:
 
 
 LOSSES: dict[type, Form] = {
-    LMNNLoss: _lmnn_loss,
-    TripletLoss: _triplet_loss,
-    PairLoss: _pair_loss,
-    UnlabelledLoss: _unlabelled_loss,
+    LMNNLoss: _if_shape_is_short(_lmnn_loss),
+    TripletLoss: _if_shape_is_short(_triplet_loss),
+    PairLoss: _if_shape_is_short(_pair_loss),
+    UnlabelledLoss: _if_shape_is_short(_unlabelled_loss),
     MCMLLoss: _unless_weighted(_mcml_loss),
     WorstTriplets: _unless_weighted(_worst_triplets),
     Separation: _unless_weighted(_separation),
