@@ -1,0 +1,53 @@
+"""Each known model goes through a model file, a CVXPY script and a CBF file, and keeps its optimum."""
+
+import pytest
+
+import mtml_convex as mc
+from mtml_convex.solvers.export.script import losses
+from tests import known_models as known
+from tests.export.support import run_script
+from tests.support import swept
+from validation.outside_solvers import plain_cbf
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning", "ignore:Solution may be inaccurate")
+STORABLE = [model for model in known.CASES if model not in (known.a_term_in_cvxpy, known.no_feasible_point)]
+
+
+@pytest.mark.parametrize("model", swept(STORABLE, [known.must_and_cannot_link, known.authors_mt_lmnn]))
+def test_a_saved_result_is_proven_again(model, tmp_path):
+    result = mc.solve(model())
+    mc.save(result, tmp_path / "result.mtml")
+    loaded = mc.load(tmp_path / "result.mtml")
+    assert loaded.problem.latex() == result.problem.latex()
+    assert loaded.problem.weights == result.problem.weights
+    report = mc.verify(loaded.problem, dict(loaded.variables), multipliers=loaded.multipliers, time_limit=0)
+    assert report.ok
+    assert report.objective == pytest.approx(known.CASES[model], rel=1e-4)
+
+
+@pytest.mark.parametrize("model", swept(STORABLE, [known.unit_trace, known.huber_hinge]))
+def test_exported_files_have_the_known_optimum(model, tmp_path):
+    problem, optimum = model(), pytest.approx(known.CASES[model], rel=1e-5)
+    script, cbf = (mc.export(problem, tmp_path / name).path for name in ("p.py", "p.cbf"))
+    assert problem.objective(dict(mc.read_solution(script, run_script(script)))) == optimum
+    solution = mc.read_solution(cbf, plain_cbf(cbf))
+    assert solution.objective == optimum
+    assert solution.problem.objective(dict(solution)) == optimum
+
+
+def test_an_infeasible_model_stays_so(tmp_path):
+    problem = known.no_feasible_point()
+    with pytest.raises(SystemExit):
+        run_script(mc.export(problem, tmp_path / "p.py").path)
+    with pytest.warns(mc.ConvergenceWarning):
+        mc.save(mc.solve(problem), tmp_path / "result.mtml")
+    assert mc.load(tmp_path / "result.mtml").conflict == tuple(problem.constraints)
+
+
+def test_a_shape_with_no_short_form_is_written_as_cone_data(tmp_path, monkeypatch):
+    monkeypatch.delitem(losses._SHAPES, "huber")
+    problem = known.huber_hinge()
+    script = mc.export(problem, tmp_path / "p.py").path
+    assert "cone data" in script.read_text(encoding="utf-8")
+    found = problem.objective(dict(mc.read_solution(script, run_script(script))))
+    assert found == pytest.approx(known.CASES[known.huber_hinge], rel=1e-5)

@@ -1,0 +1,65 @@
+"""The zeros and ties that a norm makes are exact, and are those that a plain interior-point solve approaches."""
+
+import numpy as np
+import pytest
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from tests.language.support import M0, RIDGES, ROUTES, I, M, model, solved
+from tests.support import swept
+
+LOSS = F.LMNNLoss(1, shape="squared")
+
+
+def _lengths(array, axis):
+    return np.sqrt(np.square(array).sum(axis=axis))
+
+
+def _gaps(shared, own):
+    return _lengths(own - np.roll(own, 1, axis=0), (1, 2))
+
+
+#: Each model, and the sizes that it should partly set to zero.
+CASES = {
+    "entries": (model(objective=LOSS + RIDGES + 10 * F.L1(M)), lambda shared, own: own),
+    "entries of a sum": (
+        model(objective=LOSS + RIDGES + 15 * F.L1(M0 + M, off_diagonal=True)),
+        lambda shared, own: shared + own,
+    ),
+    "features": (
+        model(objective=LOSS + RIDGES + 10 * F.FeatureSparsity(M) + F.Trace(M, np.diag([0.0, 0, 20]))),
+        lambda shared, own: _lengths(own, (0, 2)),
+    ),
+    "tasks": (model(objective=LOSS + RIDGES + 23 * F.TaskSparsity(M)), lambda shared, own: _lengths(own, (1, 2))),
+    "ties": (model(objective=LOSS + RIDGES + 22 * F.Fusion(M)), _gaps),
+    "under a limit": (model(F.total(F.L1(M)) <= 0.2, objective=LOSS + RIDGES), lambda shared, own: own),
+    "beside an order": (
+        model(M0 >> 0.05 * I, objective=LOSS + RIDGES + 23 * F.TaskSparsity(M)),
+        lambda shared, own: _lengths(own, (1, 2)),
+    ),
+}
+
+
+def _plainly_solved(problem):
+    plain = mc.to_cvxpy(problem)
+    plain.solve("CLARABEL")
+    return plain.var_dict["M0"].value, np.array([plain.var_dict[f"M[{t}]"].value for t in range(3)])
+
+
+@pytest.mark.parametrize("name", swept(CASES, ["entries", "tasks", "ties"]))
+def test_zeros_and_ties_are_exact(name):
+    problem, sizes = CASES[name]
+    vanishes = np.abs(sizes(*_plainly_solved(problem))) < 1e-5
+    assert 0 < vanishes.sum() < vanishes.size
+    for solver in ROUTES:
+        found = solved(problem, solver).variables
+        np.testing.assert_array_equal(sizes(found["M0"], found["M"]) == 0, vanishes, err_msg=solver)
+
+
+@pytest.mark.parametrize("solver", ROUTES)
+def test_the_nuclear_norm_lowers_the_rank_to_rounding(solver):
+    found = solved(model(objective=LOSS + RIDGES + 24 * F.NuclearNorm(M)), solver).variables["M"]
+    values = np.linalg.svd(found.reshape(3, -1), compute_uv=False)
+    assert values[0] > 0.01
+    assert values[-1] < 1e-14 * values[0]
+    assert not solved(model(objective=LOSS + RIDGES + 40 * F.NuclearNorm(M)), solver).variables["M"].any()
