@@ -122,4 +122,5 @@ nav:
       - api/estimators.md
       - api/scores.md
       - api/plots.md
+      - architecture.md
       - contributing-docs.md
