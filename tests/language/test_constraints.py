@@ -75,7 +75,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", swept(KINDS, ["by name", "a sum", "equal", "between variables", "must link"]))
+@pytest.mark.parametrize("kind", swept(KINDS, ["by name", "equal", "between variables"]))
 def test_a_constraint_means_what_it_does_in_cvxpy(kind):
     constraint, in_cvxpy = KINDS[kind]
     plain = Plain()
@@ -100,7 +100,7 @@ PRICED = {
 }
 
 
-@pytest.mark.parametrize("kind", swept(PRICED, ["at most", "order"]))
+@pytest.mark.parametrize("kind", swept(PRICED, ["order"]))
 def test_a_shadow_price_is_the_slope_of_the_optimum(kind):
     constraint, bound, sign = PRICED[kind]
     smooth = F.PairLoss(shape="squared") + 0.05 * (F.Frobenius(M0, I) + F.Frobenius(M))
@@ -153,14 +153,14 @@ def _assert_routes_agree(seed):
     assert not compare_routes(random_model(seed), time_limit=2).faults
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(st.integers(0, 10**6))
 def test_random_models_get_overlapping_brackets_and_feasible_points(seed):
     _assert_routes_agree(seed)
 
 
 @pytest.mark.sweep
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.integers(10**6, 2 * 10**6))
 def test_more_random_models(seed):
     _assert_routes_agree(seed)

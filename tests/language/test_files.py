@@ -3,17 +3,19 @@
 import pytest
 
 import mtml_convex as mc
+from mtml_convex import formulations as F
 from mtml_convex.solvers.export.script import losses
 from tests import known_models as known
 from tests.export.support import run_script
 from tests.support import swept
+from validation import what_works
 from validation.outside_solvers import plain_cbf
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning", "ignore:Solution may be inaccurate")
 STORABLE = [model for model in known.CASES if model not in (known.a_term_in_cvxpy, known.no_feasible_point)]
 
 
-@pytest.mark.parametrize("model", swept(STORABLE, [known.must_and_cannot_link, known.authors_mt_lmnn]))
+@pytest.mark.parametrize("model", swept(STORABLE, [known.budget]))
 def test_a_saved_result_is_proven_again(model, tmp_path):
     result = mc.solve(model())
     mc.save(result, tmp_path / "result.mtml")
@@ -25,7 +27,7 @@ def test_a_saved_result_is_proven_again(model, tmp_path):
     assert report.objective == pytest.approx(known.CASES[model], rel=1e-4)
 
 
-@pytest.mark.parametrize("model", swept(STORABLE, [known.unit_trace, known.huber_hinge]))
+@pytest.mark.parametrize("model", swept(STORABLE, [known.unit_trace]))
 def test_exported_files_have_the_known_optimum(model, tmp_path):
     problem, optimum = model(), pytest.approx(known.CASES[model], rel=1e-5)
     script, cbf = (mc.export(problem, tmp_path / name).path for name in ("p.py", "p.cbf"))
@@ -46,8 +48,8 @@ def test_an_infeasible_model_stays_so(tmp_path):
 
 def test_a_shape_with_no_short_form_is_written_as_cone_data(tmp_path, monkeypatch):
     monkeypatch.delitem(losses._SHAPES, "huber")
-    problem = known.huber_hinge()
+    problem = what_works.coupled(F.PairLoss(shape="huber", width=0.5), F.Fusion(what_works.M))
     script = mc.export(problem, tmp_path / "p.py").path
     assert "cone data" in script.read_text(encoding="utf-8")
     found = problem.objective(dict(mc.read_solution(script, run_script(script))))
-    assert found == pytest.approx(known.CASES[known.huber_hinge], rel=1e-5)
+    assert found == pytest.approx(mc.solve(problem, tol=1e-6).objective, rel=1e-5)

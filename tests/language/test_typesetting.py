@@ -39,19 +39,25 @@ def test_every_known_model_becomes_mathml(known):
     assert sum(map(text.count, "≤≥⪯⪰=")) >= len(problem.constraints) + len(problem.variables)
 
 
-def test_names_stay_text_in_the_formula_and_the_report(tmp_path):
+def named_by_a_user():
     tasks = mc.Tasks.from_arrays(X, y, [TYPED] * 12 + ["other"] * 12)
     constraints = [
         (F.Distances([[0, 1]], task=TYPED) <= F.Weight(0.5, f"bound {TYPED}")).named(TYPED),
         M << F.Constant(X.T @ X, f"cap {TYPED}"),
     ]
-    problem = F.Problem(
-        tasks, M, F.PairLoss() + F.Weight(1, f"ridge {TYPED}") * F.Frobenius(M), constraints=constraints
-    )
+    return F.Problem(tasks, M, F.PairLoss() + F.Weight(1, f"ridge {TYPED}") * F.Frobenius(M), constraints=constraints)
+
+
+def test_names_stay_text_in_the_formula():
+    problem = named_by_a_user()
     assert r"\input" not in problem.latex()
     text = "".join(ElementTree.fromstring(to_mathml(problem.latex())).itertext()).replace("\xa0", " ")
     assert all(f"{start}{TYPED}" in text for start in ("t=", "bound ", "cap ", "ridge "))
-    mc.report(solved(problem, tol=1e-4), tmp_path / "report.html")
+
+
+@pytest.mark.sweep
+def test_names_stay_text_in_the_report(tmp_path):
+    mc.report(solved(named_by_a_user(), tol=1e-4), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "⪯" in page

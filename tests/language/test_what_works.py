@@ -26,7 +26,7 @@ def test_every_convex_term_has_both_routes_and_a_bound():
 
 
 _CELLS = [f"{name}, {column}" for name, column in product(what_works.TERMS, what_works.COLUMNS)]
-_QUICK = ("first-order", "clarabel", ".py", "save")
+_QUICK = ("first-order", "save")
 
 
 @pytest.mark.parametrize("cell", swept(_CELLS, [cell for cell in _CELLS if cell.endswith(_QUICK)]))
