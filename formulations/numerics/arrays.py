@@ -1,6 +1,7 @@
 """Names for the array types used throughout."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import TypeAlias
 
 import numpy as np
@@ -13,9 +14,13 @@ Values: TypeAlias = Mapping[str, Floats]
 
 _BLOCK_ENTRIES = 1 << 20
 
+#: Called before each block of a long scan. A solver that is far past its time raises from here.
+CHECKPOINT: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
 
-def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+
+def row_blocks(rows: int, columns: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
     """Slices of rows that keep a rows × columns block to a few megabytes."""
-    height = max(1, _BLOCK_ENTRIES // max(columns, 1))
+    height = max(1, entries // max(columns, 1))
     for start in range(0, rows, height):
+        CHECKPOINT.get()()
         yield slice(start, min(start + height, rows))

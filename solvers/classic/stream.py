@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
 from mtml_convex.formulations.numerics.linalg import project_psd
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.classic.hinge_list import HingeList
+from mtml_convex.solvers.core.compiled import compiler
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.core.routes import route_for
 
@@ -111,7 +111,7 @@ class Stream:
         return {name: np.array([self.slots.index(slot) for slot in slots]) for name, slots in wanted.items()}
 
 
-@njit(cache=True)
+@compiler()
 def _steps(
     X: Floats,
     rows: Ints,
@@ -163,7 +163,7 @@ def _steps(
     return violated
 
 
-@njit(cache=True)
+@compiler()
 def _project(matrix: Floats) -> None:
     values, vectors = np.linalg.eigh(matrix)
     for e in range(len(values)):

@@ -7,6 +7,7 @@ of its result. A request is answered where the solver looks at its time limit.
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,9 +22,10 @@ class Request:
     made: bool = False
     answered: bool = False
     waits: bool = True
+    made_at: float = 0.0
 
     def __call__(self, *_: object) -> None:
-        is_second, self.made = self.made, True
+        is_second, self.made, self.made_at = self.made, True, time.perf_counter()
         if is_second or not self.waits:
             raise KeyboardInterrupt
         if os.isatty(2):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Values
+from mtml_convex.formulations.numerics.arrays import CHECKPOINT, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Limit
 from mtml_convex.formulations.terms.indicators import as_multiplier
@@ -21,13 +21,20 @@ from mtml_convex.solvers.core.result import Iterate, Result, Status
 
 _QUIET_SECONDS = 0.5  # a solve shorter than this shows no bar unless one was asked for
 _ROUNDING = 1e-9  # a bound further above the objective than this share of it is false
+#: A step that is under way at the time limit may take this share of it more, and at least so many seconds.
+_GRACE, _LEAST_GRACE = 0.25, 0.25
+_GRACE_AFTER_CTRL_C = 2.0
+
+
+class _Overdue(BaseException):
+    """Abandons a step. Like Ctrl-C, it must get past whatever handles errors."""
 
 
 class Monitor:
     """Follows one solve. Ctrl-C leaves it no time, and as a context manager it catches a second one.
 
     A solver offers feasible points and bounds, calls `step` after each iteration until that returns True,
-    and ends with `result`.
+    and ends with `result`. Within the context, once there is a point, a scan of pairs that is overdue is abandoned.
     """
 
     def __init__(self, problem: Problem, options: Options, default_max_iter: int) -> None:
@@ -40,6 +47,8 @@ class Monitor:
         self.status: Status | None = None
         self._point: tuple[float, Values | None] = (np.inf, None)
         self._bound: tuple[float, Multipliers | None] = (-np.inf, None)
+        #: The seconds that the solver needs to finish a step. It is out of time when they no longer fit in the grace.
+        self.reserve = 0.0
         self._bar: Any = None
         self._request = interrupts.current()
 
@@ -67,7 +76,23 @@ class Monitor:
     def seconds_left(self) -> float:
         if self._request.made:
             return 0.0
-        return np.inf if self.options.time_limit is None else self.options.time_limit - self.seconds
+        limit = self.options.time_limit
+        return np.inf if limit is None else limit - self.seconds - max(self.reserve - self._grace, 0.0)
+
+    def has_time_for(self, seconds: float) -> bool:
+        """Whether a step that cannot be stopped may still begin."""
+        return self.seconds_left > max(seconds - self._grace, 0.0)
+
+    @property
+    def _grace(self) -> float:
+        return max(_GRACE * (self.options.time_limit or 0.0), _LEAST_GRACE)
+
+    def _abandon_if_overdue(self) -> None:
+        limit, request = self.options.time_limit, self._request
+        is_late = limit is not None and self.seconds > limit + self._grace
+        is_unwanted = request.made and time.perf_counter() > request.made_at + _GRACE_AFTER_CTRL_C
+        if (is_late or is_unwanted) and self.values is not None:
+            raise _Overdue
 
     @property
     def proven(self) -> bool:
@@ -148,11 +173,16 @@ class Monitor:
         return self.result(notes=(note,))
 
     def __enter__(self) -> Self:
+        self._outer_checkpoint = CHECKPOINT.set(self._abandon_if_overdue)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
+        CHECKPOINT.reset(self._outer_checkpoint)
         if self._bar is not None:
             self._bar.close()
+        if isinstance(error, _Overdue):
+            self.status = Status.TIME_LIMIT
+            return True
         if interrupts.is_interrupt(error) and self.values is not None:
             self.status = Status.INTERRUPTED
             return True

@@ -16,6 +16,7 @@ from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.factored import FactoredDescent
@@ -25,6 +26,8 @@ from mtml_convex.solvers.first_order.phase_one import seek_anchor
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
+
+_NO_ROUND = "No round fitted in the time, so this is the starting point. Fewer rows or features make a round shorter."
 
 
 def solve(problem: Problem, options: Options) -> Result:
@@ -48,7 +51,8 @@ def solve(problem: Problem, options: Options) -> Result:
             _Run(monitor, candidates, pool).finish()
         finally:
             candidates.fall_back()
-    return monitor.result()
+    is_unstarted = monitor.status is Status.TIME_LIMIT and monitor.iteration == 0
+    return monitor.result(notes=(_NO_ROUND,) * is_unstarted)
 
 
 def _check(problem: Problem) -> None:
@@ -63,18 +67,34 @@ def _check(problem: Problem) -> None:
         )
 
 
+def _decomposition_seconds(monitor: Monitor) -> float:
+    """For one eigendecomposition of every matrix, if there is a time limit."""
+    tasks = monitor.problem.tasks
+    return sum(
+        (len(tasks) if variable.per_task else 1) * seconds_to_decompose(block.stop - block.start)
+        for variable in monitor.problem.primary.values()
+        if variable.is_matrix and monitor.options.time_limit is not None
+        for block in variable.blocks(tasks)
+    )
+
+
 class _Run:
     def __init__(self, monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
         self._monitor, self._candidates, self._certificate = monitor, candidates, Certificate(monitor.problem)
         self._lagrangian = Lagrangian(monitor.problem, self._certificate.form, pool)
+        self._start_seconds: list[float] = []
 
     def finish(self) -> None:
         lagrangian, monitor, options = self._lagrangian, self._monitor, self._monitor.options
-        choose_start(lagrangian, options.start, self._offer)
-        start = monitor.values or self._candidates.feasibility.anchor or monitor.problem.start()
         monitor.offer_bound(self._certificate.floor, {})
+        choose_start(lagrangian, monitor, self._offer_start)
+        start = monitor.values or self._candidates.feasibility.anchor or monitor.problem.start()
+        # The least of several, since one alone may have waited for the compiler.
+        work = min(self._start_seconds) * (len(self._start_seconds) > 1) + _decomposition_seconds(monitor)
+        monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
         if monitor.step():
             return
+        monitor.reserve = tuning.CLOSING_WORK * work
         is_cold, features = options.start_multipliers is None, lagrangian.space.tasks.n_features
         schedule = Schedule(is_cold, lagrangian.allows_factors, features)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
@@ -135,6 +155,14 @@ class _Run:
                 return
             schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
             lagrangian.advance(schedule.penalty, schedule.rho)
+
+    def _offer_start(self, x: Floats) -> float:
+        monitor = self._monitor
+        if monitor.values is None:  # a point to fall back on, should there be no time to evaluate it
+            self._candidates.offer(self._lagrangian.space.views(x), None, lambda _: np.inf)
+        started, objective = monitor.seconds, self._offer(x)
+        self._start_seconds.append(monitor.seconds - started)
+        return objective
 
     def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
         lagrangian, space = self._lagrangian, self._lagrangian.space

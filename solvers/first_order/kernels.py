@@ -7,15 +7,15 @@ formed: distances come from one product X M, and Σ w z zᵀ from Xᵀ (Laplacia
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.core.compiled import compiler
 
 #: The penalty σ, and the width and cap of the shape, whose slope is clip(r/width, 0, cap).
 Ramps: TypeAlias = tuple[float, float, float]
 
 # Reordering sums lets them vectorise. Infinities must keep their meaning, so fastmath is not all on.
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+compiled = compiler(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 @compiled

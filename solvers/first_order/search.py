@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 from mtml_convex.solvers.first_order.kernels import compiled, dot_rows, link, ramp_value
 
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
+_PAIRS_A_CALL = 1 << 25  # about a tenth of a second
 
 
 class Grid(NamedTuple):
@@ -25,8 +26,29 @@ class Grid(NamedTuple):
     cap: float
 
 
-@compiled
 def search(
+    rows: Floats,
+    embedded: Floats,
+    mapped: Floats,
+    grid: Grid,
+    known: Ints,
+    low: float,
+    high: float,
+    found: Ints,
+    degrees: Floats,
+    mixed: Floats,
+) -> tuple[int, float, float, float]:
+    """`_search`, in calls so short that a time limit or Ctrl-C is noticed between them."""
+    count, sums = 0, np.zeros(3)
+    for part in row_blocks(len(grid.anchors), len(grid.candidates), _PAIRS_A_CALL):
+        some = grid._replace(anchors=grid.anchors[part])
+        more, *parts = _search(rows, embedded, mapped, some, known, low, high, found[count:], degrees, mixed)
+        count, sums = count + more, sums + parts
+    return count, float(sums[0]), float(sums[1]), float(sums[2])
+
+
+@compiled
+def _search(
     rows: Floats,
     embedded: Floats,
     mapped: Floats,

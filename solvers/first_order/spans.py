@@ -38,6 +38,11 @@ def row_spans(variable: Variable, form: QuadraticForm, terms: dict[str, Term]) -
 
 
 def _span(differences: Floats) -> Floats:
+    if len(differences) < differences.shape[1] / 2:  # the rows' Gram matrix has the same eigenvalues, and is smaller
+        lengths = np.linalg.norm(differences, axis=0)
+        scaled = differences / np.where(lengths > 0, lengths, 1.0)
+        values, vectors = np.linalg.eigh(scaled @ scaled.T)
+        return np.linalg.qr(differences.T @ vectors[:, values > _LEAST_VARIANCE * values[-1]]).Q
     scatter = differences.T @ differences
     scale = diagonal_scale(scatter)
     values, vectors = np.linalg.eigh(scatter / scale)

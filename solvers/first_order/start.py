@@ -1,23 +1,26 @@
 """Where the solver starts."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 import scipy.linalg
 
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
-from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.space import Space
 
 _RESCALINGS = 4
 
 
-def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[Floats], float]) -> None:
+def choose_start(lagrangian: Lagrangian, monitor: Monitor, offer: Callable[[Floats], float]) -> None:
     """Offer feasible points, each for its objective: a warm start, or else plain metrics at their best scale."""
-    space = lagrangian.space
+    space, given = lagrangian.space, monitor.options.start
     projected = {n: v.project(given[n], space.tasks) for n, v in space.variables.items() if given and n in given}
     if len(projected) == len(space.variables):
         offer(space.flatten(projected))
@@ -28,10 +31,12 @@ def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[
     orders = [summands, summands[::-1]] if space.problem.constraints and len(summands) > 1 else [summands]
 
     def objective(metric: Floats) -> float:
+        if monitor.values is not None and monitor.seconds_left <= 0:
+            return np.inf
         return min(offer(space.flatten(_values(space, metric, order) | projected)) for order in orders)
 
     identity = np.eye(space.tasks.n_features)
-    tried = [(objective(metric), metric) for metric in (identity, *_fitted_metrics(lagrangian))]
+    tried = [(objective(metric), metric) for metric in chain([identity], _fitted_metrics(lagrangian, monitor))]
     best, metric = min(tried, key=lambda pair: pair[0])
     for factor in (0.5, 2.0):
         improved = False
@@ -43,9 +48,9 @@ def choose_start(lagrangian: Lagrangian, given: Values | None, offer: Callable[[
             break
 
 
-def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
+def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats]:
     """The identity, and a discriminant metric, scaled to put near pairs at a distance that suits the loss."""
-    if not lagrangian.losses:
+    if not lagrangian.losses or monitor.seconds_left <= 0:
         return
     parts = lagrangian.losses[0].parts
     scatters, distances = zip(*(part.near_scatter() for part in parts), strict=True)
@@ -53,6 +58,8 @@ def _fitted_metrics(lagrangian: Lagrangian) -> Iterator[Floats]:
     if not np.trace(near) > 0:
         return
     yield np.eye(len(near)) * distance / np.trace(near)
+    if not monitor.has_time_for(3 * seconds_to_decompose(len(near))):
+        return
     spread = 2 * np.mean([part.spread for part in parts], axis=0)
     scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
     floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))

@@ -44,6 +44,7 @@ class _Descent:
     def __init__(self, objective: WholeObjective, monitor: Monitor, values: Values) -> None:
         self.objective, self.monitor = objective, monitor
         self.smoothing = _FIRST_SMOOTHING
+        monitor.offer_point(values, np.inf)  # to fall back on, should there be no time to evaluate it
         self.values, self.state = values, objective(values, self.smoothing)
         if not np.isfinite(self.state.objective):
             raise ValueError(

@@ -99,6 +99,7 @@ def solve(problem: Problem, options: Options) -> Result:
 def _train(learner: Learner, values: Values, watch: _Watch, settings: _Settings) -> bool:
     """Train until the patience or a limit runs out. False means that the steps diverged."""
     rate, stale = settings.learning_rate or learner.default_rate, 0
+    watch.offer_point(values, np.inf)  # to fall back on, should there be no time to evaluate it
     mark, negligible = _judge(learner, values, watch), None
     if not np.isfinite(mark):
         raise ValueError(
