@@ -1,8 +1,13 @@
 """The package's own warnings and errors. Plain bad input raises ValueError or TypeError."""
 
 import os
+import re
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from inspect import currentframe
+from typing import Any
 
 _ROOT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -33,3 +38,35 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_ROOT):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def silenced(category: type[Warning] | tuple[type[Warning], ...] = Warning, message: str = "") -> Iterator[None]:
+    """Ignore some of this thread's warnings.
+
+    `catch_warnings` would hide other threads' too, and two threads that leave it out of turn corrupt the filters.
+    """
+    filters: Any = warnings.filters
+    matcher = _InThisThread(message)
+    entries = [("ignore", matcher, one, None, 0) for one in (category if isinstance(category, tuple) else [category])]
+    filters[:0] = entries
+    try:
+        yield
+    finally:
+        matcher.thread = None  # another thread's `catch_warnings` may hold a copy
+        for entry in entries:
+            with suppress(ValueError):
+                filters.remove(entry)
+
+
+class _InThisThread:
+    """Stands in a filter where the pattern of a message does."""
+
+    pattern = "(?!)"  # scikit-learn copies filters to its workers by this, and there it matches nothing
+
+    def __init__(self, message: str) -> None:
+        self.thread: int | None = threading.get_ident()
+        self._message = message
+
+    def match(self, text: str) -> bool:
+        return threading.get_ident() == self.thread and re.match(self._message, text) is not None

@@ -1,6 +1,5 @@
 """A problem: tasks, a metric, and an objective over constrained variables."""
 
-import warnings
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -14,7 +13,7 @@ from mtml_convex.formulations.constraint import IN_OBJECTIVE, Constraint
 from mtml_convex.formulations.data.neighbours import split_by_task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.declaration import FEASIBILITY, check_constraints, check_terms, listed_constraints
-from mtml_convex.formulations.errors import DataWarning, NotConvexError
+from mtml_convex.formulations.errors import DataWarning, NotConvexError, silenced
 from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
 from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.metrics.point import Point
@@ -292,7 +291,7 @@ class Problem:
                 raise NotConvexError(f"{refusal}the term {name!r} is not convex in the metric.")
         if not terms:
             raise NotConvexError(f"{refusal}none of its terms is convex in the metric.")
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # given when this problem was built
+        with silenced(DataWarning):  # given when this problem was built
             relaxation = Problem(
                 self.tasks,
                 metric,

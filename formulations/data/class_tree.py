@@ -1,6 +1,5 @@
 """A tree over the classes: given, or built from the data."""
 
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.frames import familiar
+from mtml_convex.formulations.errors import silenced
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.types import ByName, Column, Features, LabelColumns
@@ -224,8 +224,7 @@ def _split(members: Ints, apart: Floats, seed: int) -> list[Ints]:
 
         similarity = -apart[np.ix_(members, members)]
         preference = np.median(similarity[~np.eye(len(members), dtype=bool)])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # any partition will do, and so will none
+        with silenced():  # any partition will do, and so will none
             _, found = affinity_propagation(
                 similarity, preference=preference, damping=0.8, convergence_iter=50, max_iter=1000, random_state=seed
             )

@@ -1,10 +1,9 @@
 """Seeded k-means centres, which place SCML's regions and pick a class's representative rows."""
 
-import warnings
-
 import numpy as np
 from scipy.cluster.vq import kmeans2
 
+from mtml_convex.formulations.errors import silenced
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 _MOST_ROWS = 2000
@@ -16,8 +15,7 @@ def kmeans_centres(rows: Floats, count: int, rng: np.random.Generator) -> Floats
     if len(distinct) <= count:
         return distinct
     distinct = rng.permutation(distinct)[: max(_MOST_ROWS, count)]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its last centre, which will do
+    with silenced(message="One of the clusters is empty"):  # it keeps its last centre, which will do
         return kmeans2(distinct, distinct[:count], minit="matrix")[0]
 
 

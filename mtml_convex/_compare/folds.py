@@ -1,6 +1,5 @@
 """Cross-validation of paths, one job for each path and fold."""
 
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._subsets import keep_rows
 from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.errors import ConvergenceWarning, DataWarning
+from mtml_convex.formulations.errors import ConvergenceWarning, DataWarning, silenced
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.model_selection._splitter import deal
 from mtml_convex.solvers.core.result import Result, Status
@@ -90,9 +89,7 @@ def with_anchors(tasks: Tasks) -> list[Hashable]:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Folds would repeat what the final fit says of the data, and fits that stop early are counted instead."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with silenced((DataWarning, ConvergenceWarning)):
         yield
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from matplotlib.figure import Figure
 from mtml_convex import plots
 from mtml_convex._compare import Comparison
 from mtml_convex._fitted import Fit
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError, silenced
 from mtml_convex.solvers.core.result import Result
 
 _MOST_TASKS = 6
@@ -88,8 +87,10 @@ def draw(fit: Fit, result: Result, comparison: Comparison | None) -> dict[str, l
 
 def _image(plot: Callable[..., object], caption: str) -> Image | None:
     # Text stays text in the SVG, so the browser's fonts draw names in any script.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mtml"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mtml"}),
+        silenced(message="Glyph .* missing"),
+    ):
         figure, svg = Figure(), io.BytesIO()
         try:
             plot(ax=figure)

@@ -1,11 +1,9 @@
 """The split of whole metrics as a cone program. Importing this module loads CVXPY."""
 
-import warnings
-
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError, silenced
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.exact.translation import translate
@@ -23,7 +21,7 @@ def constrained(problem: Problem, wanted: Floats, units: Floats, seconds: float)
         metrics = (model.expression(problem.metric, index) for index in range(len(wanted)))
         ties = [upper(cp.multiply(m - w, 1 / u)) == 0 for m, w, u in zip(metrics, wanted, units, strict=True)]
         program = cp.Problem(translation.cvxpy.objective, [*translation.cvxpy.constraints, *ties])
-        with warnings.catch_warnings(action="ignore"):  # of an inaccurate solution
+        with silenced():  # of an inaccurate solution
             program.solve(cp.CLARABEL, time_limit=seconds)
     except (UnsupportedError, cp.SolverError):
         return None

@@ -8,10 +8,15 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
+_Outcome = TypeVar("_Outcome")
+
+_RECLAIM_SECONDS = 0.005
 _NOTICE = b"\nStopping at the best point so far. Press Ctrl-C again to stop at once.\n"
 
 
@@ -57,6 +62,28 @@ def held(waits: bool = True) -> Iterator[Request]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             if request.made and not request.answered:
                 raise KeyboardInterrupt
+
+
+def keeping_the_signal(function: Callable[[], _Outcome]) -> _Outcome:
+    """Call compiled code that takes Ctrl-C for itself and then ignores it.
+
+    It runs on another thread, while this one takes the signal back. After an interrupt it is left to finish there.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or not _in_main_thread():
+        return function()
+    outcome: Future[_Outcome] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([outcome], _RECLAIM_SECONDS).done:
+        signal.signal(signal.SIGINT, handler)
+    return outcome.result()
 
 
 def is_interrupt(error: BaseException | None) -> bool:

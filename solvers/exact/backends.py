@@ -1,7 +1,6 @@
 """The outside solvers: their settings, and their failures put into words."""
 
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -12,14 +11,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError, silenced
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.exact.cone_kinds import EVERY_CONE, SECOND_ORDER, check_cones, cones_of_variables
-from mtml_convex.solvers.exact.interruptible import call_clarabel
+from mtml_convex.solvers.exact.interruptible import call_clarabel, call_scs
 from mtml_convex.solvers.exact.size import Size
 from mtml_convex.solvers.exact.translation import Translation
 
-_SCS_INTERRUPTED = -5
 _COPT_UNSTARTED = 0
 #: The verdict of a solver that a limit stopped before it had any point.
 STOPPED = "stopped_without_a_point"
@@ -72,8 +70,7 @@ class Backend:
         ours = _merged(settings, self.limit(max(seconds, 1e-3)) if np.isfinite(seconds) else {})
         settings = _merged(ours, given)
         # The certificate judges the answer, so CVXPY's doubts about its accuracy are noise.
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with silenced(), np.errstate(all="ignore"):
             self._check_cones(translation)
             data, chain, inverse = model.get_problem_data(self.solver, solver_opts=dict(settings))
             raw, interrupted = self.call(translation, data, chain, settings)
@@ -112,8 +109,7 @@ class _SCS(Backend):
         return size.gigabytes()
 
     def call(self, translation: Translation, data: Any, chain: Any, settings: dict[str, Any]) -> tuple[Any, bool]:
-        raw, _ = super().call(translation, data, chain, settings)
-        return raw, raw["info"]["status_val"] == _SCS_INTERRUPTED  # SCS takes the signal for itself
+        return call_scs(translation.cvxpy, data, settings)
 
 
 class _Licensed(Backend):

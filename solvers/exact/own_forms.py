@@ -3,7 +3,6 @@
 Such a term's multiplier maps the names of its variables to stacks of its slopes in them.
 """
 
-import warnings
 from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any, cast
@@ -11,7 +10,7 @@ from typing import Any, cast
 import cvxpy as cp
 import numpy as np
 
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import UnsupportedError, silenced
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
@@ -147,7 +146,7 @@ class _OwnForm(FormOffers):
     def _distance(self, change: cp.Expression, required: list[cp.Constraint]) -> float:
         program = cp.Problem(cp.Minimize(cp.norm_inf(change)), required)
         try:
-            with warnings.catch_warnings(action="ignore"):  # of an inaccurate solution
+            with silenced():  # of an inaccurate solution
                 return max(float(program.solve(cp.CLARABEL, **_TIGHT)), 0.0)
         except cp.SolverError as error:
             raise UnsupportedError(
