@@ -1,9 +1,12 @@
 """A PyTorch module as part of a metric. Its weights are ordinary variables; the module gives only the layout."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import pairwise
+from threading import RLock
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
@@ -15,10 +18,12 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor, dtype
     from torch.nn import Module
 
 _CHANNELS = (16, 32, 32)
+_RANDOM_STATE = RLock()
 _WIDTH = 128  # of the hidden layer, for rows that are not images
 _IMAGE_AXES, _MOST_COLOURS = (2, 3), 4
 _ROWS_AT_ONCE = 256
@@ -160,11 +165,21 @@ def _probe(module: "Module", shape: tuple[int, ...]) -> tuple[tuple[int, ...], i
     raise ValueError(f"network must map a batch of rows to a (rows, outputs) tensor; {'; '.join(failures)}.")
 
 
+@contextmanager
+def seeded_torch(seed: int, device: "torch.device | None" = None) -> Iterator[None]:
+    """Seeds PyTorch, then gives the user's random state back. There is one state, so threads take turns."""
+    torch = import_torch()
+    kind = None if device is None or device.type == "cpu" else device.type
+    accelerators = range(torch.get_device_module(device).device_count()) if kind else []
+    with _RANDOM_STATE, torch.random.fork_rng(accelerators, **({"device_type": kind} if kind else {})):
+        (torch.manual_seed if kind else torch.default_generator.manual_seed)(seed)
+        yield
+
+
 def _built_in(shape: tuple[int, ...], outputs: int, seed: int) -> "Module":
     torch = import_torch()
     nn = torch.nn
-    with torch.random.fork_rng(devices=[]):  # leaves the user's random stream alone
-        torch.default_generator.manual_seed(seed)
+    with seeded_torch(seed):
         if len(shape) not in _IMAGE_AXES:
             return nn.Sequential(
                 nn.Flatten(), nn.Linear(int(np.prod(shape)), _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, outputs)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.solvers.first_order.blas import BLAS
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -70,19 +69,11 @@ def workers(threads: int | None, jobs: int, worthwhile: bool) -> Iterator[Worker
 
     Products of this size gain little from BLAS's own threads, so these are kept only for a single job.
     """
-    blas = _libraries().select(user_api="blas")
-    if threads is None:
-        threads = min((library["num_threads"] for library in blas.info()), default=1)
-    threads = threads if worthwhile else 1
-    with blas.limit(limits=threads if jobs == 1 else 1):
+    threads = (threads or BLAS.allowed_threads()) if worthwhile else 1
+    with BLAS.limited(threads if jobs == 1 else 1):
         if min(threads, jobs) == 1:
             yield Workers()
             return
         helpers = min(threads, jobs) - 1
         with ThreadPoolExecutor(helpers) as pool:
             yield Workers(pool, helpers)
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mtml_convex.formulations.metrics.neural import Network
-from mtml_convex.formulations.metrics.trunk import as_array, import_torch, precision_of, tensors_of
+from mtml_convex.formulations.metrics.trunk import as_array, import_torch, precision_of, seeded_torch, tensors_of
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.solvers.local.batches import Batch, Batches
 
@@ -33,11 +33,7 @@ def checked_device(name: str | None) -> "torch.device":
 @contextmanager
 def seeded(device: "torch.device", rng: np.random.Generator) -> Iterator[None]:
     """Makes dropout repeatable and turns gradients on, then gives the user's random state back."""
-    torch, seed = import_torch(), int(rng.integers(2**63))
-    accelerators = [] if device.type == "cpu" else range(torch.get_device_module(device).device_count())
-    kind = {"device_type": device.type} if accelerators else {}
-    with torch.random.fork_rng(accelerators, **kind), torch.enable_grad():
-        (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
+    with seeded_torch(int(rng.integers(2**63)), device), import_torch().enable_grad():
         yield
 
 
