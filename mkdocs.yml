@@ -53,6 +53,7 @@ nav:
   - Start:
       - index.md
       - quick-start.md
+      - automatic.md
       - choosing.md
       - limits.md
   - Guides:
@@ -62,6 +63,7 @@ nav:
           - command-line.md
           - estimators.md
           - model-files.md
+          - serving.md
       - Judging a fit:
           - scores.md
           - compare.md

@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from inspect import currentframe
 from typing import Any
 
@@ -57,6 +57,11 @@ def silenced(category: type[Warning] | tuple[type[Warning], ...] = Warning, mess
         for entry in entries:
             with suppress(ValueError):
                 filters.remove(entry)
+
+
+def quiet() -> AbstractContextManager[None]:
+    """For fits on folds, which would repeat what the final fit says of the data. The caller looks at their status."""
+    return silenced((DataWarning, ConvergenceWarning))
 
 
 class _InThisThread:

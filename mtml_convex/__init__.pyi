@@ -3,6 +3,7 @@ from . import formulations as formulations
 from . import model_selection as model_selection
 from . import plots as plots
 from . import scores as scores
+from ._auto import AutoMetric as AutoMetric
 from ._compare import Comparison as Comparison
 from ._compare import compare as compare
 from ._estimators import CPMTML as CPMTML

@@ -40,6 +40,11 @@ def keep_rows(tasks: Tasks, kept: Bools | None = None) -> Tasks:
     return replace(tasks, X=tasks.X[used], members=members, aux=aux, groups=groups)
 
 
+def share_rows(tasks: Tasks) -> bool:
+    """Whether a row is in two tasks, as with label columns and cameras."""
+    return bool(np.bincount(np.concatenate([task.rows for task in tasks])).max(initial=0) > 1)
+
+
 def has_both_kinds_of_pair(task: Task) -> bool:
     """Whether the task has a similar pair and a dissimilar one."""
     if not task.has_labels:

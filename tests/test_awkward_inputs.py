@@ -220,9 +220,9 @@ def test_a_cell_that_is_not_finite_is_named(method, cell, shown):
 
 
 @for_methods()
-def test_a_sparse_matrix_is_refused_with_advice(method):
-    with pytest.raises(TypeError, match=r"sparse.*toarray"):
-        small(method).fit(sparse.csr_array(X), y, task)
+def test_a_sparse_matrix_is_its_dense_one(method):
+    model = small(method).fit(sparse.csr_array(X), y, task)
+    assert np.array_equal(model.transform(sparse.csr_array(X), task), small(method).fit(X, y, task).transform(X, task))
 
 
 @for_methods()

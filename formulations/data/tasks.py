@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data import columns
 from mtml_convex.formulations.data.columns import MISSING, Labels
+from mtml_convex.formulations.data.contrasts import with_contrasts
 from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.numerics import checks
@@ -125,25 +126,31 @@ class Tasks:
         cls,
         X: Features,
         pairs: ArrayLike,
-        similar: ArrayLike,
+        similar: ArrayLike | None = None,
         task: Column | None = None,
         *,
         views: Sequence[int] | None = None,
         weights: ArrayLike | None = None,
     ) -> Self:
-        """Pairs of row numbers, each with a task, a weight and `similar` true or +1, or else false, 0 or -1."""
+        """Pairs of row numbers, each with a task, a weight and `similar` true or +1, or else false, 0 or -1.
+
+        Without `similar` all are similar, and rows that no chain of them joins are drawn as dissimilar pairs.
+        """
         table, names, image_shape = columns.read_features(X)
         rows = _comparisons("pairs", pairs, len(table), 2)
-        signs = checks.finite_array("similar", familiar(similar), (len(rows),))
+        signs = checks.finite_array(
+            "similar", np.ones(len(rows)) if similar is None else familiar(similar), (len(rows),)
+        )
         seen = set(np.unique(signs).tolist())
         if not (seen <= {0, 1} or seen <= {-1, 1}):
             raise ValueError(f"similar must hold booleans, or +1 and -1; got {checks.listing(sorted(seen))}.")
         ids = columns.read_task_ids(task, len(rows), "pair")
         each = _weights(weights, len(rows), "pair")
-        members = [
-            Task.compared(name, rows[own], signs[own] > 0, None if each is None else each[own])
-            for name, own in _groups(ids)
-        ]
+        members = []
+        for name, own in _groups(ids):
+            mass = None if each is None else each[own]
+            parts = with_contrasts(name, rows[own], mass) if similar is None else (rows[own], signs[own] > 0, mass)
+            members.append(Task.compared(name, *parts))
         return cls(table, tuple(members), columns.read_views(views, table.shape[1]), names, image_shape)
 
     @classmethod
@@ -239,16 +246,7 @@ class Tasks:
 
         Cross-validation keeps a subject's rows in one fold, and they are not each other's target neighbours.
         """
-        if groups is None:
-            return self
-        codes = columns.read_labels("groups", groups, len(self.X)).codes
-        if (codes == MISSING).any():
-            missing = checks.listing(np.flatnonzero(codes == MISSING).tolist())
-            raise ValueError(
-                f"groups must name a subject for every row; it is missing at {missing}. Give each such row a name of "
-                "its own."
-            )
-        return replace(self, groups=codes)
+        return self if groups is None else replace(self, groups=read_groups(groups, len(self.X)))
 
     def centred(self, index: int) -> Floats:
         """The rows of the task at `index`, less their mean: the same distances, with less rounding."""
@@ -281,6 +279,17 @@ def check_tasks(tasks: object) -> Tasks:
     if not isinstance(tasks, Tasks):
         raise TypeError(f"tasks must be a Tasks; got {type(tasks).__name__}. Use Tasks.from_arrays(X, y, task).")
     return tasks
+
+
+def read_groups(groups: Column | None, length: int) -> Ints:
+    """A number for each row's subject."""
+    codes = columns.read_labels("groups", cast(Column, groups), length).codes
+    if (codes == MISSING).any():
+        missing = checks.listing(np.flatnonzero(codes == MISSING).tolist())
+        raise ValueError(
+            f"groups must name a subject for every row; it is missing at {missing}. Give each such row its own name."
+        )
+    return codes
 
 
 def _groups(ids: Labels) -> Iterator[tuple[Hashable, Ints]]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @click.option("--time-limit", metavar="SECONDS", type=click.FloatRange(min=0), help="The most time for each fit.")
 @click.option("--jobs", type=int, help="How many fits to run at once; -1 for one on each core.")
 @options.seed_option
-@click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the best model, refitted on all rows.")
+@click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the method or baseline of least error.")
 @click.option("--csv", type=options.OUTPUT, help="Write the table of tasks to this file.")
 @click.option("--report", "page", metavar="PAGE", type=options.OUTPUT, help="Write the comparison as an HTML page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
@@ -57,13 +57,14 @@ def command(out: Path | None, csv: Path | None, page: Path | None, as_json: bool
         n_neighbors=first.n_neighbors,
         n_jobs=settings["jobs"],
         random_state=settings["seed"],
+        margin=0,
         **limits,
     )
     click.echo(_as_json(comparison) if as_json else options.printable(str(comparison)))
     comparison.model.table_ = table.record
     if out is not None:
         save(comparison.model, out)
-        options.say(f"Saved the best model to {out}.")
+        options.say(f"Saved the best model, {comparison.best}, to {out}.")
     if csv is not None:
         write_csv(comparison.tasks, csv)
     if page is not None:
@@ -73,8 +74,8 @@ def command(out: Path | None, csv: Path | None, page: Path | None, as_json: bool
 
 
 def _candidates(settings: dict[str, Any]) -> list[Any]:
+    from mtml_convex._auto import ESTIMATORS
     from mtml_convex._cli import setup
-    from mtml_convex._estimators import METHODS
 
     methods = list(dict.fromkeys(settings["methods"])) or ["mt-lmnn"]
     fixed, grid = (
@@ -84,7 +85,7 @@ def _candidates(settings: dict[str, Any]) -> list[Any]:
     candidates = []
     for method in methods:
         own = setup.argument_names(method)
-        model = METHODS[method](random_state=settings["seed"])
+        model = ESTIMATORS[method](random_state=settings["seed"])
         model.set_params(**{name: value for name, value in fixed.items() if name in own})
         tried = {name: _values(values) for name, values in grid.items() if name in own}
         # With no grid, compare would bring its own, and overrule the user's values.
@@ -100,4 +101,6 @@ def _values(given: object) -> Sequence[object]:
 def _as_json(comparison: "Comparison") -> str:
     frames = {name: getattr(comparison, name) for name in ("methods", "tasks", "suspects")}
     tables = {name: json.loads(frame.to_json(orient="records")) for name, frame in frames.items()}
-    return json.dumps({"best": comparison.best, "harmful": list(comparison.harmful), **tables})
+    return json.dumps(
+        {"best": comparison.best, "harmful": list(comparison.harmful), **tables, "notes": comparison.notes}
+    )

@@ -1,6 +1,7 @@
 """`mtml fit`."""
 
 import json
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,12 +51,12 @@ def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings
 
 
 def _earlier_fit(path: Path, method: type) -> "Result":
-    from mtml_convex._estimators import METHODS
+    from mtml_convex._auto import ESTIMATORS
     from mtml_convex._storage import load
 
     earlier = load(path)
     if type(earlier) is not method or not hasattr(earlier, "result_"):
-        own = [name for name, kind in METHODS.items() if kind is type(earlier) and kind is not method]
+        own = [name for name, kind in ESTIMATORS.items() if kind is type(earlier) and kind is not method]
         raise ValueError(
             f"--warm-start needs a fitted {method.__name__}; {path} holds a {type(earlier).__name__}. "
             + (f"Pass --method {own[0]}." if own else "Use a model from `mtml fit`.")
@@ -65,8 +66,9 @@ def _earlier_fit(path: Path, method: type) -> "Result":
 
 
 def _structure(model: object) -> dict[str, object]:
-    """Which tasks differ or belong together, for the methods that tell."""
-    return {name: getattr(model, f"{name}_") for name in ("outlier_tasks", "task_groups") if hasattr(model, f"{name}_")}
+    """Which tasks differ or belong together, for the methods that tell; and what the automatic model chose."""
+    found = {n: getattr(model, f"{n}_") for n in ("outlier_tasks", "task_groups") if hasattr(model, f"{n}_")}
+    return found | ({"choice": model.explain().splitlines()} if hasattr(model, "explain") else {})
 
 
 def _summary(method: str, result: "Result", table: "Table", out: Path | None) -> dict[str, object]:
@@ -95,4 +97,5 @@ def _as_text(summary: dict[str, Any]) -> str:
         shown["outliers"] = ", ".join(map(str, summary["outlier_tasks"])) or "none"
     for number, group in enumerate(summary.get("task_groups", ()), start=1):
         shown[f"group {number}"] = ", ".join(map(str, group))
-    return options.printable("\n".join(f"{name.replace('_', ' '):12} {value}" for name, value in shown.items()))
+    lines = [f"{name.replace('_', ' '):12} {value}" for name, value in shown.items()]
+    return options.printable("\n".join([*lines, *(textwrap.fill(line, 100) for line in summary.get("choice", ()))]))

@@ -11,7 +11,7 @@ from mtml_convex._methods import METHOD_NAMES
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
-METHOD = click.Choice(list(METHOD_NAMES), case_sensitive=False)
+METHOD = click.Choice([*METHOD_NAMES, "auto"], case_sensitive=False)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -76,6 +76,7 @@ table_options = _together(
     click.argument("files", metavar="FILE...", nargs=-1, required=True, type=INPUT),
     click.option("--label", metavar="COLUMN", required=True, help="The column of classes."),
     click.option("--task", metavar="COLUMN", help="The column of tasks. Without it each file is a task."),
+    _columns("--group", "This column names each row's subject, whose rows then stay in one fold."),
     _columns("--feature", "Use only this column as a feature."),
     _columns("--drop", "Leave this column out."),
     _columns("--keep", "Use this column though it looks like an id or free text."),
@@ -92,7 +93,9 @@ scaling_options = _together(
 )
 
 method_options = _together(
-    click.option("--method", type=METHOD, default="mt-lmnn", show_default=True, help="The method."),
+    click.option(
+        "--method", type=METHOD, default="mt-lmnn", show_default=True, help="The method; auto chooses for you."
+    ),
     set_option("An argument of the method, such as gamma=10."),
     scaling_options,
 )

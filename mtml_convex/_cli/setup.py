@@ -11,8 +11,9 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from mtml_convex._auto import ESTIMATORS
 from mtml_convex._cli.options import say
-from mtml_convex._estimators import METHODS, MetricEstimator
+from mtml_convex._estimators import MetricEstimator
 from mtml_convex._tables import cells
 from mtml_convex._tables.reading import Dialect, Reading
 from mtml_convex._tables.rows import Choices, read_training_rows
@@ -34,7 +35,7 @@ def dialect(settings: Settings) -> Dialect:
 
 def read_tasks(settings: Settings) -> Table:
     """Read the files, and say what was done to each column."""
-    choices = Choices(*(settings[name] for name in ("feature", "drop", "keep", "categorical")))
+    choices = Choices(*(settings[name] for name in ("feature", "drop", "keep", "categorical", "group")))
     reading = Reading(settings["missing"] or "fill", settings["na"], settings["not_na"], settings["header"])
     paths, label = as_paths(settings["files"]), cells.text(settings["label"])
     rows = read_training_rows(paths, label, settings["task"], choices, reading, dialect(settings))
@@ -56,7 +57,7 @@ def preprocessor(settings: Settings, table: Table) -> TransformerMixin | None:
 
 def estimator(settings: Settings) -> MetricEstimator:
     """The method with its arguments and solver settings, before any file is read."""
-    model = METHODS[settings["method"]]()
+    model = ESTIMATORS[settings["method"]]()
     arguments = read_arguments("--set", settings["arguments"])
     check_arguments(arguments, [settings["method"]])
     given = {name: settings[name] for name in _SOLVER_SETTINGS if settings.get(name) is not None}
@@ -80,7 +81,7 @@ def read_arguments(option: str, pairs: Iterable[str]) -> dict[str, object]:
 
 
 def argument_names(method: str) -> list[str]:
-    return [name for name in METHODS[method]().get_params(deep=False) if name not in _NOT_ARGUMENTS]
+    return [name for name in ESTIMATORS[method]().get_params(deep=False) if name not in _NOT_ARGUMENTS]
 
 
 def check_arguments(names: Iterable[str], methods: Iterable[str]) -> None:

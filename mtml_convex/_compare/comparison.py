@@ -25,9 +25,10 @@ class Comparison:
         suspects: A row per task that was left out on trial: `task`, what that did to the others under one shared
             metric (`precision_change` and `error_change`, each with an `_se`), and `harmful`.
         harmful: The tasks found to harm the others.
-        best: The method and settings of `model`.
-        model: The best method, fitted on all rows. Harmful tasks are learnt alone, and do not affect the others.
+        best: The method or baseline that won, and its settings.
+        model: That one, fitted on all rows. Harmful tasks are learnt alone, and do not affect the others.
         notes: Whatever else a user should know.
+        best_method: The best of the methods asked for, whose errors `tasks` holds.
     """
 
     methods: pd.DataFrame
@@ -37,6 +38,7 @@ class Comparison:
     best: str
     model: MetricEstimator
     notes: tuple[str, ...] = ()
+    best_method: str = ""
 
     def __repr__(self) -> str:
         tables = [f"{title}\n{table.to_string(index=False)}" for title, table in self._tables()]
@@ -48,7 +50,9 @@ class Comparison:
 
     def _findings(self) -> list[str]:
         tried = ~self.methods["method"].isin([EUCLIDEAN, PER_TASK, SHARED])
-        lines = [f"Best multi-task method: {self.best}."] if tried.sum() > 1 else []
+        lines = [f"Best multi-task method: {self.best_method or self.best}."] if tried.sum() > 1 else []
+        if self.best_method not in ("", self.best):
+            lines.append(f"A baseline won: {self.best}." + " It is the model." * hasattr(self.model, "result_"))
         for verdict in ("helped", "hurt"):
             names = self.tasks["task"][self.tasks["sharing"] == verdict].tolist()
             lines.append(f"Sharing clearly {verdict}: {checks.listing(names, 12) or 'no task'}.")

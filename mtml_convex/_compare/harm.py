@@ -55,10 +55,12 @@ def rank_suspects(folds: Folds, per_task: MetricEstimator) -> list[Hashable]:
     return sorted(learnable, key=service)
 
 
-def try_suspects(folds: Folds, suspects: Sequence[Hashable], shared: Path, trial: Trial) -> list[Suspect]:
+def try_suspects(
+    folds: Folds, suspects: Sequence[Hashable], shared: Path, trial: Trial, along: Sequence[Trial]
+) -> list[Suspect]:
     """Leave each suspect out in turn, and keep it out if it is harmful. At least half of the tasks stay.
 
-    `trial` is that of the one setting of `shared`, on all tasks.
+    `trial` is that of the one setting of `shared`, on all tasks, and `along` holds those of its whole path.
     """
     kept, tried = list(folds.tasks.names), []
     for name in suspects:
@@ -68,9 +70,9 @@ def try_suspects(folds: Folds, suspects: Sequence[Hashable], shared: Path, trial
             break
         starts = [fit.model.result_.variables for fit in trial if fit.model is not None]
         without = folds.run([_rebalanced(shared, folds, others)], others, detailed=True, starts=starts)[0][0]
-        tried.append(_judge(name, without, trial, others))
+        tried.append(_judge(name, without, trial, along, others))
         if tried[-1].harmful:
-            kept, trial = others, without
+            kept, trial, along = others, without, ()
     return tried
 
 
@@ -80,14 +82,18 @@ def _rebalanced(shared: Path, folds: Folds, names: Sequence[Hashable]) -> Path:
     return replace(shared, settings=({"gamma0": share * shared.settings[0]["gamma0"]},))
 
 
-def _judge(name: Hashable, without: Trial, within: Trial, others: Sequence[Hashable]) -> Suspect:
+def _judge(
+    name: Hashable, without: Trial, within: Trial, along: Sequence[Trial], others: Sequence[Hashable]
+) -> Suspect:
     gain = change(pooled(without, "precisions"), pooled(within, "precisions"), others)
     errors = change(pooled(without), pooled(within), others)
     # The standard error leaves out the luck of the training rows; agreement of the folds stands in for it.
     by_fold = [change(new.precisions, old.precisions, others).mean for new, old in zip(without, within, strict=True)]
+    # A gain that another weight gives as well, with the task left in, is not the task's doing.
+    reweighted = [change(pooled(without, "precisions"), pooled(one, "precisions"), others).mean for one in along]
     harmful = (
         gain.mean > max(LEAST_GAIN, LEAST_RATIO * gain.standard_error)
-        and not any(one <= 0 for one in by_fold)
+        and not any(one <= 0 for one in by_fold + reweighted)
         and errors.mean <= errors.standard_error
     )
     return Suspect(name, gain, errors, bool(harmful))

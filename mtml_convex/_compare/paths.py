@@ -1,14 +1,17 @@
 """Turns the methods that a user names into paths: one estimator, and the settings to try in order."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+import pandas as pd
 from sklearn.base import TransformerMixin, clone
 from sklearn.model_selection import ParameterGrid
 
-from mtml_convex._estimators import METHODS
+from mtml_convex._auto import ESTIMATORS
 from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.learner import times
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 
@@ -19,15 +22,25 @@ Methods: TypeAlias = Method | Sequence[Method]
 
 @dataclass(frozen=True, eq=False)
 class Path:
+    """A path that is `open_ended` was not the user's choice, and may be followed past either end."""
+
     name: str
     estimator: MetricEstimator
     settings: tuple[dict[str, Any], ...]
+    open_ended: bool = False
 
     def at(self, step: int) -> MetricEstimator:
         return clone(self.estimator).set_params(**self.settings[step])
 
     def only(self, step: int) -> "Path":
         return Path(self.name, self.estimator, (self.settings[step],))
+
+    def beyond(self, end: int, steps: int) -> "Path":
+        """The one setting that lies so many factors of ten past the first (`end` = 0) or the last (−1)."""
+        near, far = self.settings[end], self.settings[-1 - end]
+        ways = {name: np.sign(pd.Series(near[name]).sum() - pd.Series(far[name]).sum()) for name in near}
+        setting = {name: times(near[name], float(10 ** (steps * way))) for name, way in ways.items()}
+        return replace(self, settings=(setting,))
 
     def follows_on(self, step: int) -> bool:
         """Whether only weights change from the step before, so that its result is a valid start."""
@@ -39,7 +52,7 @@ class Path:
 
 
 def default_path(name: str, estimator: MetricEstimator, tasks: Tasks) -> Path:
-    return Path(name, estimator, estimator.weight_path(tasks))
+    return Path(name, estimator, estimator.weight_path(tasks), open_ended=True)
 
 
 def read_methods(methods: Methods, tasks: Tasks, common: Mapping[str, object]) -> list[Path]:
@@ -48,7 +61,7 @@ def read_methods(methods: Methods, tasks: Tasks, common: Mapping[str, object]) -
     for entry in listed(methods):
         given, grid = entry if _has_grid(entry) else (entry, None)
         estimator = _estimator(given, common)
-        name = next((n for n, cls in METHODS.items() if cls is type(estimator)), type(estimator).__name__)
+        name = next((n for n, cls in ESTIMATORS.items() if cls is type(estimator)), type(estimator).__name__)
         repeats = sum(type(path.estimator) is type(estimator) for path in paths)
         name += f" ({repeats + 1})" if repeats else ""
         if grid is None:
@@ -77,7 +90,7 @@ def _has_grid(entry: object) -> bool:
 
 def _estimator(given: object, common: Mapping[str, object]) -> MetricEstimator:
     if isinstance(given, str):
-        return METHODS[checks.choice("Each of methods", given, list(METHODS))]().set_params(**common)
+        return ESTIMATORS[checks.choice("Each of methods", given, list(ESTIMATORS))]().set_params(**common)
     if not isinstance(given, MetricEstimator):
         raise TypeError(f"Each of methods must be a name or an estimator, such as 'tml' or TML(); got {given!r}.")
     estimator: MetricEstimator = clone(given)

@@ -1,311 +1,121 @@
-"""The predicting part of every estimator: embeddings, neighbours, votes and pair decisions within a task."""
+"""The base of every estimator. To fitting and predicting it adds calibration, importances and plain matrices."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Self, TypeGuard
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Self
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mtml_convex._estimators import inputs
+from mtml_convex._estimators import judging, linear
 from mtml_convex._estimators.inputs import Data, Target
-from mtml_convex._estimators.layout import make_tasks
-from mtml_convex._estimators.learner import Learner, solution
-from mtml_convex.formulations.data import columns
+from mtml_convex._estimators.judging import Examination
+from mtml_convex._estimators.predictor import Group, Predictor
+from mtml_convex._folds import assign
+from mtml_convex._subsets import keep_rows
 from mtml_convex.formulations.data.columns import MISSING
-from mtml_convex.formulations.data.frames import familiar
-from mtml_convex.formulations.data.task import Task
+from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.errors import quiet
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
-from mtml_convex.formulations.numerics.types import Features, TaskIds
-from mtml_convex.scores import verification
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.types import TaskIds
 from mtml_convex.scores._inputs import codes_of
-from mtml_convex.scores._knn import label_array, nearest_rows, vote_shares
+from mtml_convex.solvers.core.result import Status
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Some rows of a new table, and their task. A task that was not `fitted` takes the shared metric."""
-
-    name: Hashable
-    rows: Ints
-    fitted: bool = True
-
-
-class MetricEstimator(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Learner):
-    """A metric for each task, and a nearest-neighbour classifier within each.
+class MetricEstimator(Predictor):
+    """A metric for each task, and a classifier within each.
 
     Every method takes `task`: a task per row or one name for all, which replaces the task column.
     """
 
-    __metadata_request__fit = {"task": True}  # noqa: RUF012
-    __metadata_request__transform = {"task": True}  # noqa: RUF012
-    __metadata_request__predict = {"task": True}  # noqa: RUF012
-    __metadata_request__predict_proba = {"task": True}  # noqa: RUF012
-    __metadata_request__score = {"task": True}  # noqa: RUF012
-
-    @property
-    def classes_(self) -> Any:
-        """The classes of all tasks, sorted; with label columns, a list of each column's."""
-        if self._has_label_columns:
-            return [label_array(self._task(name).labels.classes) for name in self.task_names_]
-        return label_array(self._classes)
-
-    def transform(self, X: Features, task: TaskIds = None) -> Floats:
-        """Each row mapped to where its task's distance is Euclidean. Only rows of one task are comparable.
-
-        With label columns and no `task`, every task's embedding stands side by side.
-        """
-        rows, groups = self._locate(X, task)
-        parts = [self._embed_group(group, rows[group.rows]) for group in groups]
-        return np.hstack(parts) if self._by_column(task) else _in_row_order(groups, parts)
-
-    def fit_transform(self, X: Features, y: Target = None, task: TaskIds = None, **columns: Any) -> Floats:
-        """`fit`, whose keywords it takes, and then `transform`."""
-        inputs.as_table(X)  # refuses a Tasks before the fit, not after
-        return self.fit(X, y, task, **columns).transform(X, task)
-
-    def predict(self, X: Features, task: TaskIds = None) -> np.ndarray:
-        """The class voted by the `n_neighbors` nearest training rows of each row's task.
-
-        Rows at the same distance share the last votes equally, and a tied vote goes to the tied class with the
-        nearest row. With label columns there is a column per task.
-        """
-        rows, groups = self._locate(X, task)
-        winners = [self._probabilities(group, rows[group.rows]).argmax(axis=1) for group in groups]
-        if not self._has_label_columns:
-            return self.classes_[_in_row_order(groups, winners)]
-        parts = [label_array(self._classes_of(group))[won] for group, won in zip(groups, winners, strict=True)]
-        if len({part.dtype.kind for part in parts}) > 1:
-            parts = [part.astype(object) for part in parts]
-        return np.column_stack(parts) if task is None else parts[0]
-
-    def predict_proba(self, X: Features, task: TaskIds = None) -> Any:
-        """Each class's share of the vote, in the order of `classes_`; with label columns, a list of those."""
-        rows, groups = self._locate(X, task)
-        parts = [self._probabilities(group, rows[group.rows]) for group in groups]
-        return parts if self._by_column(task) else _in_row_order(groups, parts)
-
-    def score(self, X: Features, y: Target, sample_weight: ArrayLike | None = None, task: TaskIds = None) -> float:
-        """The share of labels that `predict` gets right. Rows without a label are left out."""
-        predicted = self.predict(X, task)
-        truth = pd.DataFrame(self._labels(y, task)).to_numpy(dtype=object)
-        predicted = predicted.astype(object).reshape(len(predicted), -1)
-        if truth.shape != predicted.shape:
-            raise ValueError(f"y must have shape {predicted.shape}, like the predictions; got {truth.shape}.")
-        given = np.ones(len(truth)) if sample_weight is None else familiar(sample_weight)
-        weights = checks.finite_array("sample_weight", given, (len(truth),))
-        known = ~pd.isna(truth)
-        if not known.any():
-            raise ValueError("y must hold at least one label; all are missing.")
-        return float(np.average(truth[known] == predicted[known], weights=weights[np.nonzero(known)[0]]))
-
-    def kneighbors(
-        self, X: Features, n_neighbors: int | None = None, return_distance: bool = True, task: TaskIds = None
-    ) -> Any:
-        """Each row's nearest training rows within its task: their distances, and their row numbers in `fit`.
-
-        For a task from `add_task`, the row numbers count within the rows given there.
-        """
-        k = checks.integer("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
-        rows, groups = self._locate(X, task, each_column=False)
-        distances, numbers = [], []
-        for group in groups:
-            sources = self._sources(group)
-            gallery, queries = self._embed_with_gallery(group, rows[group.rows])
-            if len(gallery) < k:
-                raise ValueError(
-                    f"n_neighbors must be at most {len(gallery)}, the rows of task {group.name!r}; got {k}."
-                )
-            found = nearest_rows(gallery, queries, k)
-            distances.append(np.column_stack([np.linalg.norm(gallery[one] - queries, axis=1) for one in found.T]))
-            numbers.append(np.concatenate([source.candidates for _, source in sources])[found])
-        indices = _in_row_order(groups, numbers)
-        return (_in_row_order(groups, distances), indices) if return_distance else indices
-
-    def pair_distance(self, A: Features, B: Features, task: TaskIds = None) -> Floats:
-        """The distance, not squared, from each row of `A` to the same row of `B` under their task's metric."""
-        return self._pair_distances(A, B, task)[0]
-
-    def calibrate_threshold(
-        self, X: Data, y: Target = None, task: TaskIds = None, *, false_accept_rate: float | None = None
+    def calibrate_probabilities(
+        self, X: Data | None = None, y: Target = None, task: TaskIds = None, *, cv: int = 3
     ) -> Self:
-        """Set `thresholds_` for each task in `X`, which should be rows or a `Tasks` that `fit` did not see.
+        """Make `predict_proba` mean what it says, on rows or a `Tasks` that `fit` did not see. No prediction changes.
 
-        The threshold balances false accepts and false rejects, or else keeps to `false_accept_rate`.
+        Without `X`, the metric is fitted again in `cv` folds of the training rows, and those that are held out serve.
         """
-        tasks = self.held_out(X, y, task)
-        curves = verification(tasks, self.embed, random_state=self._seed())
-        self.thresholds_ = self.thresholds_ | {name: c.threshold(false_accept_rate) for name, c in curves.items()}
+        parts = self._examine_folds(cv) if X is None else _some(list(self._examine(self.held_out(X, y, task))))
+        self.calibration_ = judging.fit_calibration(parts)
         return self
 
-    def predict_pairs(self, A: Features, B: Features, task: TaskIds = None) -> Bools:
-        """Whether each row of `A` is of the class of the same row of `B`, by the calibrated threshold."""
-        distances, groups = self._pair_distances(A, B, task)
-        lacking = [group.name for group in groups if group.name not in self.thresholds_]
-        if lacking:
-            raise ValueError(f"Task {checks.listing(lacking)} has no threshold. Call calibrate_threshold first.")
-        return _in_row_order(groups, [distances[group.rows] <= self.thresholds_[group.name] for group in groups])
+    def importances(self, cv: int = 3) -> Floats:
+        """For each feature of the metric, the rise in the held-out Brier score when it is shuffled within tasks.
 
-    def held_out(self, X: Data, y: Target = None, task: TaskIds = None) -> Tasks:
-        """New labelled data as tasks over the preprocessed rows."""
+        The metric is fitted again in `cv` folds. Features that can stand in for each other may all look unimportant.
+        """
+        return judging.importances(self._examine_folds(cv), self._seed())
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """`importances()`, as shares of 1 with nothing below 0. Each look at it costs three fits."""
+        try:
+            rises = np.maximum(self.importances(), 0.0)
+        except ValueError as error:  # which would break hasattr
+            raise AttributeError(f"There are no feature_importances_. {error}") from error
+        return rises / (rises.sum() or 1.0)
+
+    @property
+    def components_(self) -> Mapping[Hashable, Floats] | None:
+        """For each task, the L that `transform` applies to a preprocessed row; None with a kernel or a network."""
+        if self.metrics_ is None or isinstance(self.result_.problem.tasks, KernelTasks):
+            return None
+        return linear.OnDemand(self.task_names_, lambda name: self._linear_map(name).T)
+
+    def projector(self, task: Hashable = None) -> dict[str, Floats]:
+        """`transform` for one task as `X @ matrix + offset`, with the preprocessor folded in and no training row.
+
+        `X` has the fitted columns in their order, less the task column. Save it with `numpy.savez(path, **projector)`.
+        """
         check_is_fitted(self)
-        if isinstance(X, Tasks):
-            return self._preprocess_tasks(X)
-        rows, groups = self._locate(X, task)
-        labels = self._labels(y, task)
-        if self._by_column(task):
-            return make_tasks(rows, labels, None, None)
-        known = columns.read_labels("y", labels, len(rows))
-        members = tuple(Task.labelled(group.name, group.rows, known) for group in groups)
-        return Tasks(rows, members, (rows.shape[1],))
+        name = self.task_names_[0] if task is None and len(self.task_names_) == 1 else task
+        group, width = self._group(name, np.arange(1)), self.n_features_in_ - (self.task_position_ is not None)
+        matrix, offset = linear.affine_parts(lambda X: self._reduced(group, self._rows(X, task_given=True)[0]), width)
+        return {"matrix": matrix, "offset": offset}
 
-    def hits(self, held_out: Tasks, task: Task) -> Bools:
-        """Whether each anchor of a task of `held_out` is predicted rightly."""
-        group = self._group(task.name, task.anchors)
-        places = {label: place for place, label in enumerate(self._classes_of(group))}
-        truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes_of(task, task.anchors)]
-        return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth
+    def _linear_map(self, name: Hashable, reduced: bool = True) -> Floats:
+        units = np.eye(self.result_.problem.tasks.n_features)
+        return (self._reduced if reduced else self._embed_group)(Group(name, np.arange(len(units))), units)
 
-    def embed(self, name: Hashable, rows: Floats) -> Floats:
-        """Preprocessed rows, as `held_out` gives them, mapped by the metric of the task `name`."""
-        return self._embed_group(self._group(name, np.arange(len(rows))), rows)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = self._takes_label_columns
-        return tags
-
-    def _embed(self, name: Hashable, rows: Floats) -> Floats:
-        result = self._homes[name]
-        tasks = result.problem.tasks
-        return result.problem.metric.embed(solution(result), tasks, tasks.index(name), rows)
-
-    def _embed_shared(self, rows: Floats) -> Floats:
-        problem, values = self.result_.problem, solution(self.result_)
-        own = self._typical_task(values)
-        stacked = {name: np.broadcast_to(value, values[name].shape) for name, value in own.items()}
-        return problem.metric.embed({**values, **stacked}, problem.tasks, 0, rows)
-
-    def _embed_group(self, group: Group, rows: Floats) -> Floats:
-        return self._embed(group.name, rows) if group.fitted else self._embed_shared(rows)
-
-    def _embed_with_gallery(self, group: Group, rows: Floats) -> tuple[Floats, Floats]:
-        gallery = [tasks.X[source.candidates] for tasks, source in self._sources(group)]
-        both = self._embed_group(group, np.vstack([*gallery, rows]))
-        return both[: -len(rows)], both[-len(rows) :]
-
-    def _probabilities(self, group: Group, rows: Floats) -> Floats:
-        """The vote shares, with a column for each of `_classes_of(group)`."""
-        k = checks.integer("n_neighbors", self.n_neighbors)
-        places = {label: place for place, label in enumerate(self._classes_of(group))}
-        codes = [
-            np.array([places[label] for label in source.labels.classes], dtype=int)[codes_of(source, source.candidates)]
-            for _, source in self._sources(group)
-        ]
-        gallery, queries = self._embed_with_gallery(group, rows)
-        return vote_shares(gallery, np.concatenate(codes), len(places), queries, k)
-
-    def _sources(self, group: Group) -> list[tuple[Tasks, Task]]:
-        """Whose training rows are searched: the task's own, or for an unseen task everyone's."""
-        homes = self._homes
-        names = [group.name] if group.fitted else [name for name in homes if len(self._task(name).candidates)]
-        return [(homes[name].problem.tasks, self._task(name)) for name in names]
-
-    def _task(self, name: Hashable) -> Task:
-        return self._homes[name].problem.tasks[name]
-
-    @property
-    def _classes(self) -> tuple[Hashable, ...]:
-        results = (self.result_, *self.added_)
-        every = [label for result in results for task in result.problem.tasks for label in task.labels.classes]
-        return columns.read_labels("y", every, len(every)).classes
-
-    def _classes_of(self, group: Group) -> tuple[Hashable, ...]:
-        return self._task(group.name).labels.classes if self._has_label_columns else self._classes
-
-    @property
-    def _has_label_columns(self) -> bool:
-        """Whether several tasks label the very same rows, so that a new row has no task of its own."""
+    def _examine_folds(self, cv: int) -> list[Examination]:
+        """Each fold's rows, before the model of the other folds. All keep the features that `fit` prepared."""
+        check_is_fitted(self)
         tasks = self.result_.problem.tasks
-        return len(tasks) > 1 and all(
-            task.has_labels and len(task.rows) == len(tasks.X) and np.array_equal(task.anchors, task.candidates)
-            for task in tasks
-        )
+        if not all(task.has_labels for task in tasks):
+            raise ValueError("Holding rows out needs class labels; this model was fitted on pairs or triplets.")
+        folds = assign(tasks, checks.integer("cv", cv, least=2), self._seed())
+        parts: list[Examination] = []
+        for fold in range(cv):
+            model, train, test = copy(self), keep_rows(tasks, folds != fold), keep_rows(tasks, folds == fold)
+            with quiet():
+                model.result_, model.added_ = self._solve_later(train), []
+            if model.result_.status is Status.INTERRUPTED:
+                raise KeyboardInterrupt
+            if isinstance(fitted := model.result_.problem.tasks, KernelTasks) and fitted.X is not train.X:
+                test = replace(test, X=fitted.transform(test.X))  # the recipe has mapped its rows once more
+            parts += model._examine(test)
+        return _some(parts)
 
-    def _by_column(self, task: TaskIds) -> bool:
-        return task is None and self._has_label_columns
+    def _examine(self, tasks: Tasks) -> Iterator[Examination]:
+        for task in tasks:
+            if not len(task.anchors):
+                continue
+            group = self._group(task.name, task.anchors)
+            possible = self._possible(group)
+            known = (label for label, is_known in zip(self._classes_of(group), possible, strict=True) if is_known)
+            places, codes = {label: place for place, label in enumerate(known)}, codes_of(task, task.anchors)
+            truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes]
+            weights = task.row_weights[task.local(task.anchors)]
+            if (used := (truth != MISSING) & (weights > 0)).any():
+                shares = partial(self._shares_among, group, possible)
+                yield Examination(shares, tasks.X[task.anchors[used]], truth[used], weights[used])
 
-    @property
-    def _n_features_out(self) -> int:
-        row = self.result_.problem.tasks.X[:1]
-        copies = len(self.task_names_) if self._has_label_columns else 1
-        return int(copies * self._embed(self.task_names_[0], row).shape[1])
-
-    def _locate(self, X: Features, task: TaskIds, *, each_column: bool = True) -> tuple[Floats, list[Group]]:
-        """The preprocessed rows of a new table, and which of them belong to which task."""
-        check_is_fitted(self)
-        rows, column = self._rows(X, task_given=task is not None)
-        task = familiar(task)
-        everyone, names = np.arange(len(rows)), self.task_names_
-        if self._has_label_columns:
-            if (task is None and not each_column) or not (task is None or (_is_name(task, names) and task in names)):
-                raise ValueError(f"task must be one of the label columns {checks.listing(names)}; got {task!r}.")
-            return rows, [Group(name, everyone) for name in (names if task is None else [task])]
-        ids = column if task is None else task
-        if ids is None and len(names) == 1:
-            ids = names[0]
-        if _is_name(ids, names):
-            return rows, [self._group(ids, everyone)]
-        return rows, list(self._groups(columns.read_labels("task", ids, len(rows))))
-
-    def _groups(self, ids: columns.Labels) -> Iterator[Group]:
-        for code in np.unique(ids.codes):
-            yield self._group(None if code == MISSING else ids.classes[code], np.flatnonzero(ids.codes == code))
-
-    def _group(self, name: Hashable, rows: Ints) -> Group:
-        if name in self._homes:
-            return Group(name, rows)
-        if checks.choice("unseen_task", self.unseen_task, ["error", "shared"]) == "shared":
-            return Group(name, rows, fitted=False)
-        if name is None:
-            column = "" if self.task_column is None else f"the column {self.task_column!r} or "
-            fault, remedy = f"it is missing at row {checks.listing(rows.tolist())}", f"Give it in {column}task="
-        else:
-            fault, remedy = f"got {name!r}, which fit did not see", "Learn it with add_task"
-        raise ValueError(
-            f"Each row's task must be one of {checks.listing(self.task_names_)}; {fault}. {remedy}, or set "
-            "unseen_task='shared' to use the shared metric."
-        )
-
-    def _pair_distances(self, A: Features, B: Features, task: TaskIds) -> tuple[Floats, list[Group]]:
-        (first, groups), (second, others) = (self._locate(side, task, each_column=False) for side in (A, B))
-        if len(first) != len(second):
-            raise ValueError(f"A and B must have a row each per pair; got {len(first)} and {len(second)} rows.")
-        if {g.name: g.rows.tolist() for g in groups} != {g.name: g.rows.tolist() for g in others}:
-            raise ValueError("Both rows of a pair must be of one task; the task columns differ. Choose with task=.")
-        parts = []
-        for group in groups:
-            a, b = np.split(self._embed_group(group, np.vstack([first[group.rows], second[group.rows]])), 2)
-            parts.append(np.linalg.norm(a - b, axis=1))
-        return _in_row_order(groups, parts), groups
-
-    def _labels(self, y: Target, task: TaskIds) -> inputs.Checked:
-        """`y` checked, with label columns in the order of the tasks."""
-        labels = inputs.check_labels(y, type(self).__name__)
-        if self._by_column(task) and labels.ndim == 2:
-            names = list(self.task_names_)
-            if set(names) <= set(labels.columns):
-                return labels[names]
-            if inputs.column_names(labels) is not None or labels.shape[1] != len(names):
-                raise ValueError(f"y must have the columns {checks.listing(names)}; got {checks.listing(labels)}.")
-            return labels.set_axis(names, axis=1)
-        return labels
+    def _shares_among(self, group: Group, classes: Bools, rows: Floats) -> Floats:
+        return self._probabilities(group, rows)[:, classes]
 
 
 class AdditiveEstimator(MetricEstimator):
@@ -315,10 +125,7 @@ class AdditiveEstimator(MetricEstimator):
         return {name: np.zeros_like(value) for name, value in super()._typical_task(values).items()}
 
 
-def _is_name(task: TaskIds, names: tuple[Hashable, ...]) -> TypeGuard[Hashable]:
-    """Whether `task` is one name, and not a column of them. Camera pairs are named by tuples."""
-    return task in names if isinstance(task, tuple) else pd.api.types.is_scalar(task)
-
-
-def _in_row_order(groups: list[Group], parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts)[np.argsort(np.concatenate([group.rows for group in groups]))]
+def _some(parts: list[Examination]) -> list[Examination]:
+    if not parts:
+        raise ValueError("This needs held-out rows of classes that the model knows; there are none. Give more rows.")
+    return parts

@@ -10,6 +10,7 @@ from sklearn.base import TransformerMixin
 from mtml_convex._estimators import limits
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import Learner
+from mtml_convex._estimators.weighing import ClassWeight
 from mtml_convex.formulations import Distances, Hierarchy, Problem
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
@@ -48,6 +49,10 @@ class MetricLearner(MetricEstimator):
         random_state: Seed = _COMMON["random_state"],
         warm_start: bool | Result = _COMMON["warm_start"],
         solver_options: Mapping[str, object] | None = _COMMON["solver_options"],
+        vote: str = _COMMON["vote"],
+        borrow: float | None = _COMMON["borrow"],
+        class_weight: ClassWeight = _COMMON["class_weight"],
+        n_components: int | None = _COMMON["n_components"],
         **arguments: Any,
     ) -> None:
         super().__init__(**{name: value for name, value in locals().items() if name in _COMMON})

@@ -1,12 +1,14 @@
 """The estimator of the method whose tasks are the nodes of a class tree."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from mtml_convex._estimators.base import Group, MetricEstimator
+from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters
+from mtml_convex._estimators.predictor import Group
 from mtml_convex._estimators.triplets import GAMMA_PATH
 from mtml_convex.formulations import Problem, Task, hmml
 from mtml_convex.formulations.data.class_tree import TreeLike
@@ -39,11 +41,17 @@ class HMML(MetricEstimator):
     _builder = hmml
     _path = GAMMA_PATH
     _takes_label_columns = False
+    _votes = ("majority",)  # the tree has a rule of its own
 
     @property
     def metrics_(self) -> Mapping[Hashable, Floats] | None:
         """The matrix of each node of the class tree."""
         return self.result_.metrics
+
+    def _problem(self, tasks: Tasks, **changes: object) -> Any:
+        if self.borrow:
+            raise ValueError(f"HMML pools the tasks' rows already, so borrow must be 0; got {self.borrow!r}.")
+        return super()._problem(tasks, **changes)
 
     def _embed(self, name: Hashable, rows: Floats) -> Floats:
         return rows @ _mean_root(self._homes[name])

@@ -138,7 +138,10 @@ def as_floats(features: Raw) -> Floats:
 
 
 def checked_objects(features: Raw) -> Raw:
-    """Cells that are neither numbers nor text raise the TypeError that scikit-learn's estimators do."""
+    """Dense cells. Those that are neither numbers nor text raise the TypeError that scikit-learn's estimators do."""
+    if isinstance(features, sparse.sparray | sparse.spmatrix):
+        limits.check_table(features.shape)
+        return features.toarray()
     if isinstance(features, np.ndarray) and features.dtype == object:
         for cell in features.flat:
             if cell is not None and cell is not pd.NA and not isinstance(cell, str):

@@ -10,15 +10,17 @@ from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mtml_convex._estimators import cautions, inputs, limits, warm
+from mtml_convex._estimators import cautions, inputs, limits, votes, warm, weighing
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.layout import TableReader
+from mtml_convex._estimators.weighing import ClassWeight
 from mtml_convex._solve import solve
-from mtml_convex._subsets import has_both_kinds_of_pair
+from mtml_convex._subsets import has_both_kinds_of_pair, share_rows
 from mtml_convex.formulations import Hierarchy, Problem, Task, Weight
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
@@ -26,6 +28,7 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import (
     Auxiliary,
+    Column,
     Features,
     Mask,
     PerTask,
@@ -71,13 +74,26 @@ class Learner(TableReader):
     random_state: Seed = _solve["random_state"]
     warm_start: bool | Result = False
     solver_options: Mapping[str, object] | None = _solve["solver_options"]
+    vote: str = "majority"
+    borrow: float | None = 0.0
+    class_weight: ClassWeight = None
+    n_components: int | None = None
 
     _builder: ClassVar[Callable[..., Any]]
+    _votes: ClassVar[tuple[str, ...]] = votes.NAMES
     #: The settings of `weight_path`, as factors on the estimator's own, from the most regularised down.
     _path: ClassVar[tuple[dict[str, float], ...]] = ({},)
 
     def fit(
-        self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
+        self,
+        X: Data,
+        y: Target = None,
+        task: TaskIds = None,
+        *,
+        unlabelled: Mask = None,
+        aux: Auxiliary = None,
+        groups: Column | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Learn a metric for each task.
 
@@ -87,24 +103,34 @@ class Learner(TableReader):
             task: A task per row, if `task_column` is not set. With neither there is one task.
             unlabelled: A boolean mask of rows whose labels are to be ignored.
             aux: Auxiliary label columns by name, for the methods that use them.
+            groups: The subject of each row. Its rows stay in one fold, and are not each other's target neighbours.
+            sample_weight: A weight for each row, in the loss and in the vote.
         """
         # Working on a copy means that a failed fit leaves an earlier one whole.
         fresh, started = clone(self), time.perf_counter()
         with interrupts.held():
-            return self._fit(fresh, fresh._learn_table(X, y, task, unlabelled, aux), started)
+            return self._fit(fresh, fresh._read(X, y, task, unlabelled, aux, groups, sample_weight), started)
 
     def make_problem(
-        self, X: Data, y: Target = None, task: TaskIds = None, *, unlabelled: Mask = None, aux: Auxiliary = None
+        self,
+        X: Data,
+        y: Target = None,
+        task: TaskIds = None,
+        *,
+        unlabelled: Mask = None,
+        aux: Auxiliary = None,
+        groups: Column | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Any:
         """The problem that `fit` would solve, on the preprocessed features. The estimator is not changed."""
         fresh = clone(self)
-        return fresh._problem(fresh._learn_table(X, y, task, unlabelled, aux))
+        return fresh._problem(fresh._read(X, y, task, unlabelled, aux, groups, sample_weight))
 
     def add_task(self, X: Features, y: Target, name: Hashable, **settings: object) -> Self:
         """Learn a new task from its rows against the frozen shared part. No other task changes.
 
         `settings` override the estimator's arguments for this task, such as `gamma` if that is per task.
-        A task that teaches nothing, as with one row a class, takes the shared metric.
+        A task that teaches nothing, as with no label or one row a class, takes the shared metric.
         """
         check_is_fitted(self)
         if name in self.task_names_:
@@ -114,11 +140,13 @@ class Learner(TableReader):
         tasks = self._like_fitted(replace(tasks, members=(replace(tasks.members[0], name=name),)))
         # Weights that the builder chose from the data stay as they were chosen for the fitted tasks.
         chosen = {n: value for n, value in _weights_used(self.result_.problem).items() if getattr(self, n, 0) is None}
-        learner = clone(self).set_params(**chosen | settings)
-        if self._can_learn_from(tasks.members[0]) or not len(tasks.members[0].candidates):
-            result = learner._solve(learner._transfer_problem(tasks, self.result_))
+        learner = copy(self).set_params(**chosen | settings)
+        tasks = weighing.weigh_classes(tasks, learner.class_weight)
+        if self._can_learn_from(tasks.members[0]):
+            result = learner._solve_later(tasks, self.result_)
         else:
-            warn(f"Task {name!r} has one class or one row a class, which teaches nothing. It takes the shared metric.")
+            lack = "one class or one row a class" if len(tasks.members[0].candidates) else "no label"
+            warn(f"Task {name!r} has {lack}, which teaches nothing. It takes the shared metric.")
             result = self._shared_result(tasks)
         cautions.warn_of_zero_metrics(result)
         self.added_: list[Result] = [*self.added_, result]
@@ -155,12 +183,12 @@ class Learner(TableReader):
     def fit_with(self, tasks: Tasks, **solving: object) -> Self:
         """`fit`, with arguments of `solve` that replace the estimator's own or add to them, such as `warm_start`."""
         fresh, started = clone(self), time.perf_counter()
-        return self._fit(fresh, fresh._learn_table(tasks, None, None), started, **solving)
+        return self._fit(fresh, fresh._read(tasks, None, None), started, **solving)
 
     def add_apart(self, tasks: Tasks) -> None:
         """Add tasks over the unprocessed features, each learnt alone: it neither gives to the others nor takes."""
-        tasks = self._preprocess_tasks(tasks)
-        self.added_ += [self._solve(self._later_problem(tasks.select([name]))) for name in tasks.names]
+        tasks = weighing.weigh_classes(self._preprocess_tasks(tasks), self.class_weight)
+        self.added_ += [self._solve_later(tasks.select([name])) for name in tasks.names]
 
     @property
     def path_weights(self) -> tuple[str, ...]:
@@ -173,7 +201,29 @@ class Learner(TableReader):
         if any(value is None for value in own.values()):
             used = _weights_used(self.make_problem(tasks))
             own = {weight: used[weight] if value is None else value for weight, value in own.items()}
-        return tuple({weight: _times(own[weight], factor) for weight, factor in step.items()} for step in self._path)
+        return tuple({weight: times(own[weight], factor) for weight, factor in step.items()} for step in self._path)
+
+    def _read(
+        self,
+        X: Data,
+        y: Target,
+        task: TaskIds,
+        unlabelled: Mask = None,
+        aux: Auxiliary = None,
+        groups: Column | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Tasks:
+        """The tasks to learn from, with their subjects and weights."""
+        checks.choice("vote", self.vote, self._votes)
+        checks.number("borrow", 0 if self.borrow is None else self.borrow, least=0)
+        checks.integer("n_components", 1 if self.n_components is None else self.n_components)
+        if isinstance(X, Tasks) and sample_weight is not None:
+            raise ValueError("A Tasks holds its own weights; got sample_weight beside it. Make it with weights=.")
+        tasks = self._learn_table(X, y, task, unlabelled, aux).grouped(groups)
+        if self.borrow and share_rows(tasks):
+            raise ValueError(f"borrow must be 0 for tasks that label the same rows; got {self.borrow!r}.")
+        weighing.check_classes(tasks, self.class_weight)
+        return weighing.weigh_classes(weighing.weigh_rows(tasks, sample_weight), self.class_weight)
 
     def _fit(self, fresh: "Learner", tasks: Tasks, started: float, **solving: object) -> Self:
         if not isinstance(self.warm_start, bool | np.bool_ | Result):
@@ -222,6 +272,10 @@ class Learner(TableReader):
         """The method's problem for tasks that come after the fit, over rows that `_rows` has prepared."""
         # Neighbours that the user chose are rows of the fitted table.
         return self._problem(tasks, **{name: None for name in ["neighbours"] if hasattr(self, name)} | changes)
+
+    def _solve_later(self, tasks: Tasks, fitted: Result | None = None) -> Result:
+        """Learn tasks over prepared rows: against the shared part of `fitted`, or else by themselves."""
+        return self._solve(self._later_problem(tasks) if fitted is None else self._transfer_problem(tasks, fitted))
 
     def _can_learn_from(self, task: Task) -> bool:
         return has_both_kinds_of_pair(task)
@@ -277,7 +331,7 @@ def _weights_used(problem: Problem | Hierarchy) -> dict[str, object]:
     return settings | {weight.name: weight.value for weight in weights if weight.name}
 
 
-def _times(weight: Any, factor: float) -> PerTask:
+def times(weight: Any, factor: float) -> PerTask:
     if hasattr(weight, "items"):
         return {name: factor * value for name, value in weight.items()}
     return [factor * value for value in weight] if hasattr(weight, "__len__") else factor * weight

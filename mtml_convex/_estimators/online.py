@@ -41,10 +41,12 @@ class _StreamingEstimator(AdditiveEstimator):
         A chunk may bring new tasks and new classes, so `classes` is not needed. The first chunk must hold two
         classes of some task; the preprocessor is fitted on it alone. All rows are kept for voting.
         """
+        if self.class_weight is not None:
+            raise ValueError("partial_fit does not know the classes to come, so class_weight must be None. Use fit.")
         first = not self.__sklearn_is_fitted__()
         learner = clone(self) if first else self
         if first:
-            tasks, seen = learner._learn_table(X, y, task, unlabelled), 0
+            tasks, seen = learner._read(X, y, task, unlabelled), 0
         else:
             earlier = self.result_.problem.tasks
             tasks, seen = append_rows(earlier, self._chunk(X, y, task, unlabelled)), len(earlier.X)
@@ -55,6 +57,7 @@ class _StreamingEstimator(AdditiveEstimator):
         if first:
             self._adopt(learner, result)
         self.result_, self.stream_, self.thresholds_ = result, stream, {}
+        self.__dict__.pop("calibration_", None)
         return self
 
     def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:

@@ -37,7 +37,8 @@ def report(
         subject: A fitted estimator, a `Result` or a `Comparison`.
         path: The file to write. An old one is replaced only once the page is whole.
         cv: How many folds in which to score a fit beside the baselines. That refits it, and takes most of the
-            time; 0 leaves the scores out. A `Comparison` brings its own.
+            time; 0 leaves the scores out. A `Comparison` brings its own. The features' importance is measured in as
+            many folds.
         title: The page's heading.
     """
     fit = subject.model if isinstance(subject, Comparison) else subject
@@ -50,6 +51,8 @@ def report(
         raise ValueError("cv must be at least 2, or 0 for no scores; got 1.")
     check_writable(path)
     scores = scoring.of_comparison(subject) if isinstance(subject, Comparison) else scoring.of_fit(fit, result, cv)
+    # The automatic model's own result is a blend, so the problem shown is that of its last convex fit.
+    posed = (getattr(fit, "fits_", None) or [result])[-1].problem
     page = _PAGES.get_template("page.html").render(
         title=title or f"{result.problem.name if fit is result else type(fit).__name__} report",
         version=__version__,
@@ -59,8 +62,8 @@ def report(
         apart=[(one.problem.tasks.names, Markup(result_html(one))) for one in getattr(fit, "added_", ())],
         scores=scores,
         score_tables=scores.comparison and Markup(scores.comparison._repr_html_()),
-        figures=figures.draw(fit, result, scores.comparison),
-        formula=_formula(result.problem.latex()),
+        figures=figures.draw(fit, result, scores.comparison, scoring.importances(fit, cv)),
+        formula=_formula(posed.latex()) if getattr(posed, "terms", True) else None,
         columns=fit.table_.describe() if hasattr(fit, "table_") else (),
         settings={} if isinstance(fit, Result) else _settings(fit.get_params(deep=False)),
     )

@@ -2,20 +2,24 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 from mtml_convex import plots
 from mtml_convex._compare import Comparison
 from mtml_convex._fitted import Fit
 from mtml_convex.formulations.errors import UnsupportedError, silenced
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.plots import _canvas as canvas
+from mtml_convex.plots._fits import feature_names
 from mtml_convex.solvers.core.result import Result
 
-_MOST_TASKS = 6
+_MOST_TASKS, _MOST_FEATURES = 6, 15
 #: Past this many entries in all the tasks' matrices, which low-rank methods never form, they are not drawn.
 _MOST_ENTRIES = 50_000_000
 _PIXELS_PER_INCH = 96
@@ -28,7 +32,7 @@ class Image:
     caption: str
 
 
-def draw(fit: Fit, result: Result, comparison: Comparison | None) -> dict[str, list[Image]]:
+def draw(fit: Fit, result: Result, comparison: Comparison | None, importances: Floats | None) -> dict[str, list[Image]]:
     """The images of each section. A plot that does not apply to this fit is left out."""
     tasks = result.problem.tasks
     shown = list(tasks.names[:_MOST_TASKS])
@@ -46,16 +50,23 @@ def draw(fit: Fit, result: Result, comparison: Comparison | None) -> dict[str, l
             lambda ax: comparison and plots.comparison(comparison, ax=ax),
             "Lower is better. A bar that does not cross zero marks a clear change.",
         ),
+        (
+            "features",
+            importances is not None,
+            partial(_importances, importances, feature_names(fit)),
+            "How much worse the predictions of held-out rows get when a feature is shuffled within each task. Near or "
+            "below zero, the model does not need it. Features that can stand in for each other may all look idle.",
+        ),
         ("metrics", result.nodes is not None, partial(plots.class_tree, result), "The tree of classes."),
     ]
     if len(tasks) * tasks.n_features**2 <= _MOST_ENTRIES:
         wanted += [
             (
                 "features",
-                True,
+                importances is None,
                 partial(plots.features, fit),
-                "Each feature's weight in the metric times its variance, as a share of all features'. This says what "
-                "the distance uses, not what causes the label; correlated features may share or swap their weight.",
+                "Each feature's weight in the metric times its variance, as a share of all features'. No rows were "
+                "held out, so this says what the distance uses, which may include features that do not help.",
             ),
             (
                 "metrics",
@@ -83,6 +94,15 @@ def draw(fit: Fit, result: Result, comparison: Comparison | None) -> dict[str, l
         if applies and (image := _image(plot, caption)):
             images[section].append(image)
     return images
+
+
+def _importances(rises: Floats | None, names: Sequence[str], ax: Figure) -> None:
+    assert rises is not None
+    order = np.argsort(-rises, kind="stable")[:_MOST_FEATURES]
+    panel = canvas.panel(ax, (7.0, 1.2 + 0.24 * len(order)))
+    panel.barh(np.arange(len(order)), rises[order], color=canvas.colour(4))
+    canvas.name_ticks(panel.yaxis, [names[column] for column in order])
+    panel.set(xlabel="rise in the held-out Brier score", ylim=(len(order) - 0.4, -0.6))
 
 
 def _image(plot: Callable[..., object], caption: str) -> Image | None:

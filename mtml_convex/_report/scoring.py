@@ -6,13 +6,15 @@ from typing import Any
 from sklearn.base import clone
 
 from mtml_convex._compare import Comparison, compare
-from mtml_convex._compare.folds import quiet
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.errors import quiet
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Objective
+from mtml_convex.formulations.terms.distances import Distances
 from mtml_convex.solvers.core.result import Result
 
 
@@ -57,9 +59,22 @@ def of_fit(fit: Result | MetricEstimator, result: Result, cv: int) -> Scores:
     )
 
 
+def importances(fit: Result | MetricEstimator, cv: int) -> Floats | None:
+    """Each feature's importance on held-out rows, or None where rows cannot be held out."""
+    if isinstance(fit, Result):
+        if not isinstance(fit.problem, Problem) or fit.variables is None:
+            return None
+        result, fit = fit, ThisProblem(problem=fit.problem)
+        fit.result_, fit.added_ = result, []
+    try:
+        return fit.importances(cv) if cv else None
+    except ValueError:  # the section on scores says why
+        return None
+
+
 def _on_fitted_features(fit: MetricEstimator) -> MetricEstimator:
     """The estimator without the steps that its problem's features have already been through."""
-    done = {name: None for name in ("preprocessor", "task_column", "kernel", "views") if hasattr(fit, name)}
+    done = {n: None for n in ("preprocessor", "task_column", "kernel", "views", "class_weight") if hasattr(fit, n)}
     return clone(fit).set_params(**done)
 
 
@@ -71,4 +86,7 @@ class ThisProblem(MetricEstimator):
 
     def _problem(self, tasks: Tasks, **changes: object) -> Problem:
         given = self.problem
-        return Problem(tasks, given.metric, Objective(tuple(given.terms.values())), given.name).fix(**given.fixed)
+        if any(isinstance(term, Distances) for term in given.all_terms.values()):
+            raise ValueError("It names rows of the whole table, which a fold lacks.")
+        objective, constraints = Objective(tuple(given.terms.values())), list(given.constraints.values())
+        return Problem(tasks, given.metric, objective, given.name, constraints=constraints).fix(**given.fixed)

@@ -15,7 +15,7 @@ MODULE = "torch_module"
 #: What an estimator may hold besides its arguments. The last is the choice made with `set_output`.
 FITTED = frozenset(
     {"result_", "added_", "preprocessor_", "thresholds_", "n_features_in_", "feature_names_in_", "task_position_"}
-    | {"centre_", "stream_", "table_", "_sklearn_output_config"}
+    | {"centre_", "stream_", "table_", "calibration_", "choice_", "fits_", "_sklearn_output_config"}
 )
 
 
@@ -196,6 +196,14 @@ CLASSES: dict[str, Stored] = {
     "mtdcml": _Estimator("_estimators", "MTDCML"),
     "robust_mt_lmnn": _Estimator("_estimators", "RobustMTLMNN"),
     "clustered_mcml": _Estimator("_estimators", "ClusteredMCML"),
+    "baseline": _Estimator("_compare.baselines", "Baseline"),
+    "euclidean": _Estimator("_compare.baselines", "Euclidean"),
+    "auto": _Estimator("_auto", "AutoMetric"),
+    "auto_choice": Stored("_auto.choice", "Choice", "scaling metric votes rows error error_alone lead cut_short"),
+    "auto_scaling": Stored("_auto.scaling", "Scaling", "standardised centre factors basis"),
+    "auto_covariance": Stored("_auto.candidates", "Covariance", "pooling shrinkage"),
+    "auto_convex": Stored("_auto.candidates", "Convex", "gamma0 gamma"),
+    "vote": Stored("_estimators.votes", "Vote", "width borrow aligned sharpness share"),
     # scikit-learn
     "standard_scaler": _Preprocessor("preprocessing", "StandardScaler"),
     "min_max_scaler": _Preprocessor("preprocessing", "MinMaxScaler"),
@@ -205,6 +213,13 @@ CLASSES: dict[str, Stored] = {
     "pca": _Preprocessor("decomposition", "PCA"),
     "truncated_svd": _Preprocessor("decomposition", "TruncatedSVD"),
     "pipeline": _Preprocessor("pipeline", "Pipeline", "steps"),
+    "simple_imputer": _Preprocessor("impute", "SimpleImputer"),
+    "missing_indicator": _Preprocessor("impute", "MissingIndicator"),
+    "one_hot_encoder": _Preprocessor("preprocessing", "OneHotEncoder"),
+    "column_transformer": _Preprocessor("compose", "ColumnTransformer", "transformers"),
+    "column_selector": _Preprocessor("compose", "make_column_selector"),
+    # A ColumnTransformer's "passthrough" is one with no function.
+    "function_transformer": _Preprocessor("preprocessing", "FunctionTransformer"),
 }
 
 PREPROCESSORS = tuple(stored.name for stored in CLASSES.values() if isinstance(stored, _Preprocessor))

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex._storage import classes
 from mtml_convex._storage.archive import ModelFileError
-from mtml_convex._storage.values import KINDS
+from mtml_convex._storage.values import KINDS, TYPES
 from mtml_convex.formulations.metrics.expressions import identity
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class Decoder:
                 return self._arrays[content]
             case "identity":
                 return identity
+            case "type":
+                return TYPES[content]
             case "dict":
                 return dict(self.decode(content))
             case "scalar":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 
 from mtml_convex._storage import classes
-from mtml_convex._storage.values import KINDS
+from mtml_convex._storage.values import KINDS, TYPES
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.base import Expression
 from mtml_convex.formulations.metrics.expressions import identity
@@ -33,6 +33,8 @@ class Encoder:
             return value
         if value is identity:
             return {"identity": None}
+        if isinstance(value, type) and value in TYPES.values():
+            return {"type": f"{value.__module__}.{value.__name__}"}
         if isinstance(value, np.generic):
             return {"scalar": [value.dtype.str, self.encode(value.item(), where)]}
         if isinstance(value, list):

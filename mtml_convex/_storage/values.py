@@ -1,6 +1,7 @@
 """Small value types, such as those of task names, each stored as {tag: plain data}."""
 
 import datetime as dt
+from collections import UserList
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -40,6 +41,26 @@ def _in_order(members: Iterable[object]) -> list[object]:
     return sorted(members, key=repr)
 
 
+#: The types that a preprocessor may hold as a dtype.
+TYPES = {
+    f"{kind.__module__}.{kind.__name__}": kind
+    for kind in (
+        bool,
+        int,
+        float,
+        str,
+        object,
+        np.bool_,
+        np.number,
+        np.uint8,
+        np.int8,
+        np.int32,
+        np.int64,
+        np.float32,
+        np.float64,
+    )
+}
+
 # The first match counts, so a subclass stands before its base.
 KINDS = {
     "status": Kind(Status, str, Status),
@@ -48,6 +69,10 @@ KINDS = {
     "set": Kind(set, _in_order, set),
     "frozenset": Kind(frozenset, _in_order, frozenset),
     "range": Kind(range, lambda v: [v.start, v.stop, v.step], lambda v: range(*v)),
+    "slice": Kind(slice, lambda v: [v.start, v.stop, v.step], lambda v: slice(*v)),
+    "dtype": Kind(np.dtype, lambda v: v.str, np.dtype),
+    "index": Kind(pd.Index, list, pd.Index),
+    "user_list": Kind(UserList, lambda v: v.data, list),
     "bytes": Kind(bytes, bytes.hex, bytes.fromhex),
     "decimal": Kind(Decimal, str, Decimal),
     "uuid": Kind(UUID, str, UUID),

@@ -27,6 +27,7 @@ class Choices:
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Rows:
     tasks: np.ndarray
     origin: pd.DataFrame
     record: Record
+    groups: np.ndarray | None = None
 
 
 def read_training_rows(
@@ -50,10 +52,12 @@ def read_training_rows(
     choices = Choices(*(tuple(_own_names(sheets[0], names)) for names in vars(choices).values()))
     if label == task or {label, task} & {*choices.features, *choices.drop, *choices.keep, *choices.categorical}:
         raise ValueError("The label and the task must be two different columns, and neither a feature nor dropped.")
+    if label in choices.group or set(choices.group) & {*choices.features, *choices.keep, *choices.categorical}:
+        raise ValueError("A column that names the subjects must be neither the label nor a feature.")
     others = [name for name in sheets[0].names if name not in (label, task)]
-    chosen = set(choices.features or others) - set(choices.drop)
+    chosen = set(choices.features or others) - {*choices.drop, *choices.group}
     wanted = [name for name in others if name in chosen]
-    stack = Stack(sheets, [label, *named, *wanted], others)
+    stack = Stack(sheets, [label, *named, *wanted, *choices.group], others)
     notes, id_columns = _extra_columns(sheets), suspects.id_columns(stack, others)
     keep, coded = {*choices.keep, *choices.features}, {*choices.categorical, *sheets[0].nominal}
     inferred = {name: infer(stack, name, name in keep, name in coded, id_columns, notes) for name in wanted}
@@ -69,7 +73,8 @@ def read_training_rows(
     columns = [column.with_fill(blocks[column.name]) if column.used else column for column in columns]
     marks = {dialect.decimal} if dialect.decimal else set().union(*(sheet.marks_seen for sheet in sheets))
     reading = replace(reading, decimal=marks.pop() if len(marks) == 1 else None)
-    rows = _finish(stack, Record(label, task, (), (), tuple(columns), reading), blocks, y, ids, notes)
+    record, groups = Record(label, task, (), (), tuple(columns), reading), _subjects(stack, choices.group, ids)
+    rows = _finish(stack, record, blocks, y, ids, notes, groups)
     classes, tasks = (tuple(sorted(set(names) - {None})) for names in (rows.labels, rows.tasks))
     return replace(rows, record=replace(rows.record, classes=classes, tasks=tasks))
 
@@ -89,6 +94,15 @@ def read_new_rows(paths: Sequence[Path], record: Record, dialect: Dialect, task_
     tasks = _task_texts(stack, record, task_name, one_task)
     ids = labels.read_names(tasks, stack, record.task or "", notes, record.tasks)
     return _finish(stack, record, _encode(stack, record.columns, notes), y, ids, notes)
+
+
+def _subjects(stack: Stack, names: Sequence[str], ids: np.ndarray) -> np.ndarray | None:
+    """A number for each row, the same wherever all the named columns agree."""
+    texts = {name: stack.texts(name) for name in names}
+    for name, column in texts.items():
+        if (empty := (column == "") & ~pd.isna(ids)).any():
+            raise ValueError(f"{stack.first(name, empty)}, but each row needs a subject. Fill it in.")
+    return pd.DataFrame(texts).groupby(list(texts)).ngroup().to_numpy() if texts else None
 
 
 def _task_texts(stack: Stack, record: Record, task_name: str | None, one_task: Hashable) -> np.ndarray:
@@ -128,7 +142,13 @@ def _encode(stack: Stack, columns: Sequence[Column], notes: list[str]) -> dict[s
 
 
 def _finish(
-    stack: Stack, record: Record, blocks: dict[str, Floats], y: np.ndarray, ids: np.ndarray, notes: list[str]
+    stack: Stack,
+    record: Record,
+    blocks: dict[str, Floats],
+    y: np.ndarray,
+    ids: np.ndarray,
+    notes: list[str],
+    groups: np.ndarray | None = None,
 ) -> Rows:
     kept = ~pd.isna(ids) & _handle_missing(stack, record, blocks, notes)
     notes = [*dict.fromkeys(note for sheet in stack.sheets for note in sheet.notes), *notes]
@@ -143,7 +163,8 @@ def _finish(
     for column in record.columns:
         if column.kind == "id" and stack.has(column.name):
             origin.insert(origin.shape[1], column.name, stack.texts(column.name), allow_duplicates=True)
-    return Rows(features, y[kept], ids[kept], origin[kept].reset_index(drop=True), replace(record, notes=tuple(notes)))
+    origin, record = origin[kept].reset_index(drop=True), replace(record, notes=tuple(notes))
+    return Rows(features, y[kept], ids[kept], origin, record, None if groups is None else groups[kept])
 
 
 def _handle_missing(stack: Stack, record: Record, blocks: dict[str, Floats], notes: list[str]) -> Bools | bool:

@@ -28,7 +28,7 @@ class Table(Tasks):
 
     @classmethod
     def of(cls, rows: Rows) -> "Table":
-        tasks = Tasks.from_arrays(rows.features, rows.labels, rows.tasks)
+        tasks = Tasks.from_arrays(rows.features, rows.labels, rows.tasks, groups=rows.groups)
         return cls(**{part.name: getattr(tasks, part.name) for part in fields(Tasks)}, record=rows.record)
 
     def to_frame(self) -> pd.DataFrame:
@@ -59,6 +59,7 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: Names = (),
+    groups: Names = (),
 ) -> Table:
     """Read text tables, workbooks, or Parquet, Stata, ARFF, .mat or .npz files as `Tasks`, with a `record` of how.
 
@@ -83,10 +84,11 @@ def read_table(
         decimal: The decimal mark, "." or ",", likewise.
         encoding: The encoding of a text file, likewise.
         sheet: The worksheets to read. The default is the one that has the columns asked for.
+        groups: The column that names each row's subject, such as its patient; or several that do so together.
     """
     paths = as_paths(files)
     dialect = Dialect(separator, decimal, encoding, _names(sheet))
-    choices = Choices(*map(_names, (features, drop, keep, categorical)))
+    choices = Choices(*map(_names, (features, drop, keep, categorical, groups)))
     reading = Reading(missing or "fill", _names(na), _names(not_na), header)
     if like is not None:
         if label or task or choices != Choices() or replace(reading, missing="fill") != Reading():

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import check_random_state
 
 from mtml_convex._estimators import inputs
 from mtml_convex._estimators.inputs import Target
+from mtml_convex._folds import deal
 from mtml_convex.formulations.data import columns
+from mtml_convex.formulations.data.tasks import read_groups
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Ints
@@ -27,15 +28,24 @@ class StratifiedTaskKFold(BaseCrossValidator):
         task_column: The name or position of the task column in X. Without it, pass the tasks as `groups`.
         shuffle: Whether to shuffle the rows of each class before dealing them out.
         random_state: The seed of that shuffle.
+        grouped: Whether `groups` names subjects, each of which then stays in one fold. The folds' counts of subjects
+            are balanced, not of rows. The tasks must come from `task_column`, or else there is one.
     """
 
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
-        self, n_splits: int = 5, *, task_column: str | int | None = None, shuffle: bool = True, random_state: Seed = 0
+        self,
+        n_splits: int = 5,
+        *,
+        task_column: str | int | None = None,
+        shuffle: bool = True,
+        random_state: Seed = 0,
+        grouped: bool = False,
     ) -> None:
         self.n_splits = checks.integer("n_splits", n_splits, least=2)
         self.task_column, self.shuffle, self.random_state = task_column, shuffle, random_state
+        self.grouped = grouped
 
     def get_n_splits(self, X: Features | None = None, y: Target = None, groups: Column | None = None) -> int:
         return self.n_splits
@@ -44,28 +54,18 @@ class StratifiedTaskKFold(BaseCrossValidator):
         self, X: Features | None = None, y: Target = None, groups: Column | None = None
     ) -> Iterator[Ints]:
         table, labels = inputs.as_table(X), inputs.check_labels(y, type(self).__name__)
-        rows = table.shape[0]
+        rows, subjects = table.shape[0], None
+        if self.grouped:
+            subjects, groups = read_groups(groups, rows), None
         if self.task_column is not None:
             groups = inputs.split_column(table, inputs.find_column(table, self.task_column))[1]
-        elif groups is None and labels.ndim == 1:
+        elif groups is None and labels.ndim == 1 and not self.grouped:
             raise ValueError("The splitter needs the tasks: set task_column, or pass them as groups.")
         ids = columns.read_task_ids(groups, rows)
         lone = [ids.classes[code] for code in np.flatnonzero(np.bincount(ids.codes) == 1)]
         if lone:
             warn(f"Task {checks.listing(lone)} has one row, so one fold trains without it. Set unseen_task='shared'.")
         classes = [columns.read_labels("y", column, rows).codes for _, column in pd.DataFrame(labels).items()]
-        folds = deal([ids.codes, *classes], self.n_splits, self.random_state if self.shuffle else False)
+        folds = deal([ids.codes, *classes], self.n_splits, self.random_state if self.shuffle else False, subjects)
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds == fold)
-
-
-def deal(keys: list[Ints], n_splits: int, random_state: Seed) -> Ints:
-    """Each row's fold: the rows are sorted by the keys, first key first, and dealt out in turn.
-
-    Rows with equal keys are shuffled, unless `random_state` is False.
-    """
-    rows = len(keys[0])
-    if n_splits > rows:
-        raise ValueError(f"There must be at most one fold per row; got {n_splits} folds for {rows} rows.")
-    last = np.arange(rows) if random_state is False else check_random_state(random_state).permutation(rows)
-    return np.argsort(np.lexsort([last, *reversed(keys)])) % n_splits

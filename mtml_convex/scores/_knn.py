@@ -59,12 +59,20 @@ def nearest_rows(gallery: Floats, queries: Floats, k: int) -> Ints:
 
 
 def vote_shares(
-    gallery: Floats, codes: Ints, classes: int, queries: Floats, k: int, owners: tuple[Ints, Ints] | None = None
+    gallery: Floats,
+    codes: Ints,
+    classes: int,
+    queries: Floats,
+    k: int,
+    owners: tuple[Ints, Ints] | None = None,
+    weights: Floats | None = None,
+    by_distance: bool = False,
 ) -> Floats:
     """For each query, each class's share of k votes, whatever the order of the gallery.
 
     The rows that are as far as the k-th nearest share equally the votes that nearer rows leave. `owners` has a number
-    for each query and one for each gallery row; a row does not vote on a query with its number.
+    for each query and one for each gallery row; a row does not vote on a query with its number. Each vote is multiplied
+    by its row's weight, and divided by its distance if `by_distance`, so that rows at the query itself decide alone.
     """
     shares, k = np.zeros((len(queries), classes)), min(k, len(gallery))
     slack = rounding_slack(gallery, queries)
@@ -79,7 +87,12 @@ def vote_shares(
         sharing = np.bincount(query, tied, len(last))
         left = k - np.bincount(query, ~tied, len(last))
         votes, closest = np.zeros((len(last), classes)), np.full((len(last), classes), np.inf)
-        np.add.at(votes, (query, codes[row]), np.where(tied, (left / np.maximum(sharing, 1))[query], 1.0))
+        say = np.where(tied, (left / np.maximum(sharing, 1))[query], 1.0)
+        say *= 1.0 if weights is None else weights[row] / weights.mean()
+        if by_distance:
+            floored = np.maximum(found, near[query] + 1e-100)
+            say *= (np.maximum(last, near) + 1e-100)[query] / floored
+        np.add.at(votes, (query, codes[row]), say)
         np.minimum.at(closest, (query, codes[row]), found)
         leading = votes >= votes.max(axis=1, keepdims=True) - _TIE_BREAK / 2
         closest[~leading] = np.inf

@@ -17,6 +17,8 @@ _SMALL = {
     "mtmlcs": {"max_iter": 20},
     "cp-mtml": {"max_iter": 20},
 }
+#: A repeated row is its own nearest neighbour, so no weight can stand for it.
+WEIGHTS_ARE_NOT_REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
 NEURAL = ("dmml", "mtdcml")
 CONVEX = ("mt-lmnn", "common-metric", "gpmtml", "m2sl", "tml", "mtmcml", "online-smdm", "mt-scml", "hmml")
 CONVEX += ("robust-mt-lmnn", "clustered-mcml")

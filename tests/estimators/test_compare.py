@@ -103,8 +103,8 @@ def test_a_path_is_warm_started_while_only_weights_change(monkeypatch):
     original = learner.Learner._solve
     monkeypatch.setattr(learner.Learner, "_solve", solve)
     grid = [{"k": [2], "gamma": [10.0, 1.0]}, {"k": [1], "gamma": [1.0]}]
-    mc.compare(TASKS, ("mt-lmnn", grid), cv=2, suspects=0)
-    assert calls == [False, True, False] * 2 + [False]
+    mc.compare(TASKS, ("mt-lmnn", grid), cv=2, suspects=0, refit=False)
+    assert calls == [False, True, False] * 2
 
 
 @for_methods()

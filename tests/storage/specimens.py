@@ -13,12 +13,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, OneHotEncoder, RobustScaler, StandardScaler
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex._compare.baselines import Baseline, Euclidean
 from mtml_convex._estimators import METHODS
 
 _STEP = np.arange(24)
@@ -77,6 +80,14 @@ def specimens():
     from_table = mc.MTLMNN(preprocessor=make_pipeline(*scalers)).fit(table)
     from_table.table_ = table.record
     models = {method: fitted(method) for method in METHODS}
+    models |= {kind.__name__: kind(tol=0.1).fit(FRAME, LABELS, task=TASK) for kind in (Baseline, Euclidean)}
+    models["auto"] = mc.AutoMetric().fit(FRAME, LABELS, task=TASK)
+    steps = [
+        (SimpleImputer(add_indicator=True), make_column_selector("a")),
+        (OneHotEncoder(handle_unknown="ignore", max_categories=2), ["b"]),
+    ]
+    columns = make_column_transformer(*steps, remainder="passthrough")
+    models["columns"] = fitted("tmtl", preprocessor=columns, vote="soft").calibrate_probabilities()
     streams = {
         f"{method}, streamed": METHODS[method](**SMALL.get(method, {})).partial_fit(FRAME, LABELS, task=TASK)
         for method in ("online-smdm", "cp-mtml")

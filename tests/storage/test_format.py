@@ -12,7 +12,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations
-from mtml_convex._estimators import METHODS
+from mtml_convex._estimators import METHODS, MetricEstimator
 from mtml_convex._storage import archive, classes
 from mtml_convex.formulations.metrics.base import Expression
 from tests.storage import specimens
@@ -48,7 +48,7 @@ def test_the_stored_fields_are_the_classs_fields(name):
     stored = classes.CLASSES[name]
     kind = stored.resolve()
     assert classes.name_of(kind) == name
-    if dataclasses.is_dataclass(kind) and kind not in METHODS.values():
+    if dataclasses.is_dataclass(kind) and not issubclass(kind, MetricEstimator):
         extra = ["weight", "_name", "_factors"] if issubclass(kind, formulations.Term) else []
         declared = [field.name for field in dataclasses.fields(kind)]
         assert stored.fields == declared + extra, "A change of fields needs a new format version and a migration."

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
@@ -152,8 +152,8 @@ def test_own_terms_and_other_preprocessors_are_refused(problem, path):
     M = F.PSD("M")
     with pytest.raises(mc.UnsupportedError, match=r"Problem.terms\['frobenius'\].*only the built-in terms"):
         mc.save(F.Problem(problem.tasks, M, Frobenius(M)), path)
-    with pytest.raises(mc.UnsupportedError, match=r"FunctionTransformer.*StandardScaler"):
-        mc.save(mc.MTLMNN(preprocessor=FunctionTransformer()), path)
+    with pytest.raises(mc.UnsupportedError, match=r"PowerTransformer.*StandardScaler"):
+        mc.save(mc.MTLMNN(preprocessor=PowerTransformer()), path)
     assert list(path.parent.iterdir()) == []
 
 

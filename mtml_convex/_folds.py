@@ -1,0 +1,50 @@
+"""Deals rows into folds that hold their share of every task and class, and never split a subject."""
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from mtml_convex.formulations.data.columns import MISSING
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics.arrays import Ints
+from mtml_convex.formulations.numerics.types import Seed
+
+ALWAYS_TRAINED_ON = -1
+
+
+def deal(keys: list[Ints], n_splits: int, random_state: Seed, groups: Ints | None = None) -> Ints:
+    """Each row's fold: the rows are sorted by the keys, first key first, and dealt out in turn.
+
+    Rows with equal keys are shuffled, unless `random_state` is False. With `groups` whole subjects are dealt, each by
+    the keys of its first row.
+    """
+    unit = "row" if groups is None else "subject"
+    _, first, member = np.unique(
+        np.arange(len(keys[0])) if groups is None else groups, return_index=True, return_inverse=True
+    )
+    count = len(first)
+    if n_splits > count:
+        raise ValueError(f"There must be at most one fold per {unit}; got {n_splits} folds for {count} {unit}s.")
+    last = np.arange(count) if random_state is False else check_random_state(random_state).permutation(count)
+    return (np.argsort(np.lexsort([last, *(key[first] for key in reversed(keys))])) % n_splits)[member]
+
+
+def assign(tasks: Tasks, count: int, random_state: int) -> Ints:
+    """Each table row's fold. A row in several tasks is held out of all at once, lest its other labels leak."""
+    owner, label = np.full((2, len(tasks.X)), MISSING)
+    for index, task in reversed(list(enumerate(tasks))):
+        owner[task.anchors], label[task.anchors] = index, task.labels.codes[task.local(task.anchors)]
+    tested, subject = owner != MISSING, subjects(tasks)
+    folds = np.full(len(tasks.X), ALWAYS_TRAINED_ON)
+    groups = None if tasks.groups is None else subject[tested]
+    folds[tested] = deal([owner[tested], label[tested]], count, random_state, groups)
+    of_subject = np.full(subject.max() + 1, ALWAYS_TRAINED_ON)
+    of_subject[subject[tested]] = folds[tested]  # which takes a subject's other rows along
+    for task in tasks:
+        if len(np.unique(of_subject[subject[task.candidates]])) == 1:  # or one fold would have nothing to vote with
+            of_subject[subject[task.candidates]] = ALWAYS_TRAINED_ON
+    return of_subject[subject]
+
+
+def subjects(tasks: Tasks) -> Ints:
+    """Each table row's subject, which without groups is the row."""
+    return np.arange(len(tasks.X)) if tasks.groups is None else tasks.groups
