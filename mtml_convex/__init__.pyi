@@ -49,8 +49,10 @@ from .formulations.terms.comparison_loss import HingeMultipliers as HingeMultipl
 from .solvers.core.result import Iterate as Iterate
 from .solvers.core.result import Result as Result
 from .solvers.core.result import Status as Status
+from .solvers.exact import Dual as Dual
 from .solvers.exact import cvxpy_form as cvxpy_form
 from .solvers.exact import cvxpy_term as cvxpy_term
+from .solvers.exact import dual as dual
 from .solvers.exact import to_cvxpy as to_cvxpy
 
 __version__: str

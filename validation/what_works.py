@@ -25,6 +25,7 @@ import numpy as np
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.terms.auxiliary import AuxiliaryLoss
 from mtml_convex.formulations.terms.distances import SimilarDistances
@@ -147,6 +148,7 @@ def model(name: str, host: str = "plain") -> mc.Problem:
     return F.Problem(tasks, metric, objective)
 
 
+@cache
 def limited(name: str) -> mc.Problem:
     """The term moved out of the objective, and bounded at the value that it has at the optimum."""
     problem = model(name)
@@ -226,6 +228,16 @@ def _verified(name: str) -> str:
     return "yes"
 
 
+def _dualised(name: str) -> str:
+    """In the objective and in a limit, where the term's weight is a variable."""
+    for problem in (build(name) for build in (model, limited)):
+        dual, other = mc.dual(problem), second_route(problem)
+        to_mathml(dual.latex())
+        found = mc.to_cvxpy(dual).solve("CLARABEL")
+        _require(abs(found - other.objective) <= 2 * TOL * abs(found), f"the dual's {found} is far from {other}")
+    return "yes"
+
+
 def run_script(path: Path) -> Path:
     with contextlib.redirect_stdout(io.StringIO()):
         runpy.run_path(str(path))["main"]()
@@ -264,6 +276,7 @@ COLUMNS: dict[str, Callable[[str], str]] = {
     **{solver: partial(_solved, solver) for solver in ROUTES},
     "as a limit": _as_limit,
     "verify": _verified,
+    "dual": _dualised,
     ".py": partial(_exported, ".py", run_script),
     ".cbf": partial(_exported, ".cbf", outside.plain_cbf),
     ".dat-s": partial(_exported, ".dat-s", outside.csdp),

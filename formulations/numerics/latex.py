@@ -40,3 +40,12 @@ def number(value: float) -> str:
 def numbers(values: Sequence[float]) -> str:
     shown = [number(value) for value in values]
     return "(" + ", ".join(shown if len(shown) <= 6 else [*shown[:5], r"\dots"]) + ")"
+
+
+def times(factor: str, rest: str) -> str:
+    """A product, in which a factor of 1 is left out."""
+    return rest if factor == "1" else rf"{factor} \, {rest}"
+
+
+def over(top: str, divisor: str) -> str:
+    return top if divisor == "1" else rf"\frac{{{top}}}{{{divisor}}}"

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import entr, expit
 
+from mtml_convex.formulations.numerics import latex
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON
 
@@ -58,6 +59,10 @@ class Shape(ABC):
 
     def latex(self, residual: str) -> str:
         return rf"f\big({residual}\big)"
+
+    def conjugate_latex(self, multiplier: str) -> str:
+        """The formula of `conjugate`, or nothing if that is zero."""
+        return rf"f^*({multiplier})"
 
     def settings(self) -> dict[str, float]:
         """The values of the symbols in `latex`."""
@@ -119,6 +124,9 @@ class Ramp(Shape):
 
     def conjugate(self, multipliers: Floats) -> Floats:
         return self.width / 2 * np.square(multipliers)
+
+    def conjugate_latex(self, multiplier: str) -> str:
+        return rf"{latex.number(self.width / 2)} \, ({multiplier})^2" if self.width else ""
 
     def latex(self, residual: str) -> str:
         if self.width and self.cap == 1:
@@ -188,6 +196,10 @@ class Logistic(Shape):
     def conjugate(self, multipliers: Floats) -> Floats:
         return -self.width * (entr(multipliers) + entr(1 - multipliers))
 
+    def conjugate_latex(self, multiplier: str) -> str:
+        entropy = rf"\big({multiplier} \log {multiplier} + (1 - {multiplier}) \log(1 - {multiplier})\big)"
+        return latex.times(latex.number(self.width), entropy)
+
     def latex(self, residual: str) -> str:
         return rf"w \log\big(1 + e^{{({residual})/w}}\big)"
 
@@ -215,6 +227,9 @@ class NegativeRoot(Shape):
         with np.errstate(divide="ignore"):
             return 0.25 / multipliers
 
+    def conjugate_latex(self, multiplier: str) -> str:
+        return rf"\frac{{1}}{{4 {multiplier}}}"
+
     def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
         return self._at_prox(-np.square(_cubic_root(-residuals - old / sigma, 0.5 / sigma)), sigma)
 
@@ -241,6 +256,9 @@ class Shortfall(Shape):
 
     def conjugate(self, multipliers: Floats) -> Floats:
         return self.onset * multipliers / (1 + 2 * multipliers)
+
+    def conjugate_latex(self, multiplier: str) -> str:
+        return rf"\big(-\frac{{{latex.number(-self.onset)} \, {multiplier}}}{{1 + 2 {multiplier}}}\big)"
 
     def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
         lengths = _cubic_root(-residuals - (old + 0.5) / sigma, self.margin / 2 / sigma)
@@ -279,6 +297,9 @@ class Overshoot(Shape):
 
     def conjugate(self, multipliers: Floats) -> Floats:
         return -multipliers * self.bounds - np.log1p(-multipliers * self.bounds)
+
+    def conjugate_latex(self, multiplier: str) -> str:
+        return rf"\big(c_h {multiplier} - \log(1 + c_h {multiplier})\big)"
 
     def smoothed(self, residuals: Floats, old: Floats, sigma: float, masses: Floats) -> tuple[Floats, Floats]:
         # The prox's ratio x = d/b solves x² − 2·half·x − step = 0.

@@ -29,16 +29,24 @@ def typeset(
     limits = [constraint for constraint in declared if isinstance(constraint, Limit)]
     first, *rest = _wrap([term.weighted_latex() for term in terms], " + ")
     rows = [(r"\text{minimise}", first), *(("", rf"{{}} + {line}") for line in rest)]
-    rows += _labelled(r"\text{subject to}", constraints)
+    rows += labelled(r"\text{subject to}", constraints)
     terms += [term for limit in limits for term in limit.terms]
     if any(term.uses_metric for term in terms):
         rows.append((r"\text{where}", f"d_t(i, j) = {metric.distance_latex()}"))
+    return aligned(rows + labelled(r"\text{with}", settings_of(tasks, terms, limits)))
+
+
+def settings_of(tasks: Tasks, terms: Iterable[Term], limits: Iterable[Limit]) -> list[str]:
     settings = [f"T = {len(tasks)}"]
     for term in terms:
         settings += filter(None, [term.weight.setting(tasks)])
         settings += [f"{latex.symbol(name)} = {latex.number(value)}" for name, value in term.settings().items()]
     settings += filter(None, (limit.bound.setting(tasks) for limit in limits if isinstance(limit.bound, Weight)))
-    rows += _labelled(r"\text{with}", list(dict.fromkeys(settings)))
+    return list(dict.fromkeys(settings))
+
+
+def aligned(rows: Iterable[tuple[str, str]]) -> str:
+    """Lines, each after its label."""
     body = " \\\\\n".join(rf"{label} \quad & {line}" for label, line in rows)
     return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
 
@@ -50,7 +58,7 @@ def _in_task_order(constraint: Constraint, tasks: Tasks) -> Constraint:
     return constraint
 
 
-def _labelled(label: str, items: list[str]) -> list[tuple[str, str]]:
+def labelled(label: str, items: list[str]) -> list[tuple[str, str]]:
     return [("" if place else label, line) for place, line in enumerate(_wrap(items, r",\quad "))]
 
 

@@ -1,8 +1,9 @@
 """The exact route: a problem as a cone program, solved by Clarabel or another outside solver."""
 
 from mtml_convex.solvers.exact.driver import seek_anchor, solve
+from mtml_convex.solvers.exact.duality.derivation import Dual, dual
 from mtml_convex.solvers.exact.function_term import cvxpy_term
 from mtml_convex.solvers.exact.scope import cvxpy_form
 from mtml_convex.solvers.exact.translation import obstacles, to_cvxpy
 
-__all__ = ["cvxpy_form", "cvxpy_term", "obstacles", "seek_anchor", "solve", "to_cvxpy"]
+__all__ = ["Dual", "cvxpy_form", "cvxpy_term", "dual", "obstacles", "seek_anchor", "solve", "to_cvxpy"]

@@ -21,6 +21,7 @@ from mtml_convex.solvers.core.domains import confinement
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.routes import route_for
 from mtml_convex.solvers.exact import entropy, losses, penalties  # noqa: F401 - they register forms
+from mtml_convex.solvers.exact.duality.derivation import Dual, maximisation
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.exact.own_forms import scopes_on_copies
 from mtml_convex.solvers.exact.scope import Scope, form_of
@@ -78,13 +79,17 @@ class Translation:
         return {name: read() for name, read in self.model.readers.items()}
 
 
-def to_cvxpy(problem: Problem, *, memory_limit: float = MEMORY_LIMIT) -> cp.Problem:
+def to_cvxpy(problem: Problem | Dual, *, memory_limit: float = MEMORY_LIMIT) -> cp.Problem:
     """The problem as an ordinary `cvxpy.Problem`, to read, change or solve.
 
     `var_dict` has a shared variable under its own name, such as "M0", and a per-task one under "M[0]",
     "M[1]" and so on, in the order of the tasks. Name a solver when you solve it, and project the matrices
     before use. A model that would need more than `memory_limit` gigabytes raises `TooLargeError`.
+
+    A `Dual` gives a maximisation, whose multipliers have the names of their terms and constraints.
     """
+    if isinstance(problem, Dual):
+        return maximisation(problem.problem, checks.number("memory_limit", memory_limit, above=0))
     translation = translate(problem, memory_limit=checks.number("memory_limit", memory_limit, above=0))
     for note in translation.approximations:
         warn(note, UserWarning)
