@@ -41,8 +41,8 @@ from validation import outside_solvers as outside
 
 TABLE = Path(__file__).parents[1] / "docs" / "generated" / "what-works.md"
 TOL = 1e-5
-#: These need a licence. They take the translation that Clarabel takes.
-LICENSED = ("mosek", "copt")
+#: These need a licence, or have no cone for a full matrix. They take the translation that Clarabel takes.
+LEFT_OUT = ("mosek", "copt", "gurobi", "cplex", "xpress", "highs")
 #: Routes with no promise to reach `TOL`, and the iterations after which they must be within `_ROUGH` of the optimum.
 _ROUGH_ROUTES = {"projected-gradient": 30, "alternating": 8, "online": 30, "dual-averaging": 10, "gradient": 100}
 _ROUGH = 0.05
@@ -271,7 +271,7 @@ def _saved(name: str) -> str:
     return "yes"
 
 
-ROUTES = [solver for solver in CONVEX_ROUTES if solver not in LICENSED]
+ROUTES = [solver for solver in CONVEX_ROUTES if solver not in LEFT_OUT]
 COLUMNS: dict[str, Callable[[str], str]] = {
     **{solver: partial(_solved, solver) for solver in ROUTES},
     "as a limit": _as_limit,

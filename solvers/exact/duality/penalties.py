@@ -1,5 +1,7 @@
 """The conjugates of the regularisers and couplings."""
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -185,7 +187,8 @@ class _Views(TermDual[ViewWeighting]):
             b = fixed[row] if term.per_task else fixed
             into.constants.append(w * term.eta / 2 * np.linalg.norm(b, term.p) ** 2 - b @ gains)
         else:
-            length = cp.pnorm(gains, term.p / (term.p - 1), approx=False)
+            q: Any = term.p / (term.p - 1)  # CVXPY's annotation leaves out the floats that it takes
+            length = cp.pnorm(gains, q, approx=False)
             into.constants.append(-cp.quad_over_lin(length, 2 * term.eta * w))
 
     def formula(self, mark: str, w: str) -> Formula:
