@@ -94,6 +94,8 @@ class Term(Summable):
 
     #: Whether the term is affine in its variables.
     is_linear: ClassVar[bool] = False
+    #: Whether the term sees the metric only in distances between a task's own rows.
+    _within_tasks: ClassVar[bool] = False
     #: Whether the term is a Bregman divergence of its two `arguments`, so that a mean of the first is the best second.
     is_bregman: ClassVar[bool] = False
     weight = Weight()

@@ -1,7 +1,10 @@
 """Squared distances between the rows of one task, without forming z zᵀ or an n × n matrix."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import symmetrise
@@ -54,3 +57,35 @@ def twins(rows: Floats) -> Ints:
     """For each row, the position of the first row that equals it."""
     _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     return first[inverse.ravel()]
+
+
+class Line(NamedTuple):
+    """constant + ⟨slope, M⟩, where the slope is a weighted sum of z zᵀ over pairs of a task's rows.
+
+    Attributes:
+        load: The sum of the sizes of those weights, which the slope's rounding grows with.
+        size: That of the numbers that were cancelled to get the constant.
+    """
+
+    constant: float
+    slope: Floats
+    load: float
+    size: float
+
+    def plus(self, other: "Line") -> "Line":
+        return Line(
+            self.constant + other.constant, self.slope + other.slope, self.load + other.load, self.size + other.size
+        )
+
+    def times(self, share: float) -> "Line":
+        return Line(share * self.constant, share * self.slope, share * self.load, share * self.size)
+
+
+def spanning_pairs(rows: Floats, first: Ints, second: Ints) -> tuple[Floats, Floats]:
+    """The two ends of as few pairs as have differences with the same span as those given."""
+    same, n = twins(rows), len(rows)
+    links = sparse.coo_array((np.ones(len(first)), (same[first], same[second])), shape=(n, n))
+    group = connected_components(links, directed=False)[1]
+    heads = np.unique(group, return_index=True)[1][group]
+    moved = heads != np.arange(n)
+    return rows[moved], rows[heads[moved]]

@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from mtml_convex.formulations.data.comparisons import PairGrid
-from mtml_convex.formulations.data.distances import Distances, scatter, twins
+from mtml_convex.formulations.data.distances import Distances, Line, scatter, twins
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.shapes import HINGE, Shape
 
@@ -124,14 +124,16 @@ class ListedHinges(Hinges):
         i, j, l = self.triples.T
         return np.column_stack([i, np.where(i == j, l, j)])
 
-    def line(self, rows: Floats, multipliers: Floats) -> tuple[float, Floats]:
-        """The c and G with c + ⟨G, M⟩ below these hinges at every M, for multipliers in the shape's range."""
+    def line(self, rows: Floats, multipliers: Floats) -> Line:
+        """A line below these hinges at every M, for multipliers in the shape's range."""
         loads = self.weight * self.masses * multipliers
         conjugates = np.where(self.masses > 0, self.shape.conjugate(multipliers), 0.0)
         # An unbounded multiplier on equal rows would leave its rounding in G.
         i, j, l = (self.triples if np.all(np.isfinite(self.shape.most)) else twins(rows)[self.triples]).T
         slope = scatter(rows, np.concatenate([i, i]), np.concatenate([j, l]), np.concatenate([loads, -loads]))
-        return float(loads @ self.offsets - self.weight * (self.masses @ conjugates)), slope
+        constant = float(loads @ self.offsets - self.weight * (self.masses @ conjugates))
+        size = float(loads @ np.abs(self.offsets) + self.weight * (self.masses @ np.abs(conjugates)))
+        return Line(constant, slope, float(loads @ (1.0 * (i != j) + (i != l))), size)
 
     def residuals(self, distances: Distances) -> Floats:
         i, j, l = self.triples.T

@@ -259,6 +259,11 @@ class Tasks:
         return self._centred[index]
 
     @cached_property
+    def extents(self) -> Floats:
+        """For each task and feature, the largest size of an entry of `centred`."""
+        return np.array([np.abs(self.centred(index)).max(axis=0, initial=0.0) for index in range(len(self))])
+
+    @cached_property
     def _centred(self) -> dict[int, Floats]:
         return {}
 

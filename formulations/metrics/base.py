@@ -49,6 +49,10 @@ class Operand(Expression):
     def adjoint(self, slope: Floats) -> Slopes:
         """The gradient of ⟨slope, self⟩ in each variable."""
 
+    def adjoint_sizes(self, slope: Floats) -> Slopes:
+        """The size of the numbers that cancel in `adjoint`, as in a shared variable's sum over the tasks."""
+        return {name: np.abs(own) for name, own in self.adjoint(np.abs(slope)).items()}
+
     def change(self, direction: Values, tasks: Tasks) -> Floats | float:
         """How the value changes along `direction`, which may leave variables out. It may lack the tasks' axis."""
         return self.evaluate(direction, tasks) if any(v.name in direction for v in self.variables) else 0.0
@@ -113,7 +117,7 @@ class Variable(Operand):
         return np.zeros_like(slope)
 
     def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
-        """Whether ⟨slope, x⟩ ≥ 0 for every x of the cone. `slope` may be a stack of any length."""
+        """True only if ⟨slope, x⟩ ≥ 0 for every x of the cone. `slope` may be a stack of any length."""
         return not slope.any()
 
     def violation(self, value: Floats, tasks: Tasks) -> float:

@@ -10,11 +10,9 @@ from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
-from mtml_convex.formulations.numerics.linalg import diagonal_scale, project_psd, symmetrise
+from mtml_convex.formulations.numerics.linalg import project_psd, symmetrise
+from mtml_convex.formulations.numerics.rounding import is_psd, surely_psd
 from mtml_convex.formulations.numerics.slopes import Slopes
-
-#: A matrix with a unit diagonal counts as PSD down to this eigenvalue, which is rounding.
-_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -70,11 +68,10 @@ class PSD(Symmetric):
         return projected
 
     def project_dual(self, slope: Floats, tasks: Tasks) -> Floats:
-        return self.project_cone(slope, tasks) + slope * ~self.present(tasks)
+        return surely_psd(self.project_cone(slope, tasks)) + slope * ~self.present(tasks)
 
     def in_dual_cone(self, slope: Floats, tasks: Tasks) -> bool:
-        own = self.in_span(slope, tasks)
-        return bool(np.linalg.eigvalsh(own / diagonal_scale(own)).min() >= -_ROUNDING)
+        return is_psd(self.in_span(slope, tasks))
 
     def constraint_latex(self) -> str:
         layout = "diagonal" if self.diagonal else "one block per view" if self.by_view else None

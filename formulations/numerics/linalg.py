@@ -54,8 +54,8 @@ def as_stack(matrices: Floats) -> Floats:
 def laplacian_root(laplacian: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues of a graph's Laplacian that are not zero, and their eigenvectors as rows."""
     values, vectors = np.linalg.eigh(laplacian)
-    kept = values > len(values) * EPSILON * values.max()
-    return values[kept], vectors.T[kept]
+    values = values - len(values) * EPSILON * values.max()  # a weak link is understated, never overstated
+    return values[values > 0], vectors.T[values > 0]
 
 
 def is_nearly_psd(matrices: Floats) -> bool:

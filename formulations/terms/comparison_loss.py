@@ -8,13 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import Distances, scatter
+from mtml_convex.formulations.data.distances import Distances, Line, scatter
 from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.numerics.shapes import HINGE, SHAPES, Shape
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.loss import Loss, Slope, View
@@ -128,14 +129,14 @@ class ComparisonLoss(Loss):
     def of_priced(self, point: Point, by_task: Iterable[Iterable[Priced]]) -> Minorant:
         tasks, lines, in_threshold = point.tasks, [], np.zeros(len(point.tasks))
         for index, chunks in enumerate(by_task):
-            constant, slope, spent, budget = 0.0, np.zeros((tasks.n_features,) * 2), 0.0, np.inf
+            line, spent, budget = Line(0.0, np.zeros((tasks.n_features,) * 2), 0.0, 0.0), 0.0, np.inf
             for chunk, alpha in chunks:
-                more, steeper = chunk.line(tasks.centred(index), alpha)
-                constant, slope, budget = constant + more, slope + steeper, chunk.shape.budget
+                line, budget = line.plus(chunk.line(tasks.centred(index), alpha)), chunk.shape.budget
                 spent += float(chunk.masses @ alpha)
                 in_threshold[index] -= chunk.weight * float((chunk.masses * alpha) @ chunk.signs)
-            share = budget / spent if spent > budget else 1.0
-            lines.append((share * constant, share * slope + self.pull_matrix(tasks, index)))
+            pulled = float(self.pull_weights(tasks, index, self.pulled(tasks, index)).sum())
+            share = min(budget / (spent * (1 + ROUNDING) + 1e-300), 1.0)
+            lines.append(line.times(share).plus(Line(0.0, self.pull_matrix(tasks, index), pulled, 0.0)))
         own = (
             {}
             if self.threshold_variable is None

@@ -104,7 +104,7 @@ class Distances(Term):
 class SimilarDistances(Term):
     """The sum of the squared distances of a task's similar pairs."""
 
-    uses_metric = True
+    uses_metric = _within_tasks = True
     is_linear = True
     floor = 0.0
 

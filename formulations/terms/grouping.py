@@ -47,12 +47,18 @@ class _Differences(Operand):
         return self._across(moved) if moved.ndim == 3 else 0.0
 
     def adjoint(self, slope: Floats) -> Slopes:
+        return self.M.adjoint(self._gathered(slope, -1.0))
+
+    def adjoint_sizes(self, slope: Floats) -> Slopes:
+        return self.M.adjoint_sizes(self._gathered(np.abs(slope), 1.0))
+
+    def _gathered(self, slope: Floats, sign: float) -> Floats:
         incidence = sparse.csr_array(
-            (np.tile([1.0, -1.0], len(self.edges)), (self.edges.ravel(), np.arange(self.edges.size) // 2)),
+            (np.tile([1.0, sign], len(self.edges)), (self.edges.ravel(), np.arange(self.edges.size) // 2)),
             shape=(self.order, len(self.edges)),
         )
         flat = slope.reshape(len(slope), slope.shape[-1] ** 2)
-        return self.M.adjoint((incidence @ flat).reshape(self.order, *slope.shape[1:]))
+        return (incidence @ flat).reshape(self.order, *slope.shape[1:])
 
     def _across(self, stack: Floats) -> Floats:
         return stack[self.edges[:, 0]] - stack[self.edges[:, 1]]

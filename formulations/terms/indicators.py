@@ -12,7 +12,6 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Cone, Expression, Metric, Variable
 from mtml_convex.formulations.metrics.expressions import Affine, Order
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import (
@@ -22,7 +21,9 @@ from mtml_convex.formulations.numerics.linalg import (
     is_nearly_psd,
     project_in_units,
     project_psd,
+    symmetrise,
 )
+from mtml_convex.formulations.numerics.rounding import is_psd, surely_psd
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.formulations.terms.offers import Conjugate, LinearMap, Minorant, Proximal
@@ -118,17 +119,14 @@ class _InOrder(Indicator):
             if self.slack.per_task and not pivot.per_task:
                 given = self._checked(multiplier, tasks)
                 Z = given + (Z - given.sum(axis=0)) / len(given)
-            return Minorant.linear(self.slack, -Z, tasks) if _CONE.in_dual_cone(Z, tasks) else -np.inf
+            return Minorant.linear(self.slack, -Z, tasks) if is_psd(symmetrise(Z)) else -np.inf
 
         return Conjugate((pivot,), minimum, hands_on=tuple(v for v in multiples if v != pivot), is_limited=True)
 
     def _checked(self, multiplier: object, tasks: Tasks) -> Floats:
         zeros = np.zeros_like(self.slack.at_zero(tasks))
         given = zeros if multiplier is None else checks.finite_array(self._multiplier_name, multiplier, zeros.shape)
-        return project_in_units(project_psd, given)
-
-
-_CONE = PSD("Z")
+        return surely_psd(project_in_units(project_psd, given))
 
 
 def terms_of(constraint: Constraint) -> tuple[Term, ...]:

@@ -15,6 +15,7 @@ from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, symmetrise
+from mtml_convex.formulations.numerics.rounding import dominating_diagonal, least_log_det
 from mtml_convex.formulations.numerics.shapes import Overshoot, burg
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
@@ -76,14 +77,18 @@ class LogDet(Term):
         return Minorant(-float(weights @ np.log(values).sum(axis=1)), self.M.pull_back(slopes))
 
     def conjugate_map(self, fixed: Point) -> Conjugate | None:
-        weights, root = self.weights(fixed.tasks), np.linalg.inv(self.whitener(fixed.tasks))
+        weights, prior = self.weights(fixed.tasks), self.prior.evaluate({}, fixed.tasks)
+        inverse, log_det = np.linalg.inv(prior), least_log_det(prior)
+        if log_det is None or not weights.all():
+            return None
+        inverse -= dominating_diagonal(EPSILON * np.abs(inverse) @ np.abs(prior) @ np.abs(inverse))
 
         def minimum(slopes: Slopes, point: Point, multiplier: object) -> float:
-            """The least of w·LogDet(M, P) + ⟨G, M⟩ is w·log det(I + P^½ G P^½/w)."""
-            tilts = np.linalg.eigvalsh(symmetrise(root @ as_stack(slopes[self.M.name]) @ root)) / weights[:, None]
-            return float(weights @ np.log1p(tilts).sum(axis=1)) if tilts.min() > -1 else -np.inf
+            """The least of w·LogDet(M, P) + ⟨G, M⟩ is w·(log det(P⁻¹ + G/w) + log det P)."""
+            logs = least_log_det(symmetrise(inverse + as_stack(slopes[self.M.name]) / weights[:, None, None]))
+            return -np.inf if logs is None else float(weights @ (logs + log_det))
 
-        return Conjugate((self.M,), minimum) if weights.all() else None
+        return Conjugate((self.M,), minimum)
 
     def latex(self) -> str:
         ratio = self.M.latex() if self.prior is identity else f"{self.M.latex()} {self.prior.bracketed()}^{{-1}}"

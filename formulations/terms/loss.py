@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.distances import Distances, Line
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
@@ -70,7 +70,7 @@ class Slope:
 class Loss(Term):
     """It is differentiated in a task's embedded rows, which serves whatever the metric is made of."""
 
-    uses_metric = True
+    uses_metric = _within_tasks = True
     floor = 0.0
 
     @property
@@ -89,12 +89,9 @@ class Loss(Term):
         """If the loss is a plain sum over pairs, the size and seed of their sample; a mini-batch can then stand in."""
         return None
 
-    def of_lines(self, point: Point, lines: Iterable[tuple[float, Floats]]) -> Minorant:
-        """From a c and G for each task, with c + ⟨G, M⟩ below its loss without the term's weight."""
-        weights = self.weights(point.tasks)
-        constants, slopes = (np.array(part) for part in zip(*lines, strict=True))
-        constants = weights * np.where(weights > 0, constants, 0.0)
-        return Minorant.of_tasks(point.affine, constants, weights[:, None, None] * slopes, point.tasks)
+    def of_lines(self, point: Point, lines: Iterable[Line]) -> Minorant:
+        """From a line below each task's loss without the term's weight."""
+        return Minorant.of_tasks(point.affine, list(lines), self.weights(point.tasks), point.tasks)
 
 
 def losses_among(terms: Mapping[str, Term]) -> dict[str, Loss]:

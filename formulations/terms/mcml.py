@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from mtml_convex.formulations.data.comparisons import PairGrid, warn_of_idle_tasks
-from mtml_convex.formulations.data.distances import Distances
+from mtml_convex.formulations.data.distances import Distances, Line
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
@@ -54,7 +54,7 @@ class SoftNeighbours:
             (picked, logs), weights = self.softmax(anchors, block), self.row_weights[anchors]
             yield anchors, float(weights @ (np.vecdot(mates, block) + logs)), weights[:, None] * (mates - picked)
 
-    def tangent(self, rows: Floats, metric: Floats) -> tuple[float, Floats]:
+    def tangent(self, rows: Floats, metric: Floats) -> Line:
         """log Σ exp(−d) ≥ entropy(p) − p·d for any probabilities p; take those of `metric`."""
         candidates, constant, slope = rows[self.candidates], 0.0, np.zeros_like(metric)
         distances = Distances.under(rows, metric)
@@ -64,7 +64,11 @@ class SoftNeighbours:
             weights = self.row_weights[anchors, None] * (self.mates(anchors) - picked)
             # Each row of the weights adds up to 0, so the anchors' own squares drop out.
             slope += (candidates.T * weights.sum(axis=0)) @ candidates - 2 * rows[anchors].T @ (weights @ candidates)
-        return constant, symmetrise(slope)
+        return self.line(constant, symmetrise(slope))
+
+    def line(self, entropy: float, slope: Floats) -> Line:
+        mass = float(self.row_weights[self.anchors].sum())
+        return Line(entropy, slope, 2 * mass, abs(entropy) + mass)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,13 +135,11 @@ class MCMLLoss(Loss):
             sets, rows = self.neighbourhoods(point.tasks, index), point.tasks.centred(index)
             spread = rows.T @ rows / len(rows)
             scale = diagonal_scale(spread)
-            constant, slope = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
-            if np.linalg.eigvalsh(slope / scale)[0] < 0:  # a softmax equal to the class-mates' weights has no slope
-                constant, slope = (
-                    sum(float(sets.row_weights[a] @ entr(sets.mates(a)).sum(axis=1)) for a in sets.blocks()),
-                    0 * slope,
-                )
-            lines.append((constant, slope))
+            line = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
+            if np.linalg.eigvalsh(line.slope / scale)[0] < -1e-9 * line.load:  # the class-mates' weights have no slope
+                entropy = sum(float(sets.row_weights[own] @ entr(sets.mates(own)).sum(axis=1)) for own in sets.blocks())
+                line = sets.line(entropy, 0 * line.slope)._replace(load=0.0)
+            lines.append(line)
         return self.of_lines(point, lines)
 
     def latex(self) -> str:

@@ -1,24 +1,24 @@
 """What a term can offer the solvers, its weight included."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from mtml_convex.formulations.data.distances import Line
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.base import Operand, Variable
+from mtml_convex.formulations.metrics.base import Cone, Operand, Variable
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.numerics.rounding import ROUNDING, dominating_diagonal
 from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 
 LinearMap: TypeAlias = Callable[[Floats], Floats]
-#: The relative rounding error allowed for in a sum.
-ROUNDING = 32 * EPSILON
 _DIFFERENCE_STEP = 1e-7  # about the root of the precision, where rounding and curvature err alike
 
 
@@ -32,6 +32,22 @@ class Minorant:
     size: float = 0.0
     #: For losses, each task's part of `constant`.
     by_task: Floats | float = 0.0
+    #: The size of the numbers that were cancelled to get each entry of `slopes`, if it is not their own.
+    cancelled: Slopes | None = None
+
+    @property
+    def sizes(self) -> Slopes:
+        return (
+            {name: np.abs(slope) for name, slope in self.slopes.items()} if self.cancelled is None else self.cancelled
+        )
+
+    def sure_slope(self, variable: Variable) -> Floats:
+        """The slope, lowered by what rounding may have added. Over a cone that leaves a minorant."""
+        slope = self.slopes[variable.name]
+        if variable.cone is Cone.FREE:
+            return slope
+        error = 4 * EPSILON * self.sizes[variable.name]
+        return slope - (dominating_diagonal(error) if variable.is_matrix else error)
 
     @classmethod
     def tangent(cls, value: float, slopes: Slopes, at: Values) -> "Minorant":
@@ -44,19 +60,32 @@ class Minorant:
         """constant + ⟨slope, operand⟩."""
         products = slope * operand.at_zero(tasks)
         size = abs(constant) + float(np.abs(products).sum())
-        return cls(constant + float(products.sum()), operand.adjoint(slope), size)
+        return cls(constant + float(products.sum()), operand.adjoint(slope), size, 0.0, operand.adjoint_sizes(slope))
 
     @classmethod
-    def of_tasks(cls, metric: Affine, constants: Floats, slopes: Floats, tasks: Tasks) -> "Minorant":
-        """Σ_t constants[t] + ⟨slopes[t], metric_t⟩."""
+    def of_tasks(cls, metric: Affine, lines: Sequence[Line], weights: Floats, tasks: Tasks) -> "Minorant":
+        """The weighted sum of a line for each task, less what rounding may have added while the metric is PSD."""
+        constants, slopes, loads, sizes = (np.array(part) for part in zip(*lines, strict=True))
+        # No difference of two rows is longer than twice the largest row, in any feature.
+        errors = 4 * ROUNDING * tasks.n_features * loads[:, None] * np.square(tasks.extents)
+        slopes = weights[:, None, None] * (slopes - errors[:, None] * np.eye(tasks.n_features))
+        constants = weights * np.where(weights > 0, constants - ROUNDING * sizes, 0.0)
         return replace(cls.linear(metric, slopes, tasks, float(constants.sum())), by_task=constants)
 
     def __add__(self, other: "Minorant") -> "Minorant":
-        slopes = add_slopes(self.slopes, other.slopes)
-        return Minorant(self.constant + other.constant, slopes, self.size + other.size, self.by_task + other.by_task)
+        slopes, sizes = add_slopes(self.slopes, other.slopes), add_slopes(self.sizes, other.sizes)
+        return Minorant(
+            self.constant + other.constant, slopes, self.size + other.size, self.by_task + other.by_task, sizes
+        )
 
     def __rmul__(self, share: float) -> "Minorant":
-        return Minorant(share * self.constant, scale_slopes(share, self.slopes), share * self.size)
+        return Minorant(
+            share * self.constant,
+            scale_slopes(share, self.slopes),
+            share * self.size,
+            0.0,
+            scale_slopes(share, self.sizes),
+        )
 
 
 class Squares(NamedTuple):
@@ -109,7 +138,11 @@ class Proximal(ABC):
         value = symmetrise(value) if isinstance(self.operand, Affine) else value
         image = self.linearised(value, step)[0]
         tangent = Minorant.tangent(float(self.values(image).sum()), {"": (value - image) / step}, {"": image})
-        return Minorant.linear(self.operand, tangent.slopes[""], tasks) + replace(tangent, slopes={})
+        blurred = Minorant.linear(self.operand, np.abs(value) / step, tasks)
+        lost = Minorant(
+            tangent.constant, size=tangent.size + float(np.abs(value * image).sum()) / step, cancelled=blurred.sizes
+        )
+        return Minorant.linear(self.operand, tangent.slopes[""], tasks) + lost
 
 
 class PlainProximal(Proximal):

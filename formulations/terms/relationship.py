@@ -12,7 +12,8 @@ from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import compose, symmetrise
+from mtml_convex.formulations.numerics.linalg import EPSILON, compose, symmetrise
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import LinearMap, Proximal, Squares, shrink_singular_values
 from mtml_convex.formulations.terms.quadratic import require_per_task
@@ -69,12 +70,12 @@ class TaskRelationship(Term):
         if self.Omega.name not in fixed.values:
             return None
         values, vectors = np.linalg.eigh(fixed[self.Omega])
-        weights = self.sole_weight(fixed.tasks) / np.maximum(values, _LEAST_COVARIANCE)
+        weights = self.sole_weight(fixed.tasks) / np.maximum(values + len(values) * EPSILON, _LEAST_COVARIANCE)
         offsets = vectors.T @ self.stacked(np.zeros(self.M.shape(fixed.tasks)))
         return Squares(weights, {self.M.name: vectors.T[:, self.Omega.sources :]}, offsets)
 
     def conjugate(self, slope: Floats) -> float:
-        return float(np.linalg.norm(self.stacked(slope), 2) ** 2 / 4)
+        return (1 + ROUNDING) * float(np.linalg.norm(self.stacked(slope), 2) ** 2 / 4)
 
     def latex(self) -> str:
         columns = self.M.latex()

@@ -6,20 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mtml_convex.formulations.constraint import Constraint
-from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.data.comparisons import weighted_pairs
+from mtml_convex.formulations.data.distances import spanning_pairs
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import EPSILON, diagonal_scale
+from mtml_convex.formulations.numerics.linalg import EPSILON
+from mtml_convex.formulations.numerics.rounding import spanning_columns
 from mtml_convex.formulations.numerics.shapes import NegativeRoot
 from mtml_convex.formulations.term import Limit
 from mtml_convex.formulations.terms.distances import SimilarDistances
 from mtml_convex.formulations.terms.smooth_pairs import MovablePairSum
-
-#: A direction with this share of the pairs' spread has none but for rounding.
-_NO_SPREAD = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +43,12 @@ class Separation(MovablePairSum):
             return None
         if not budgets:
             return "Nothing limits the metric, so the dissimilar pairs can be spread without end. Add a constraint."
-        for index, cost in enumerate(SimilarDistances().costs(tasks)):
-            hinges = self.hinges(tasks, index)
-            spread = scatter(tasks.centred(index), hinges.pairs[:, 0], hinges.pairs[:, 1], hinges.masses)
-            if self.weights(tasks)[index] and np.isinf(_most_within_budget(spread, cost)):
+        for index, task in enumerate(tasks):
+            (pairs, similar, weights), rows = weighted_pairs(task), tasks.X[task.rows]
+            held = pairs[similar & (weights > 0)]
+            most = spanning_columns(*spanning_pairs(rows, *held.T))[0].sum()
+            _, least = spanning_columns(*spanning_pairs(rows, *np.vstack([held, self.hinges(tasks, index).pairs]).T))
+            if self.weights(tasks)[index] and least > most:
                 return (
                     f"In task {tasks.names[index]!r} the similar pairs do not span the dissimilar ones, so some "
                     "direction separates those at no cost. Add similar pairs, or use fewer features."
@@ -75,18 +76,3 @@ class BudgetedPSD(PSD):
         spent = products.sum(axis=(1, 2), keepdims=True)
         rounding = 16 * EPSILON * np.abs(products).sum(axis=(1, 2), keepdims=True)
         return clipped / np.maximum(spent + rounding, 1.0)
-
-
-def _most_within_budget(gain: Floats, cost: Floats) -> float:
-    """The most of ⟨gain, M⟩ over PSD M with ⟨cost, M⟩ ≤ 1, for PSD `gain` and `cost`."""
-    if not gain.any():
-        return 0.0
-    balance = np.trace(cost) / np.trace(gain) or 1.0
-    total = cost + balance * gain
-    scale = diagonal_scale(total)
-    values, vectors = np.linalg.eigh(total / scale)
-    kept = values > _NO_SPREAD * values[-1]  # in the other directions the rows do not differ at all
-    whiten = vectors[:, kept] / np.sqrt(values[kept])
-    share = np.linalg.eigvalsh(whiten.T @ (cost / scale) @ whiten)[0]
-    rounding = max(_NO_SPREAD, len(values) * EPSILON * values[-1] / values[kept][0])
-    return np.inf if share <= rounding else float((1 - share) / share / balance)

@@ -14,9 +14,10 @@ from mtml_convex.formulations.metrics.variables import NonNegative
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import ROUNDING, Conjugate, LinearMap, Minorant, Proximal
+from mtml_convex.formulations.terms.offers import Conjugate, LinearMap, Minorant, Proximal
 
 #: How far a subgradient is followed, as a share of the operand's size, to see which groups it would hold at zero.
 _REACH = 1e-2
@@ -60,8 +61,11 @@ class GroupNorm(Term):
     def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
         radii, at = self.radii(point.tasks), point[self.operand]
         slope = at / EPSILON if multiplier is None else checks.finite_array(self._multiplier_name, multiplier, at.shape)
-        lengths = self.lengths(slope) * (1 + 4 * EPSILON)
-        return Minorant.linear(self.operand, slope * np.minimum(radii / (lengths + 1e-300), 1.0), point.tasks)
+        return Minorant.linear(self.operand, slope * self.shares_within(slope, radii), point.tasks)
+
+    def shares_within(self, slope: Floats, radii: Floats) -> Floats:
+        """What shortens each group of a slope to be surely within its radius."""
+        return np.minimum(radii / (self.lengths(slope) * (1 + ROUNDING) + 1e-300), 1.0)
 
     def safe_minorant(self, point: Point) -> Minorant:
         start = point.moved({variable.name: variable.start(point.tasks) for variable in self.variables})
@@ -111,7 +115,8 @@ class _Shrinkage(Proximal):
             self._term.make_zero(values, small, fixed)
 
     def minorant(self, value: Floats, step: float, tasks: Tasks) -> Minorant:
-        return Minorant.linear(self.operand, (value - self.linearised(value, step)[0]) / step * (1 - ROUNDING), tasks)
+        slope = value / step
+        return Minorant.linear(self.operand, slope * self._term.shares_within(slope, self._radii), tasks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +139,7 @@ class GroupSparsity(GroupNorm):
 
     def conjugate_map(self, fixed: Point) -> Conjugate:
         def minimum(slopes: Slopes, point: Point, multiplier: object) -> float:
-            is_bounded = (self.lengths(np.minimum(slopes[self.W.name], 0.0)) <= self.radii(point.tasks)).all()
+            is_bounded = (self.shares_within(np.minimum(slopes[self.W.name], 0.0), self.radii(point.tasks)) == 1).all()
             return 0.0 if is_bounded else -np.inf
 
         return Conjugate((self.W,), minimum, is_limited=True)

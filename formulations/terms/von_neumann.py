@@ -16,12 +16,14 @@ from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, least_log_det
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import Conjugate, Minorant
 
 _ROUNDING = 1e-9
-_LARGEST_EXPONENT = 200.0
+_LARGEST_EXPONENT, _WEAK = 200.0, 1e3
+_SHORT_BY = (1e-12, 1e-9, 1e-6, 1e-3)  # how far short of its limit a factor is tried, until that is sure
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +81,14 @@ class VonNeumann(Term):
             is_free = isinstance(side, PSD) and side.present(fixed.tasks).all() and side.name not in fixed.values
             return bool(is_free) and side.per_task == self.per_task and bool(self.weights(fixed.tasks).all())
 
+        # Against large features the term is weak, and a slope that is slightly off leaves its conjugate's domain.
+        weak = bool(np.square(fixed.tasks.extents).max() > _WEAK * self.weights(fixed.tasks).min())
         if whole(self.A) and self.A.variables[0] not in self.B.variables:
-            return Conjugate(self.A.variables, self._least_over_first, hands_on=self.B.variables)
+            return Conjugate(self.A.variables, self._least_over_first, hands_on=self.B.variables, is_limited=weak)
         is_given = all(variable.name in fixed.values for variable in self.A.variables)
-        return Conjugate(self.B.variables, self._least_over_second) if is_given and whole(self.B) else None
+        if is_given and whole(self.B):
+            return Conjugate(self.B.variables, self._least_over_second, is_limited=weak)
+        return None
 
     def _least_over_first(self, slopes: Slopes, point: Point, multiplier: object) -> Minorant | float:
         """A' = exp(log B' − slope/weight) cancels A's slope, and leaves a linear function of B."""
@@ -91,25 +97,43 @@ class VonNeumann(Term):
         exponents, vectors = np.linalg.eigh(second.log - symmetrise(slope))
         if exponents.max() > _LARGEST_EXPONENT:
             return -np.inf
-        return self._in_second(compose(np.exp(exponents), vectors), second, point.tasks)
+        # The slope in A cancels only to the precision of the logarithms.
+        reach = np.abs(exponents).max(axis=1) + np.abs(second.log).sum(axis=2).max(axis=1)
+        left = Minorant(size=float(weights @ (reach * np.exp(exponents).sum(axis=1))))
+        return self._in_second(compose(np.exp(exponents), vectors), second, point.tasks) + left
 
-    def _least_over_second(self, slopes: Slopes, point: Point, multiplier: object) -> float:
+    def _least_over_second(self, slopes: Slopes, point: Point, multiplier: object) -> Minorant | float:
         """The least of D(P, B) + ⟨slope, B⟩ over B, for a given prior P."""
         weights, prior, identity = self.weights(point.tasks), as_stack(point[self.A]), np.eye(point.tasks.n_features)
         tilted = identity + symmetrise(as_stack(slopes[self.B.variables[0].name])) / weights[:, None, None]
-        if not np.isfinite(tilted).all() or (values := np.linalg.eigvalsh(tilted)).min() <= 0:
+        if not np.isfinite(tilted).all() or (log_dets := least_log_det(tilted)) is None:
             return -np.inf
         if (prior == identity).all():
-            return float(weights @ np.log(values).sum(axis=1))
+            return float(weights @ log_dets)
         # The tangent of −tr P log B at B'/c, with c as large as leaves the slope PSD.
         second, whiten = _Spectrum(self.tangent_point(point, multiplier)[self.B]), _Spectrum(tilted).power(-0.5)
-        c = 1 / np.linalg.eigvalsh(whiten @ second.log_derivative(prior) @ whiten)[:, -1]
-        logs = _Spectrum(prior).log - second.log + np.log(c)[:, None, None] * identity
-        return float(weights @ (prior * logs).sum(axis=(1, 2)))
+        pushed = symmetrise(second.log_derivative(prior))
+        pushed += ROUNDING * (np.abs(prior).sum(axis=2).max(axis=1) / second.least)[:, None, None] * identity
+        largest = 1 / np.linalg.eigvalsh(whiten @ pushed @ whiten)[:, -1:, None]
+        c = next((c for share in _SHORT_BY if is_psd(tilted - (c := (1 - share) * largest) * pushed)), None)
+        if c is None:
+            return -np.inf
+        products = (
+            weights[:, None, None]
+            * prior
+            * np.array(np.broadcast_arrays(_Spectrum(prior).log, -second.log, np.log(c) * identity))
+        )
+        return Minorant(
+            float(products.sum()), size=float(np.abs(products).sum() + (weights[:, None, None] * np.abs(prior)).sum())
+        )
 
     def _in_second(self, first: Floats, second: "_Spectrum", tasks: Tasks) -> Minorant:
         weights = self.weights(tasks)
-        slope = weights[:, None, None] * (np.eye(tasks.n_features) - second.log_derivative(first))
+        # The derivative magnifies the rounding of `first` by one over the least eigenvalue.
+        level = 1 - ROUNDING * (1 + np.abs(first).sum(axis=-1).max(axis=-1) / second.least)
+        slope = weights[:, None, None] * (
+            level[:, None, None] * np.eye(tasks.n_features) - second.log_derivative(first)
+        )
         return Minorant.linear(self.B, slope, tasks) + Minorant(size=float((weights * second.trace).sum()))
 
     def latex(self) -> str:
@@ -124,6 +148,7 @@ class _Spectrum:
         values, self._vectors = np.linalg.eigh(symmetrise(as_stack(matrices)))
         self._values = np.maximum(values, EPSILON * np.maximum(values[:, -1:], EPSILON))
         self.matrices = self.power(1.0)
+        self.least = self._values[:, 0]
         self.trace = self._values.sum(axis=1)
         self.log = compose(np.log(self._values), self._vectors)
 

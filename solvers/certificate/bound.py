@@ -7,10 +7,11 @@ import numpy as np
 
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Limit, Term
 from mtml_convex.formulations.terms.indicators import checked_prices, indicator, priced_terms
-from mtml_convex.formulations.terms.offers import ROUNDING, Minorant
+from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.certificate.unconstrained import Bounds
 from mtml_convex.solvers.core.multipliers import Multipliers
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.numerics.slopes import Slopes, scale_slopes
-from mtml_convex.formulations.terms.offers import ROUNDING, Conjugate, Minorant
+from mtml_convex.formulations.terms.offers import Conjugate, Minorant
 from mtml_convex.solvers.certificate.quadratic import QuadraticMinimum, cone_multiplier
+from mtml_convex.solvers.certificate.spans import Spans
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
@@ -20,10 +22,19 @@ class Plan:
         whole: The conjugates by their terms' names, in the order in which they are applied.
     """
 
-    def __init__(self, form: QuadraticForm, conjugates: Mapping[str, Conjugate], prefer_quadratic: bool) -> None:
+    def __init__(
+        self,
+        form: QuadraticForm,
+        conjugates: Mapping[str, Conjugate],
+        prefer_quadratic: bool,
+        spans: Spans,
+        is_flat: bool = False,
+    ) -> None:
+        """With `is_flat` the quadratic terms' curvature is not used."""
+        self.is_flat = is_flat
         self._problem, primary = form.problem, form.problem.primary.values()
         matrices = [variable for variable in primary if variable.is_matrix]
-        self.quadratic = QuadraticMinimum(form, matrices)
+        self.quadratic = QuadraticMinimum(form, matrices, spans, is_flat)
         held = {variable for variable in matrices if prefer_quadratic and self.quadratic.holds(variable)}
         spent: set[Variable] = set()
         self.whole: dict[str, Conjugate] = {}
@@ -33,7 +44,9 @@ class Plan:
                 spent.update(conjugate.variables)
         self._vectors = [variable for variable in primary if variable not in spent and not variable.is_matrix]
         if not spent.isdisjoint(matrices):
-            self.quadratic = QuadraticMinimum(form, [variable for variable in matrices if variable not in spent])
+            self.quadratic = QuadraticMinimum(
+                form, [variable for variable in matrices if variable not in spent], spans, is_flat
+            )
 
     @property
     def is_limited(self) -> bool:
@@ -51,14 +64,19 @@ class Plan:
             return -np.inf
         total += Minorant(0.0, scale_slopes(-1.0, cones))
         for name, conjugate in self.whole.items():
-            found = conjugate.minimum(total.slopes, point, multipliers.get(name))
+            found = conjugate.minimum(
+                {v.name: total.sure_slope(v) for v in conjugate.variables}, point, multipliers.get(name)
+            )
             total += found if isinstance(found, Minorant) else Minorant(found, size=abs(found))
             if not np.isfinite(total.constant):
                 return -np.inf
-        if not all(variable.in_dual_cone(total.slopes[variable.name], point.tasks) for variable in self._vectors):
+        if not all(variable.in_dual_cone(total.sure_slope(variable), point.tasks) for variable in self._vectors):
             return -np.inf
-        summands = [total.constant, self.quadratic.minimum(total.slopes, point, multipliers)]
-        summands += [float(np.vdot(total.slopes[n], v)) for n, v in self._problem.fixed.items() if n in total.slopes]
+        slopes = total.slopes | {variable.name: total.sure_slope(variable) for variable in self.quadratic.variables}
+        fixed = {name: value for name, value in self._problem.fixed.items() if name in slopes}
+        summands = [total.constant, self.quadratic.minimum(slopes, point, multipliers)]
+        summands += [float(np.vdot(slopes[name], value)) for name, value in fixed.items()]
+        sizes = [float(np.vdot(total.sizes[name], np.abs(value))) for name, value in fixed.items()]
         # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.
-        least = sum(summands) - ROUNDING * (total.size + sum(map(abs, summands)))
+        least = sum(summands) - ROUNDING * (total.size + sum(sizes) + sum(map(abs, summands)))
         return least if np.isfinite(least) else -np.inf

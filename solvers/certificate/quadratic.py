@@ -10,14 +10,24 @@ from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.numerics.linalg import EPSILON, compose, diagonal_scale, project_in_units, square_root
+from mtml_convex.formulations.numerics.linalg import (
+    EPSILON,
+    compose,
+    diagonal_scale,
+    project_in_units,
+    square_root,
+    symmetrise,
+)
+from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, surely_psd
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.offers import Minorant
+from mtml_convex.solvers.certificate.spans import Spans
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
+_LEFT_OVER = 1e-10  # of the diagonal, which is more than the congruence loses
 
 
 def cone_multiplier(problem: Problem, variable: Variable, multipliers: Multipliers) -> Floats:
@@ -45,7 +55,8 @@ class QuadraticMinimum:
     For any S ⪰ 0 this is at least ⟨R, X₀⟩ − ¼ RᵀK⁻¹R with R = slope − S.
     """
 
-    def __init__(self, form: QuadraticForm, variables: list[Variable]) -> None:
+    def __init__(self, form: QuadraticForm, variables: list[Variable], spans: Spans, is_flat: bool) -> None:
+        self._spans, self._is_flat = spans, is_flat
         self.problem, self.variables, self._form = form.problem, variables, form
         self._present = {variable: variable.present(form.problem.tasks) for variable in variables}
         self._owner = {slot: v for v in variables for slot in range(form.size)[form.slots[v.name]]}
@@ -73,15 +84,17 @@ class QuadraticMinimum:
 
     def minimum(self, slopes: Slopes, point: Point, multipliers: Multipliers) -> float:
         slope, at, K = self._form.stack(slopes), self._form.stack(point.values), self._form.K
-        total, tasks = 0.0, self.problem.tasks
-        tested = [(self._owner[slot], slope[slot]) for slot in self._flat]
-        tested += [(self._with_cones(g)[0], slope[g.slots].sum(axis=0)) for g in self._groups if g.drifts]
-        if not all(variable.in_dual_cone(own, tasks) for variable, own in tested):
+        total = 0.0
+        tested = (
+            (self._owner[slot], slot - self._form.slots[self._owner[slot].name].start, slope[slot])
+            for slot in self._flat
+        )
+        if not all(self._spans.in_dual_cone(*one) for one in tested):
             return -np.inf
         if self._curved:
             own, curvature = self._curved, np.diag(K)[self._curved, None, None]
             rest = slope[own] - self._project(slope[own] - 2 * curvature * at[own], own)
-            total += np.vdot(rest, at[own] - rest / (4 * curvature))
+            total += _sure_dot(rest, at[own], rest / (4 * curvature))
         if self._groups:
             zeros = {name: np.zeros_like(slopes[name]) for name in self._form.slots}
             given = {v.name: cone_multiplier(self.problem, v, multipliers) for v in self.variables}
@@ -95,6 +108,7 @@ class QuadraticMinimum:
     def _classify(self, slots: Ints) -> None:
         K = self._form.K[np.ix_(slots, slots)]
         whole = all(slot in self._owner for slot in slots)
+        whole = whole and not (self._is_flat and all(self._owner[slot].cone is not Cone.FREE for slot in slots))
         if whole and len(slots) == 1 and K[0, 0] > 0:
             self._curved.append(int(slots[0]))
             return
@@ -125,10 +139,18 @@ class QuadraticMinimum:
                 [self._owner[slot].cone is not Cone.FREE for slot in slots],
                 self._present[self._owner[slots[0]]],
             )
-            cones[own] = _with_total(cones[own] * present, slope.sum(axis=0) * present)
+            total = symmetrise(slope.sum(axis=0)) * present
+            if not is_psd(total):
+                return -np.inf
+            cones[own] = _with_total(cones[own] * present, total * (1 - _LEFT_OVER * np.eye(len(total))))
             cones = np.where(present, cones, slope)
+            # What the cones leave of the total goes to one of them, and has to be PSD to do so.
+            if not is_psd(left := symmetrise((slope - cones).sum(axis=0))):
+                return -np.inf
+            cones[own.index(True)] += left
         rest = (slope - cones).reshape(len(slots), -1)
-        return float(np.vdot(rest, at.reshape(rest.shape) - group.inverse @ rest / 4))
+        cancelled = float(np.vdot(np.abs(rest), np.abs(group.inverse) @ np.abs(rest)))
+        return _sure_dot(rest, at.reshape(rest.shape), group.inverse @ rest / 4) - EPSILON * cancelled
 
     def _project(self, stack: Floats, slots: list[int]) -> Floats:
         projected = np.empty_like(stack)
@@ -137,8 +159,10 @@ class QuadraticMinimum:
             projected[own] = variable.project_dual(stack[own], self.problem.tasks)
         return projected
 
-    def _with_cones(self, group: _Group) -> list[Variable]:
-        return [self._owner[slot] for slot in group.slots if self._owner[slot].cone is not Cone.FREE]
+
+def _sure_dot(slope: Floats, at: Floats, step: Floats) -> float:
+    """A number below ⟨slope, at − step⟩."""
+    return float(np.vdot(slope, at - step) - ROUNDING * np.vdot(np.abs(slope), np.abs(at) + np.abs(step)))
 
 
 def _with_total(cones: Floats, total: Floats) -> Floats:
@@ -147,4 +171,5 @@ def _with_total(cones: Floats, total: Floats) -> Floats:
     padded = cones / scale + 1e-10 * np.eye(len(total))
     values, vectors = np.linalg.eigh(padded.sum(axis=0))
     change = square_root(total / scale) @ compose(values**-0.5, vectors)
-    return change @ padded @ change.T * scale
+    used = np.abs(total).max(axis=1) > 0
+    return surely_psd(change @ padded @ change.T * scale * np.outer(used, used))

@@ -15,6 +15,7 @@ from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, compa
 from mtml_convex.formulations.terms.offers import Minorant
 
 _CORRECTIONS = 12
+_MARGIN = 1e-10  # more than the certificate takes off a slope for rounding
 _NEARLY_NULL = 100  # eigenvalues within this multiple of the violation are steered, so that they stay positive
 _MOST_ENTRIES = 1 << 24  # of a correction's least-squares system
 
@@ -41,8 +42,7 @@ def balanced_minorant(term: ComparisonLoss, problem: Problem, point: Point, mult
         if alone:
             differences = rows[listed.triples[:, 1]] - rows[listed.triples[:, 2]]
             loads = _made_psd(loads, listed.masses * listed.shape.most, listed.signs, differences)
-        constant, slope = listed.line(rows, np.minimum(loads / np.maximum(listed.masses, 1e-300), listed.shape.most))
-        lines.append((constant, slope * (not alone)))
+        lines.append(listed.line(rows, np.minimum(loads / np.maximum(listed.masses, 1e-300), listed.shape.most)))
     return term.of_lines(point, lines)
 
 
@@ -55,13 +55,13 @@ def _balanced(alphas: Floats, signs: Floats) -> Floats:
 
 
 def _made_psd(alphas: Floats, caps: Floats, signs: Floats, differences: Floats) -> Floats:
-    """Balanced multipliers close to these whose G is positive definite beyond rounding, or else zeros."""
+    """Balanced multipliers close to these whose G should be positive definite, or else zeros."""
     z = _whitened(differences) if alphas.any() else differences[:, :0]
     if not z.shape[1]:
         return alphas
     for _ in range(_CORRECTIONS):
         values, vectors = np.linalg.eigh((z.T * (alphas * signs)) @ z)
-        rounding = 100 * EPSILON * float(alphas @ np.square(z).sum(axis=1))
+        rounding = _MARGIN * float(alphas @ np.square(z).sum(axis=1))
         if values[0] >= rounding:
             return alphas
         lift = max(-values[0] / 10, 0.0) + 2 * rounding
@@ -84,7 +84,7 @@ def _correction(along: Floats, rise: Floats, signs: Floats, room: Floats) -> Flo
 
 
 def _whitened(differences: Floats) -> Floats:
-    """The differences in an orthonormal basis of their span, outside which G is exactly zero."""
+    """The differences in an orthonormal basis of about their span. The slope is tested afterwards, on all of it."""
     lengths = np.linalg.norm(differences, axis=0)
     left, singular, _ = np.linalg.svd(differences / np.where(lengths > 0, lengths, 1.0), full_matrices=False)
     return left[:, singular > 100 * EPSILON * singular[0]] * np.sqrt(len(left))

@@ -17,6 +17,7 @@ from mtml_convex.formulations.terms.loss import losses_among
 from mtml_convex.formulations.terms.offers import Minorant, Proximal
 from mtml_convex.solvers.certificate.plan import Plan
 from mtml_convex.solvers.certificate.quadratic import cone_multiplier
+from mtml_convex.solvers.certificate.spans import Spans
 from mtml_convex.solvers.certificate.thresholds import balanced_minorant, with_free_threshold
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
@@ -24,6 +25,7 @@ from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 #: The range of log(safe share/other share) that is searched, and how often it is halved.
 _ODDS, _HALVINGS = (-40.0, 8.0), 10
 _OVERWEIGHT = 100.0
+_SWAMPED = 1e11
 
 
 class Bounds:
@@ -41,18 +43,27 @@ class Bounds:
         self._terms = {name: term for name, term in terms.items() if name not in self.form.terms}
         self._losses, self._balanced = losses_among(self._terms), with_free_threshold(problem)
         self._safe_losses = safe_losses
+        self._spans = Spans(problem)
         conjugates = {name: found for name, term in self._terms.items() if (found := term.conjugate_map(self._fixed))}
-        first, second = (Plan(self.form, conjugates, prefer_quadratic) for prefer_quadratic in (True, False))
+        first, second = (
+            Plan(self.form, conjugates, prefer_quadratic, self._spans) for prefer_quadratic in (True, False)
+        )
         # Where a prox already finds the best multiplier, the conjugate can do no better.
         is_same = first.whole.keys() == second.whole.keys() or second.whole.keys() <= self._ridged.keys()
         self._plans = [first] if is_same else [first, second]
         # Of several orders that hold a symmetric variable, any may be the one that can take up its slope.
         for name in (name for name in conjugates if isinstance(terms[name], Indicator) and name not in second.whole):
-            self._plans.append(Plan(self.form, {name: conjugates[name]} | conjugates, prefer_quadratic=True))
+            self._plans.append(Plan(self.form, {name: conjugates[name]} | conjugates, True, self._spans))
+        # Against features this large a ridge is lost in rounding, and the slopes have to be PSD as if there were none.
+        ridge = np.diag(self.form.K)[np.diag(self.form.K) > 0].min(initial=np.inf)
+        self._is_swamped = bool(len(problem.tasks.X) * problem.tasks.extents.max() ** 4 > _SWAMPED * ridge)
+        if self._is_swamped:
+            in_cones = {name: found for name, found in conjugates.items() if not found.ignores_cone}
+            self._plans.append(Plan(self.form, in_cones, True, self._spans, is_flat=True))
 
     @property
     def is_limited(self) -> bool:
-        return all(plan.is_limited for plan in self._plans)
+        return self._is_swamped or all(plan.is_limited for plan in self._plans)
 
     def bound(self, multipliers: Multipliers, values: Values | None, known: Mapping[str, Minorant] | None) -> float:
         point, known = self._point(values), dict(known or {})
@@ -65,12 +76,12 @@ class Bounds:
     def _follow(self, plan: Plan, known: dict[str, Minorant], point: Point, multipliers: Multipliers) -> float:
         zeros = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
         base = zeros + self.form.tangent(point.values)
-        parts = {}
+        parts, ridged = {}, {} if plan.is_flat else self._ridged
         for name, term in self._terms.items():
-            if name not in plan.whole and name not in self._ridged:
+            if name not in plan.whole and name not in ridged:
                 known[name] = known.get(name) or term.affine_minorant(point, multipliers.get(name), self._fixed)
                 parts[name] = known[name]
-        for name in sorted(self._ridged.keys() - plan.whole.keys()):
+        for name in sorted(ridged.keys() - plan.whole.keys()):
             parts[name] = self._best_subgradient(name, sum(parts.values(), base), point, multipliers)
         wanted, cones = sum(parts.values(), base), plan.cone_multipliers(multipliers)
         if np.isfinite(least := plan.minimum(wanted, cones, point, multipliers)) or not plan.is_limited:
@@ -104,14 +115,16 @@ class Bounds:
         if self.form.K.any() or any(plan.whole for plan in self._plans):
             return None
 
-        def share(start: Floats, end: Floats) -> float:
+        def share(index: int, start: Floats, end: Floats) -> float:
             def holds(share: float) -> float:
-                return 0.0 if variable.in_dual_cone(end + share * (start - end), tasks) else -np.inf
+                return 0.0 if self._spans.in_dual_cone(variable, index, end + share * (start - end)) else -np.inf
 
             return 0.0 if holds(0.0) == 0 else _least_share(holds)[0]
 
+        # With a larger allowance for rounding, the mixture passes the plan's test too.
+        sure = (4 * one.sure_slope(variable) - 3 * one.slopes[variable.name] for one in (safe, wanted))
+        shares = np.array(list(map(share, range(len(tasks)), *sure)))
         start, end = safe.slopes[variable.name], wanted.slopes[variable.name]
-        shares = np.array(list(map(share, start, end)))
         change = {variable.name: shares[:, None, None] * (start - end)}
         return wanted + Minorant(float(shares @ (safe.by_task - wanted.by_task + 0 * shares)), change, safe.size)
 

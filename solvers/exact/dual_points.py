@@ -16,7 +16,7 @@ from scipy.sparse.linalg import splu
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.numerics.linalg import EPSILON
-from mtml_convex.formulations.terms.offers import ROUNDING
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.solvers.exact.interruptible import call_clarabel
 
 _TIGHT = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-13}

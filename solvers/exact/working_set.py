@@ -44,7 +44,7 @@ class Selection:
             return None
         count, constant, slope, signs = 0, 0.0, np.zeros_like(self.reference), 0.0
         for chunk in self.violated_outside(hinges, Distances.under(rows, self.reference)):
-            more, steeper = replace(chunk, weight=1.0).line(rows, np.ones(chunk.count))
+            more, steeper, *_ = replace(chunk, weight=1.0).line(rows, np.ones(chunk.count))
             count, constant, slope = count + chunk.count, constant + more, slope + steeper
             signs += float(chunk.masses @ chunk.signs)
         return (float(constant), slope, -float(signs)) if count else None

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import twins
+from mtml_convex.formulations.data.distances import Line, twins
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
@@ -55,6 +55,19 @@ class HingeSum(TaskLoss):
     def loads(self) -> Floats:
         """The listed hinges' multipliers, with their weights."""
         return self.hinge_weight * self.working.masses * self.alpha
+
+    @property
+    def line(self) -> Line:
+        load = self._moved_load + self.hinge_weight * self.working.folded
+        offset = np.abs(self.working.offsets).max(initial=2 * self.working.unit)
+        offset += 4 * np.square(self.rows).sum(axis=1).max(initial=0.0) if self.has_baseline else 0.0
+        return Line(
+            self.constant, self.slope, 2 * load + self.weight * self._pulled, abs(self.constant) + load * offset
+        )
+
+    @property
+    def _moved_load(self) -> float:
+        return float(self.loads.sum())
 
     def set_penalty(self, penalty: float) -> None:
         self.working.set_penalty(penalty)

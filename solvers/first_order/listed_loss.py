@@ -32,6 +32,10 @@ class ListedSum(HingeSum):
         self._is_constant, self._signs = self._distinct[:, 1] == self._distinct[:, 2], self.listed.signs
         return working
 
+    @property
+    def _moved_load(self) -> float:
+        return float(self.loads @ ~self._is_constant)
+
     def set_penalty(self, penalty: float) -> None:
         self._penalty = penalty
 

@@ -53,8 +53,7 @@ class LossPiece(TermPiece):
         return sum(self._workers.map(lambda t: self.parts[t].exact_value(metrics[t]), range(len(metrics))))
 
     def minorants(self) -> dict[str, Minorant]:
-        constants, slopes = self.prices * [part.constant for part in self.parts], self.times(self.prices, self._slopes)
-        return {self.name: Minorant.of_tasks(self._metric, constants, slopes, self.space.tasks)}
+        return {self.name: Minorant.of_tasks(self._metric, [p.line for p in self.parts], self.prices, self.space.tasks)}
 
     def product(self, dtype: type) -> Product:
         products = self._workers.map(lambda part: part.product(dtype), self.parts)

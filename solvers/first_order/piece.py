@@ -55,9 +55,10 @@ class Stiffness:
         roots += level * np.eye(roots.shape[-1]) if name in self.space.entries else level
 
     def level(self, name: str) -> float:
-        """A typical curvature of the variable."""
-        roots = self.roots[name]
-        return float(np.mean(np.diagonal(roots, axis1=1, axis2=2) if name in self.space.entries else roots) ** 2)
+        """A typical curvature of the variable. A few features in huge units do not decide it."""
+        roots = np.diagonal(self.roots[name], axis1=1, axis2=2) if name in self.space.entries else self.roots[name]
+        most = tuning.ODD_UNITS * np.quantile(roots[roots > 0], 0.25, method="lower") if roots.any() else 0.0
+        return float(np.minimum(roots, most).mean() ** 2)
 
 
 def pulled_roots(matrix: Affine, roots: Floats) -> Slopes:

@@ -175,6 +175,8 @@ class EnvelopePiece(TermPiece):
         else:
             self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
             self._rho *= tuning.ORDER_PENALTY if self.proximal.is_constraint else 1.0
+            if hasattr(self, "_at") and (value := self.proximal.values(self._at).sum()) > 0:
+                self._rho = min(self._rho, tuning.RESOLVED_PENALTY * value / np.vdot(self._at, self._at))
         self._rho *= self._boost.factor
 
     def balance(self, total: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mtml_convex.formulations.data.distances import Line
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
@@ -22,6 +23,7 @@ class SoftmaxSum(TaskLoss):
         self._pull = np.zeros((rows.shape[1],) * 2)
         for anchors in sets.blocks():
             self._pull += self._scatter(anchors, sets.mates(anchors))
+        self.extent = np.abs(rows).max(axis=0, initial=0.0)
         self._keeps = len(sets.anchors) * len(sets.candidates) <= _KEPT_ENTRIES
 
     def evaluate(self, metric: Floats) -> float:
@@ -35,6 +37,13 @@ class SoftmaxSum(TaskLoss):
         self.slope = self.weight * (self._pull - self._pushed)
         self.constant = self.weight * (total + float(np.vdot(self._pushed, metric)))
         return self.weight * (total + float(np.vdot(self._pull, metric)))
+
+    @property
+    def line(self) -> Line:
+        """The entropy was found as a difference, of numbers as large as the distances."""
+        sizes = self.weight * self._sets.line(0.0, self.slope).load
+        reach = float(self.extent @ np.abs(self.metric) @ self.extent)
+        return Line(self.constant, self.slope, sizes, abs(self.constant) + sizes * (1 + reach))
 
     def exact_value(self, metric: Floats) -> float:
         return self.weight * (sum(logs for _, _, logs in self._softmax(metric)) + float(np.vdot(self._pull, metric)))

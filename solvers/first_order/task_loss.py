@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from mtml_convex.formulations.data.distances import Line
 from mtml_convex.formulations.numerics.arrays import Floats
 
 
@@ -25,6 +26,11 @@ class TaskLoss(ABC):
     @abstractmethod
     def evaluate(self, metric: Floats) -> float:
         """The value. The gradient is left in `slope`."""
+
+    @property
+    @abstractmethod
+    def line(self) -> Line:
+        """`constant` and `slope`, with the sizes that their rounding depends on."""
 
     @abstractmethod
     def exact_value(self, metric: Floats) -> float: ...

@@ -1,0 +1,86 @@
+"""What keeps rounding on the safe side of a bound.
+
+Along a direction in which a metric may be huge, no slack in a slope is small. So a slope is never excused for being
+nearly PSD: it is lowered by all that rounding could have added to it, and then has to be positive definite.
+"""
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from mtml_convex.formulations.numerics.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON
+
+#: The relative error allowed for in a sum or a product of matrices.
+ROUNDING = 32 * EPSILON
+_CLEARLY_INDEPENDENT = 1e-9  # the distance of a unit column from the span of others, far beyond rounding
+_LONGEST_RELATION = 40  # columns; the exact test takes time as the fifth power of this
+
+
+def dominating_diagonal(sizes: Floats) -> Floats:
+    """A diagonal matrix that is above every symmetric one whose entries are at most `sizes`, whatever their units."""
+    diagonal = np.diagonal(sizes, axis1=-2, axis2=-1)
+    larger = np.maximum(np.maximum(diagonal[..., :, None], diagonal[..., None, :]), np.maximum(sizes, 1e-300))
+    return (sizes * (sizes / larger)).max(axis=-1)[..., None] * (sizes.shape[-1] * np.eye(sizes.shape[-1]))
+
+
+def surely_psd(matrices: Floats) -> Floats:
+    """Matrices that were computed as Y Yᵀ, with the diagonal raised by what the product may have lost."""
+    return matrices * (1 + 2 * matrices.shape[-1] * EPSILON * np.eye(matrices.shape[-1]))
+
+
+def least_eigenvalues(matrices: Floats) -> tuple[Floats, Floats]:
+    """The diagonal, and numbers below the eigenvalues of the matrices scaled to a unit one. A zero row counts as 1."""
+    diagonal = np.diagonal(matrices, axis1=-2, axis2=-1)
+    roots = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    unused = np.count_nonzero(matrices, axis=-1) == 0
+    scaled = np.clip(matrices / roots[..., :, None] / roots[..., None, :], -1e100, 1e100)
+    values = np.linalg.eigvalsh(scaled + unused[..., None] * np.eye(matrices.shape[-1]))
+    return diagonal, values - 2 * matrices.shape[-1] * EPSILON * np.abs(values).max(axis=-1, keepdims=True)
+
+
+def is_psd(matrices: Floats) -> bool:
+    """True only if the matrices, as they stand, are PSD: positive definite but for rows that are exactly zero."""
+    return not matrices.size or bool(least_eigenvalues(matrices)[1].min() > 0)
+
+
+def least_log_det(matrices: Floats) -> Floats | None:
+    """Numbers below log det, or None unless the matrices are surely positive definite."""
+    diagonal, values = least_eigenvalues(matrices)
+    if not (values.min() > 0 and diagonal.min() > 0):
+        return None
+    logs = np.concatenate([np.log(diagonal), np.log(values)], axis=-1)
+    return logs.sum(axis=-1) - 4 * EPSILON * (np.abs(logs) + 1).sum(axis=-1)
+
+
+def spanning_columns(ends: Floats, starts: Floats) -> tuple[Bools, int]:
+    """Columns of `ends − starts` of which each other is exactly a combination, and a number not above the rank.
+
+    A column that only nearly depends on the others is kept, since a metric can magnify what is left of it.
+    """
+    differences = (ends - starts)[(ends != starts).any(axis=1)]
+    kept = differences.any(axis=0)
+    if not kept.any():
+        return kept, 0
+    units = differences[:, kept] / np.abs(differences[:, kept]).max(axis=0)
+    R, order = qr(units / np.linalg.norm(units, axis=0), mode="r", pivoting=True)
+    columns, rank = np.flatnonzero(kept)[order], int((np.abs(np.diag(R)) > _CLEARLY_INDEPENDENT).sum())
+    if rank == len(differences):  # as many as there are rows span anything
+        kept[columns[rank:]] = False
+        return kept, rank
+    for column, shares in zip(columns[rank:], solve_triangular(R[:rank, :rank], R[:rank, rank:]).T, strict=True):
+        related = [*columns[:rank][np.abs(shares) > 1e-7], column]
+        kept[column] = len(related) > _LONGEST_RELATION or not _last_is_dependent(ends[:, related], starts[:, related])
+    return kept, rank
+
+
+def _last_is_dependent(ends: Floats, starts: Floats) -> bool:
+    """In whole numbers, by Bareiss's elimination on the Gram matrix. The earlier columns are independent."""
+    width = ends.shape[1]
+    distinct = np.unique(np.hstack([ends, starts]), axis=0).reshape(-1, width)
+    mantissas, exponents = np.frexp(distinct)
+    whole = (mantissas * 2.0**53).astype(np.int64).astype(object) << (exponents - exponents.min(axis=0)).astype(object)
+    differences = whole[::2] - whole[1::2]
+    gram, pivot = differences.T @ differences, 1
+    while len(gram) > 1 and gram[0, 0]:
+        gram, pivot = (gram[0, 0] * gram[1:, 1:] - np.outer(gram[1:, 0], gram[0, 1:])) // pivot, gram[0, 0]
+    return len(gram) == 1 and gram[0, 0] == 0
