@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from mtml_convex._verify import whole_metrics
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import from_variables
@@ -71,8 +73,12 @@ def _verify_one(
         given = _read_variables(problem, answer)
         candidate = from_variables(problem, given, budget)
     else:
-        read = whole_metrics.read_metrics if form == "metrics" else whole_metrics.read_factors
-        given, candidate = {}, whole_metrics.from_metrics(problem, read(problem.tasks, answer), budget)
+        whole = (
+            whole_metrics.read_metrics(problem.tasks, answer)
+            if form == "metrics"
+            else np.array([L.T @ L for L in whole_metrics.read_factors(problem.tasks, answer)])
+        )
+        given, candidate = {}, whole_metrics.from_metrics(problem, whole, budget)
     judge = Judge(problem, candidate, budget)
     if multipliers is not None:
         judge.use_multipliers(multipliers)

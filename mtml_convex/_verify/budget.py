@@ -2,13 +2,18 @@
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, replace
 
 from mtml_convex._solve import solve_quietly
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate.bound import Conflict
 from mtml_convex.solvers.core import routes
+from mtml_convex.solvers.core.candidates import adopt_plain_point
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result, Status
@@ -17,18 +22,41 @@ from mtml_convex.solvers.core.result import Result, Status
 _INTERIOR_POINT_FEATURES = 30
 
 
+@dataclass
+class _Clock:
+    deadline: float
+    interrupted: bool = False
+
+
 class Budget:
     """Runs the solves that `verify` needs under one clock, and remembers why any could not run."""
 
     def __init__(self, tol: float, atol: float, time_limit: float | None) -> None:
         self.options = Options("auto", tol, atol, time_limit=time_limit, random_state=0)
         self.obstacles: list[str] = []
-        self._deadline = time.perf_counter() + (math.inf if time_limit is None else time_limit)
-        self._interrupted = False
+        self._clock = _Clock(time.perf_counter() + (math.inf if time_limit is None else time_limit))
+
+    def at(self, tol: float, atol: float = 0.0) -> "Budget":
+        """Another tolerance under the same clock."""
+        other = copy(self)
+        other.options, other.obstacles = replace(self.options, tol=tol, atol=atol), []
+        return other
+
+    @property
+    def interrupted(self) -> bool:
+        return self._clock.interrupted
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends the block, and spends the budget."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._clock.interrupted = True
 
     @property
     def seconds_left(self) -> float:
-        return 0.0 if self._interrupted else max(self._deadline - time.perf_counter(), 0.0)
+        return 0.0 if self.interrupted else max(self._clock.deadline - time.perf_counter(), 0.0)
 
     @property
     def spent(self) -> bool:
@@ -41,18 +69,23 @@ class Budget:
     def suits_interior_point(problem: Problem) -> bool:
         return problem.metric.convex and problem.tasks.n_features <= _INTERIOR_POINT_FEATURES
 
-    def seek_anchor(self, feasibility: Feasibility) -> None:
+    def seek_anchor(self, feasibility: Feasibility) -> Conflict | None:
+        if self.spent:
+            adopt_plain_point(feasibility)
+            return None
         alone = feasibility.problem.with_parts({}, feasibility.constraints)
         try:
-            routes.route_for(alone, routes.choose(alone)).seek_anchor(feasibility, self.seconds_left)
+            return routes.route_for(alone, routes.choose(alone)).seek_anchor(feasibility, self.seconds_left)
         except UnsupportedError as error:
             self.obstacles.append(str(error))
+            return None
 
     def solve(
         self, problem: Problem, share: float, solver: str = "auto", start: Result | Values | None = None
     ) -> Result | None:
-        """A solve to this share of the tolerance, or None if the solver cannot take the problem."""
-        left = self.seconds_left
+        """A solve to this share of the tolerance, or None if time is out or the solver cannot take the problem."""
+        if (left := self.seconds_left) == 0:
+            return None
         tol, atol = share * self.options.tol, share * self.options.atol
         options = replace(
             self.options, solver=solver, tol=tol, atol=atol, time_limit=left if math.isfinite(left) else None
@@ -62,5 +95,5 @@ class Budget:
         except UnsupportedError as error:
             self.obstacles.append(str(error))
             return None
-        self._interrupted |= result.status is Status.INTERRUPTED
+        self._clock.interrupted |= result.status is Status.INTERRUPTED
         return result

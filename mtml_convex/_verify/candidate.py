@@ -1,5 +1,6 @@
 """An answer as a complete feasible point, with the variables that it left out at their best."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,16 +8,20 @@ import numpy as np
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.search import Bracket
-from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.metrics.expressions import Constant
+from mtml_convex.formulations.metrics.variables import PSD, Symmetric
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.solvers.core.domains import USE_CONSTRAINTS, missed_requirements
 from mtml_convex.solvers.core.feasibility import Feasibility
 
 #: Filling an answer in may use up this share of the tolerance.
 COMPLETION_SHARE = 0.1
 _NEARLY = 0.1
+#: In the variables' units. A point that had to move further to be feasible is no longer the answer.
+_FURTHEST = 10 * feasibility.ROUNDING
 
 
 @dataclass(eq=False)
@@ -50,7 +55,7 @@ class Candidate:
             )
         values: Values | None = given
         if any(name not in problem.auxiliary for name in left_out):
-            values = None if self.violated else self._minimise(self._with_fixed(problem, given), budget)
+            values = None if self.violated else self._minimise(problem, given, budget)
         if values is not None and problem.constraints:
             values = self._within_constraints(problem, {**given, **values}, budget)
         if values is not None and (missed := missed_requirements(problem, values)):
@@ -80,31 +85,68 @@ class Candidate:
             self.violations |= feasibility.of_constraint(constraint, point)
         if self.violated:
             return values
-        restorer, primary = Feasibility(problem), {name: values[name] for name in problem.primary}
-        if (restored := restorer.restored(primary)) is None:
-            budget.seek_anchor(restorer)
-            restored = restorer.restored(primary)
-        if restored is None:
+        own = {v.name for term in problem.terms.values() for v in term.auxiliary} & set(values)
+        before, best, change = problem.objective(values), None, np.inf
+        for near in _feasible_near(problem, {name: values[name] for name in problem.primary}, budget):
+            if _is_near(problem, values, near):
+                near = {**near, **{name: values[name] for name in own}}
+                cost = 0.0 if (after := problem.objective(near)) == before else after - before
+                if best is None or abs(cost) < abs(change):
+                    best, change = near, cost
+                if abs(change) <= COMPLETION_SHARE * budget.allowance(before):
+                    break
+        if best is None:
             self.notes.append("The answer misses a constraint by very little, but no feasible point was found near it.")
-        elif restored is not primary:
-            # The move is only a way to a feasible point: what it costs is not held against the answer.
-            self.below += max(problem.objective(restored) - problem.objective(values), 0.0)
-            values = restored
-        return None if restored is None else values
+        else:  # the move is only a way to a feasible point, so it counts neither against the answer nor for it
+            self.below, self.above = self.below + max(change, 0.0), self.above + max(-change, 0.0)
+        return best
 
-    def _minimise(self, rest: Problem, budget: Budget) -> Values | None:
-        found = Bracket(rest)
+    def _minimise(self, problem: Problem, given: Values, budget: Budget) -> Values | None:
+        rest = self._with_fixed(problem, given)
         if self.violated:
             return None
-
-        def settled() -> bool:
-            gap = found.objective - found.bound
-            return bool(np.isfinite(gap) and gap <= COMPLETION_SHARE * budget.allowance(found.objective))
-
-        found.narrow(budget, until=settled)
-        self.violations |= dict.fromkeys(found.conflict, np.inf)
+        found = _solved(rest, budget)
+        if found.values is None and rest.open_constraints:  # the given values may use up all the room, to rounding
+            found = _solved(feasibility.with_room(rest, rest.point(rest.start())), budget)
+        self.violations |= dict.fromkeys((n.removesuffix(" from below") for n in found.conflict), np.inf)
         self.below += max(found.objective - found.bound, 0.0)
         return found.values if np.isfinite(found.objective) else None
+
+
+def _solved(problem: Problem, budget: Budget) -> Bracket:
+    found = Bracket(problem)
+
+    def settled() -> bool:
+        gap = found.objective - found.bound
+        return bool(np.isfinite(gap) and gap <= COMPLETION_SHARE * budget.allowance(found.objective))
+
+    found.narrow(budget, until=settled)
+    return found
+
+
+def _feasible_near(problem: Problem, values: Values, budget: Budget) -> Iterator[Values]:
+    """By ever more work: a mixture with a plain point, with a point that has room, and the projection."""
+    restorer = Feasibility(problem)
+    yield from filter(None, [restorer.restored(values)])
+    budget.seek_anchor(restorer)
+    yield from filter(None, [restorer.restored(values)])
+    matrices = [variable for variable in problem.primary.values() if isinstance(variable, Symmetric)]
+    if len(matrices) == len(values) and not budget.spent:
+        size = sum(float(np.square(value).sum()) for value in values.values()) or 1.0
+        terms = {
+            f"move {v.name}": (Frobenius(v, Constant(values[v.name])) / size).named(f"move {v.name}") for v in matrices
+        }
+        nearest = problem.with_parts(terms, problem.constraints)
+        result = budget.at(1e-2, 1e-14).solve(
+            nearest, 1.0, "clarabel" if budget.suits_interior_point(problem) else "auto"
+        )
+        if result is not None and result.variables is not None:
+            yield {name: result.variables[name] for name in values}
+
+
+def _is_near(problem: Problem, values: Values, moved: Values) -> bool:
+    units = {name: feasibility.units_of(problem, problem.variables[name], values) for name in moved}
+    return all(np.abs((moved[name] - values[name]) / units[name]).max() <= _FURTHEST for name in moved)
 
 
 def from_variables(problem: Problem, given: Values, budget: Budget) -> Candidate:
@@ -130,7 +172,14 @@ def _enter_domain(problem: Problem, candidate: Candidate, given: Values) -> None
     distance = max((np.abs((end - start[name]) / units[name]).max() for name, end in inside.items()), default=0.0)
     steps = feasibility.ROUNDING / max(distance, feasibility.ROUNDING) * np.logspace(-8, 0, 9)
     points = [{**start, **{n: (1 - step) * start[n] + step * end for n, end in inside.items()}} for step in steps]
-    best, far = min(points, key=problem.objective), problem.objective({**start, **inside})
+    if problem.constraints:
+        restored = map(Feasibility(problem).restored, points)
+        points = [
+            {**point, **near}
+            for point, near in zip(points, restored, strict=True)
+            if near and _is_near(problem, point, near)
+        ]
+    best, far = min(points, key=problem.objective, default=start), problem.objective({**start, **inside})
     if np.isfinite(far) and problem.objective(best) - far <= _NEARLY * abs(far):
         candidate.values, candidate.terms = best, problem.term_values(best)
         candidate.notes.append(

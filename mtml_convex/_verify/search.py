@@ -51,14 +51,14 @@ def _solves(problem: Problem, budget: Budget, start: Result | Values | None) -> 
     """Ever tighter solves while they succeed, and then a second opinion from the other route."""
     used = None
     for share in _SHARES:
-        result = None if budget.spent else budget.solve(problem, share, start=start)
+        result = budget.solve(problem, share, start=start)
         if result is None:
             break
         yield result
         used, start = result.solver, result
         if result.status is not Status.OPTIMAL:
             break
-    if used == "first-order" and budget.suits_interior_point(problem) and not budget.spent:
+    if used == "first-order" and budget.suits_interior_point(problem):
         result = budget.solve(problem, _SHARES[1], "clarabel")
         if result is not None:
             yield result

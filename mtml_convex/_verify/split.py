@@ -1,5 +1,7 @@
 """Expresses whole metrics by the variables of an affine metric, as cheaply as possible."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -14,8 +16,8 @@ from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Symmetr
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.term import Objective
-from mtml_convex.formulations.terms.indicators import terms_of, violations
+from mtml_convex.formulations.term import Objective, Term
+from mtml_convex.formulations.terms.indicators import terms_of
 from mtml_convex.formulations.terms.quadratic import Frobenius
 
 # The penalties of the augmented Lagrangian, round by round, relative to the regularisers' largest weight.
@@ -53,6 +55,14 @@ def mismatch(problem: Problem, values: Values, whole: Floats, units: Floats) -> 
     metrics = np.array(list(problem.metrics(values).values()))
     distances: Floats = np.linalg.norm((metrics - whole) / units, axis=(1, 2))
     return distances
+
+
+def see_only_metric(problem: Problem, terms: Iterable[Term]) -> bool:
+    """Whether the terms are the same at every split of given metrics."""
+    own = problem.fixed_point.affine.coefficients(problem.fixed)
+    alike = [{}] if own is None else [{}, own, {variable: -multiple for variable, multiple in own.items()}]
+    arguments = (argument for term in terms for argument in term.arguments)
+    return all(isinstance(one, Affine) and one.coefficients(problem.fixed) in alike for one in arguments)
 
 
 class Split:
@@ -119,14 +129,13 @@ class Split:
         assert isinstance(problem.metric, Affine)
         distance = penalty * Frobenius(problem.metric, Constant(symmetrise(target)))
         terms = {term.name: term for term in (*self._regularisers.terms, distance.named("distance from the metrics"))}
-        # A constraint on the metric alone does not depend on the split.
-        own = {n: one for n, one in problem.constraints.items() if any(term.variables for term in terms_of(one))}
+        own = {n: one for n, one in problem.constraints.items() if not see_only_metric(problem, terms_of(one))}
         return problem.with_parts(terms, own)
 
     def _objective(self, values: Values) -> float:
         """Infinite if the split misses a constraint by more than rounding."""
         point = self.problem.point(values)
-        missed = (violations(one, point).max() for one in self.problem.open_constraints.values())
+        missed = (feasibility.missed_by(one, point).max() for one in self.problem.open_constraints.values())
         return self.problem.objective(values) if max(missed, default=0.0) <= feasibility.ROUNDING else np.inf
 
     def _loss(self, values: Values) -> float:

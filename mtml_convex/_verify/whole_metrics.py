@@ -8,19 +8,21 @@ import numpy as np
 from mtml_convex._verify import feasibility
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import Candidate
-from mtml_convex._verify.split import Split, mismatch, nearest
+from mtml_convex._verify.split import Split, mismatch, nearest, see_only_metric
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.metrics.factored import Chained, Factored
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.variables import BasisMetric
+from mtml_convex.formulations.metrics.variables import BasisMetric, Symmetric
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import square_root, symmetrise
 from mtml_convex.formulations.problem import Problem
-from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.indicators import terms_of, violations
+from mtml_convex.formulations.term import Term, total
+from mtml_convex.formulations.terms.indicators import terms_of
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.solvers.core.feasibility import Feasibility
 
 
 def read_metrics(tasks: Tasks, metrics: Any) -> Floats:
@@ -28,12 +30,9 @@ def read_metrics(tasks: Tasks, metrics: Any) -> Floats:
     return np.array([checks.finite_array(label, m, (d, d)) for label, m in _by_task("metrics", tasks, metrics)])
 
 
-def read_factors(tasks: Tasks, factors: Any) -> Floats:
-    """LᵀL for each task's L, which may have any number of rows."""
-    given = [
-        checks.finite_array(label, L, (None, tasks.n_features)) for label, L in _by_task("factors", tasks, factors)
-    ]
-    return np.array([L.T @ L for L in given])
+def read_factors(tasks: Tasks, factors: Any) -> list[Floats]:
+    """Each task's L, which may have any number of rows."""
+    return [checks.finite_array(label, L, (None, tasks.n_features)) for label, L in _by_task("factors", tasks, factors)]
 
 
 def _by_task(name: str, tasks: Tasks, given: Any) -> list[tuple[str, Any]]:
@@ -59,38 +58,83 @@ def from_metrics(problem: Problem, whole: Floats, budget: Budget) -> Candidate:
     else:
         values = _factors(problem, whole, units)
     distances = mismatch(problem, values, whole, units)
+    if distances.max() > feasibility.ROUNDING and not _takes_up_the_rest(parts, problem.tasks):
+        values = _fitted(problem, values, whole, budget)
+        if (distances := mismatch(problem, values, whole, units)).max() > feasibility.ROUNDING:
+            return _without_split(problem, values, whole, units, budget)
     candidate = Candidate(violations=feasibility.labelled("metrics", distances, problem.tasks))
     if candidate.violated:
         candidate.notes.append(f"No feasible {checks.listing(values or problem.fixed)} gives these metrics.")
-    elif _is_ambiguous(parts) and set(problem.free) > {*values, *problem.auxiliary}:
-        candidate.below = np.inf  # other variables are open too, so this split says nothing against the metrics
-    elif _is_ambiguous(parts):
+    if candidate.violated or not _is_ambiguous(parts):
+        candidate.complete(problem, values, budget)
+        return candidate
+    is_entangled = any(t.uses_metric and any(v.name in values for v in t.variables) for t in problem.terms.values())
+    if is_entangled or set(problem.free) > {*values, *problem.auxiliary}:
+        candidate.below = np.inf  # the best split is not sought, so this one says nothing against the metrics
+    else:
         split = Split(problem, values, units, parts[-1], budget)
         split.search()
-        if split.objective == np.inf and _depends_on_split(problem, split.values):
-            candidate.notes.append(
-                f"No {checks.listing(values)} were found that give these metrics within the constraints."
-            )
-            return candidate
-        values, candidate.above, candidate.below = split.values, split.drift, max(split.objective - split.bound, 0.0)
+        values, candidate.above = split.values, split.drift
+        candidate.below = max(split.objective - split.bound, 0.0) if split.objective < np.inf else np.inf
         candidate.notes.append(f"The metrics are expressed by the {checks.listing(values)} that cost least.")
     candidate.complete(problem, values, budget)
+    is_outside = candidate.violated or (candidate.values is not None and candidate.objective == np.inf)
+    if is_outside and not _fails_in_any_split(problem, values):
+        return _without_split(problem, values, whole, units, budget)
     return candidate
 
 
-def _depends_on_split(problem: Problem, values: Values) -> bool:
-    """Whether every constraint that is missed might be met by another split of the same metrics."""
-    point, metric = problem.point(values), cast(Affine, problem.metric)
-    own = metric.coefficients(problem.fixed)
+def _distance_from(problem: Problem, whole: Floats) -> Term:
+    return Frobenius(cast(Affine, problem.metric), Constant(symmetrise(whole))).named("distance from the metrics")
 
-    def sees_only_metric(term: Term) -> bool:
-        signed = (
-            c for a in term.arguments if isinstance(a, Affine) and a.variables for c in [a.coefficients(problem.fixed)]
-        )
-        return all(c is not None and own is not None and own in (c, {v: -m for v, m in c.items()}) for c in signed)
 
-    missed = [one for one in problem.open_constraints.values() if violations(one, point).max() > feasibility.ROUNDING]
-    return bool(missed) and not any(all(map(sees_only_metric, terms_of(one))) for one in missed)
+def _fitted(problem: Problem, values: Values, whole: Floats, budget: Budget) -> Values:
+    """The metric's variables by least squares; `values` if that fails."""
+    distance = _distance_from(problem, whole) / (float(np.square(whole).sum()) or 1.0)
+    solver = "clarabel" if budget.suits_interior_point(problem) else "auto"
+    result = budget.at(1e-3, 1e-13).solve(problem.with_parts({distance.name: distance}, {}), 1.0, solver)
+    return values if result is None or result.variables is None else {name: result.variables[name] for name in values}
+
+
+def _without_split(problem: Problem, values: Values, whole: Floats, units: Floats, budget: Budget) -> Candidate:
+    """That no split was found proves nothing. It takes a conflict between the constraints and staying near."""
+    near = total(_distance_from(problem, whole)) <= len(whole) * (feasibility.ROUNDING * units.max()) ** 2
+    roomy = feasibility.with_room(problem, problem.point({**problem.start(), **values}))
+    name = "the given metrics"
+    conflict = budget.seek_anchor(Feasibility(roomy.with_parts({}, roomy.constraints | {name: near.named(name)})))
+    if conflict is None:
+        return Candidate(notes=[f"No feasible {checks.listing(values)} were found that give these metrics."])
+    others = [other for other in conflict.names if other in problem.constraints]
+    within = f" within {checks.listing(others)}" if others else ""
+    return Candidate(
+        violations={"metrics": np.inf}, notes=[f"No feasible {checks.listing(values)} give these metrics{within}."]
+    )
+
+
+def _fails_in_any_split(problem: Problem, values: Values) -> bool:
+    """Whether a constraint is missed, or a term is infinite, that sees the variables only through the metric."""
+    point = problem.point({**problem.start(), **values})
+    return any(
+        see_only_metric(problem, terms_of(one)) and feasibility.missed_by(one, point).max() > feasibility.ROUNDING
+        for one in problem.open_constraints.values()
+    ) or any(see_only_metric(problem, [t]) and t.weighted_value(point) == np.inf for t in problem.terms.values())
+
+
+def _takes_up_the_rest(parts: list[Affine], tasks: Tasks) -> bool:
+    """Whether the last summand alone can be whatever all of them can add up to."""
+    if len(parts) < 2:
+        return True
+    *others, (factor, last) = (part.unscaled for part in parts)
+    if not factor or any(core.variables == last.variables for _, core in others):
+        return False
+
+    def holds(core: Affine) -> bool:
+        if isinstance(last, BasisMetric):
+            return isinstance(core, BasisMetric) and np.array_equal(core.basis, last.basis)
+        present = core.present(tasks) if isinstance(core, Symmetric) else True
+        return core.is_psd and bool((last.variables[0].present(tasks) >= present).all())
+
+    return not last.is_psd or all(own * factor >= 0 and holds(core) for own, core in others)
 
 
 def _free_parts(problem: Problem) -> list[Affine]:

@@ -7,6 +7,7 @@ from types import ModuleType
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.certificate.bound import Conflict
 from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
@@ -38,8 +39,9 @@ class Route:
         result: Result = self._loaded.solve(problem, options)
         return result
 
-    def seek_anchor(self, feasibility: Feasibility, seconds: float) -> None:
-        self._loaded.seek_anchor(feasibility, seconds)
+    def seek_anchor(self, feasibility: Feasibility, seconds: float) -> Conflict | None:
+        conflict: Conflict | None = self._loaded.seek_anchor(feasibility, seconds)
+        return conflict
 
     @property
     def _loaded(self) -> ModuleType:

@@ -26,7 +26,13 @@ def call_clarabel(data: dict[str, Any], settings: dict[str, Any], verbose: bool)
     solver = clarabel.DefaultSolver(quadratic, data["c"], data["A"], data["b"], cones, parsed)
     with interrupts.held() as request:  # the callback would swallow an exception
         solver.set_termination_callback(lambda _: request.made)
-        answer = solver.solve()
+        try:
+            answer = solver.solve()
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported and is no Exception
+                raise
+            nothing = dict.fromkeys(_FIELDS) | {"z": [0.0] * len(data["b"])}
+            return SimpleNamespace(status=CLARABEL.NUMERICAL_ERROR, **nothing), request.made
     # CVXPY drops the iterate of any early end but a limit, though it often proves the tolerance.
     ended_early = str(answer.status) in ("CallbackTerminated", "InsufficientProgress", "NumericalError")
     status = CLARABEL.MAX_ITERATIONS if ended_early else answer.status

@@ -21,7 +21,6 @@ from mtml_convex.formulations.terms.offers import FormOffers, Minorant, form_off
 from mtml_convex.solvers.exact.dual_points import DualPoints
 from mtml_convex.solvers.exact.function_term import CvxpyTerm
 from mtml_convex.solvers.exact.model import Model
-from mtml_convex.solvers.exact.points import feature_units
 from mtml_convex.solvers.exact.scope import Form, Scope, form_of
 from mtml_convex.solvers.exact.triangle import slope_matrix, upper
 
@@ -66,12 +65,11 @@ def _slopes_shape(term: Term, variable: Variable, point: Point) -> tuple[int, ..
 
 
 class _Alone(Model):
-    """A model of one term, in which the variables are free of their sets and are plain vectors in good units."""
+    """A model of one term, in which the variables are free of their sets and are plain vectors."""
 
     def __init__(self, term: Term, point: Point, fixed: Point) -> None:
         self.tasks, self.metric, self.entropy_cones = point.tasks, point.metric, None
         self.constraints, self.leaves, self.items = [], {}, {}
-        self._spreads = feature_units(self.tasks)
         #: Each vector's variable and task, by its id.
         self.owners: dict[int, tuple[Variable, int]] = {}
         for variable in dict.fromkeys(term.depends_on(self.metric)):
@@ -83,37 +81,28 @@ class _Alone(Model):
 
     def vector(self, leaf: cp.Variable, point: Point) -> Floats:
         variable, index = self.owners[leaf.id]
-        value = point[variable][index] if variable.per_task else point[variable]
-        return self._entries(variable, value) / self._entries(variable, self._scale(variable))
+        return _entries(variable, point[variable][index] if variable.per_task else point[variable])
 
     def packed(self, variable: Variable, slope: Floats) -> Floats:
         """A slope in one task's value as a slope in its vector."""
-        scaled = slope * self._scale(variable)
-        return self._entries(variable, scaled + np.triu(scaled, 1) if variable.is_matrix else scaled)
+        return _entries(variable, slope + np.triu(slope, 1) if variable.is_matrix else slope)
 
     def unpacked(self, variable: Variable, slope: Floats) -> Floats:
-        if variable.is_matrix:
-            return slope_matrix(slope, self.tasks.n_features) / self._scale(variable)
-        return slope.reshape(variable.item_shape(self.tasks))
-
-    def _entries(self, variable: Variable, array: Floats) -> Floats:
-        return array[np.triu_indices(len(array))] if variable.is_matrix else np.ravel(array)
-
-    def _scale(self, variable: Variable) -> Floats:
-        """What an entry of the vector is multiplied by. Powers of two add no rounding."""
-        if not variable.is_matrix or self._spreads is None:
-            return np.ones(variable.item_shape(self.tasks))
-        return 2.0 ** -np.round(np.log2(np.outer(self._spreads, self._spreads)))
+        shape = variable.item_shape(self.tasks)
+        return slope_matrix(slope, shape[0]) if variable.is_matrix else slope.reshape(shape)
 
     def _item(self, variable: Variable, index: int) -> cp.Expression:
-        scale = self._scale(variable)
-        leaf = cp.Variable(len(self._entries(variable, scale)))
+        places = np.zeros(variable.item_shape(self.tasks), dtype=np.int64)
+        leaf = cp.Variable(len(_entries(variable, 1.0 * places)))
         self.owners[leaf.id] = (variable, index)
         if not variable.is_matrix:
-            return cp.reshape(leaf, scale.shape, order="C")
-        places = np.zeros(scale.shape, dtype=int)
-        places[np.triu_indices(len(scale))] = np.arange(leaf.size)
-        return cp.symmetric_wrap(cp.multiply(scale, leaf[np.maximum(places, places.T)]))
+            return cp.reshape(leaf, places.shape, order="C")
+        places[np.triu_indices(len(places))] = np.arange(leaf.size)
+        return cp.symmetric_wrap(leaf[np.maximum(places, places.T)])
+
+
+def _entries(variable: Variable, array: Floats) -> Floats:
+    return array[np.triu_indices(len(array))] if variable.is_matrix else np.ravel(array)
 
 
 class _OwnForm(FormOffers):
