@@ -37,6 +37,7 @@ from ._tables import Table as Table
 from ._tables import read_table as read_table
 from ._verify import Verdict as Verdict
 from ._verify import VerifyReport as VerifyReport
+from ._verify import assert_optimal as assert_optimal
 from ._verify import verify as verify
 from .formulations.data.tasks import Tasks as Tasks
 from .formulations.errors import ConvergenceWarning as ConvergenceWarning

@@ -1,6 +1,7 @@
 """`mtml verify`."""
 
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,9 +29,21 @@ _NUMBERS = ("objective", "lower_bound", "suboptimality", "improvement", "tol")
     "--tol", type=click.FloatRange(min=0), default=1e-4, show_default=True, help="The relative gap to accept."
 )
 @click.option("--time-limit", metavar="SECONDS", type=click.FloatRange(min=0), help="Settle for 'undecided' by then.")
+@click.option(
+    "--matrix-tol",
+    metavar="SHARE",
+    type=click.FloatRange(min=0, min_open=True),
+    help="Also require the matrices within this share of the size of the optimum's.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as one JSON object.")
 def command(
-    source: Path, solutions: tuple[Path, ...], kind: str, tol: float, time_limit: float | None, as_json: bool
+    source: Path,
+    solutions: tuple[Path, ...],
+    kind: str,
+    tol: float,
+    time_limit: float | None,
+    matrix_tol: float | None,
+    as_json: bool,
 ) -> None:
     """Judge an answer from another solver or program.
 
@@ -45,7 +58,7 @@ def command(
     from mtml_convex import verify
 
     problem, answer = _read(source, solutions, kind) if solutions else _own_answer(source)
-    report = verify(problem, answer, tol=tol, time_limit=time_limit)
+    report = verify(problem, answer, tol=tol, time_limit=time_limit, matrix_tol=matrix_tol)
     click.echo(_as_json(report) if as_json else options.printable(str(report)))
     click.get_current_context().exit(report.verdict.exit_status)
 
@@ -82,4 +95,6 @@ def _own_answer(source: Path) -> "tuple[Problem, Result]":
 
 def _as_json(report: "VerifyReport") -> str:
     finite = options.finite_numbers(report, _NUMBERS)
-    return json.dumps({"verdict": report.verdict.value, "ok": report.ok, **finite, "notes": list(report.notes)})
+    distance = {name: [low, high if math.isfinite(high) else None] for name, (low, high) in report.distance.items()}
+    found = {"distance": distance, "diagnosis": list(report.diagnosis), "notes": list(report.notes)}
+    return json.dumps({"verdict": report.verdict.value, "ok": report.ok, **finite, **found})

@@ -12,7 +12,7 @@ from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate.bound import Conflict
-from mtml_convex.solvers.core import routes
+from mtml_convex.solvers.core import interrupts, routes
 from mtml_convex.solvers.core.candidates import adopt_plain_point
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
@@ -20,12 +20,16 @@ from mtml_convex.solvers.core.result import Result, Status
 
 # Beyond this many features an interior-point solve takes longer than anyone would wait for a second opinion.
 _INTERIOR_POINT_FEATURES = 30
+#: What distances and a diagnosis may take after the verdict, where there is no time limit.
+_FURTHER_SECONDS = 60.0
 
 
 @dataclass
 class _Clock:
     deadline: float
     interrupted: bool = False
+    #: The seconds that were left when the work was last put down.
+    saved: float = 0.0
 
 
 class Budget:
@@ -51,7 +55,9 @@ class Budget:
         """Ctrl-C ends the block, and spends the budget."""
         try:
             yield
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemError) as error:
+            if not interrupts.is_interrupt(error):
+                raise
             self._clock.interrupted = True
 
     @property
@@ -61,6 +67,18 @@ class Budget:
     @property
     def spent(self) -> bool:
         return self.seconds_left == 0
+
+    def pause(self) -> None:
+        self._clock.saved = _FURTHER_SECONDS if self.seconds_left == math.inf else self.seconds_left
+
+    @contextmanager
+    def resumed(self, share: float) -> Iterator["Budget"]:
+        """A budget with this share of the time that was saved, until Ctrl-C. What it does not use is saved again."""
+        saved, part = self._clock.saved, copy(self)
+        part._clock = _Clock(time.perf_counter() + share * saved)
+        with part.until_interrupted():
+            yield part
+        self._clock.saved = 0.0 if part.interrupted else (1 - share) * saved + part.seconds_left
 
     def allowance(self, objective: float) -> float:
         return self.options.allowance(objective)

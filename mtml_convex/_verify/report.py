@@ -1,5 +1,6 @@
 """What `verify` returns, and that as plain text and as HTML, from the same tables."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -25,6 +26,23 @@ class Verdict(StrEnum):
     def exit_status(self) -> int:
         """0, 3, 4 and 5 in the order above, which leaves 1 for errors and 2 for wrong usage."""
         return {"optimal": 0, "suboptimal": 3, "infeasible": 4, "undecided": 5}[self.value]
+
+
+class Findings:
+    """What a report holds beyond its verdict. This base has found nothing."""
+
+    @property
+    def distance(self) -> Mapping[str, tuple[float, float]]:
+        return {}
+
+    @property
+    def diagnosis(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the diagnosis is empty for want of time."""
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +76,24 @@ class VerifyReport:
     violations: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     nodes: Mapping[Hashable, "VerifyReport"] | None = None
+    _findings: Findings = field(default_factory=Findings)
+
+    @property
+    def distance(self) -> Mapping[str, tuple[float, float]]:
+        """For each variable, a proven bracket on its Frobenius distance from the optimum's, all tasks together.
+
+        An answer of whole metrics or factors also has "metrics". Where the objective is not known to be strongly
+        convex in a variable, its bracket is (0, inf). The first use may solve the problem more tightly.
+        """
+        return self._findings.distance
+
+    @property
+    def diagnosis(self) -> tuple[str, ...]:
+        """Sentences, likeliest first, that each name a nearby problem for which the answer is proven optimal.
+
+        It is empty if none is found. The first use solves those problems.
+        """
+        return self._findings.diagnosis
 
     @property
     def ok(self) -> bool:
@@ -117,12 +153,13 @@ Table: TypeAlias = list[tuple[str, ...]]
 
 _MOST_PARTS = 8
 _NEGLIGIBLE = 1e-12
+_CUT_SHORT = "The search for a diagnosis was stopped before its end. A longer time_limit gives it more time."
 
 
 def as_text(report: VerifyReport) -> str:
     blocks = [_headline(report), *map(_aligned, _tables(report))]
-    if report.notes:
-        blocks.append("\n".join(f"Note: {note}" for note in report.notes))
+    if remarks := _remarks(report):
+        blocks.append("\n".join(remarks))
     return "\n\n".join(blocks)
 
 
@@ -131,8 +168,18 @@ def as_html(report: VerifyReport) -> str:
         f"<table><thead>{_row(heading, 'th')}</thead><tbody>{''.join(_row(row, 'td') for row in rows)}</tbody></table>"
         for heading, *rows in _tables(report)
     )
-    notes = "".join(f"<p>Note: {escape(note)}</p>" for note in report.notes)
+    notes = "".join(f"<p>{escape(remark)}</p>" for remark in _remarks(report))
     return f"<div><p><strong>{escape(_headline(report))}</strong></p>{tables}{notes}</div>"
+
+
+def _remarks(report: VerifyReport) -> list[str]:
+    notes = [*report.notes, *[_CUT_SHORT] * report._findings.is_cut_short]
+    return [*(f"Diagnosis: {sentence}" for sentence in report.diagnosis), *(f"Note: {note}" for note in notes)]
+
+
+def _distance_table(report: VerifyReport) -> Table:
+    rows = [(name, f"{low:.2e}", f"{high:.2e}") for name, (low, high) in report.distance.items() if high < math.inf]
+    return [("distance from the optimum", "at least", "at most"), *rows]
 
 
 def _headline(report: VerifyReport) -> str:
@@ -142,11 +189,11 @@ def _headline(report: VerifyReport) -> str:
     most = None if report.suboptimality is None else f"{report.suboptimality:.1e}"
     limits = " and ".join(filter(None, [least and f"at least {least}", most and f"at most {most}"]))
     excess = (most if least == most else limits) or "unknown"
-    return f"{report.verdict.value}: the relative distance from the optimum is {excess} (tol={report.tol:g})."
+    return f"{report.verdict.value}: the objective's relative excess is {excess} (tol={report.tol:g})."
 
 
 def _tables(report: VerifyReport) -> list[Table]:
-    tables = [_node_table(report), _term_table(report), _feasibility_table(report)]
+    tables = [_node_table(report), _term_table(report), _distance_table(report), _feasibility_table(report)]
     return [table for table in tables if len(table) > 1]
 
 

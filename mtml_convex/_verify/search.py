@@ -32,17 +32,20 @@ class Bracket:
     def offer_bound(self, bound: float | None) -> None:
         self.bound = self.bound if bound is None else max(self.bound, bound)
 
+    def take(self, result: Result) -> None:
+        values = result.variables
+        if values is not None and result.objective is not None and not missed_requirements(self.problem, values):
+            self.offer_point(values, result.objective)
+        self.offer_bound(result.lower_bound)
+        self.unbounded |= result.status is Status.UNBOUNDED
+        self.conflict = result.conflict
+
     def narrow(self, budget: Budget, until: Callable[[], bool], start: Values | None = None) -> None:
         """Solve until the condition holds, time is out or no solver can do better."""
         if until():
             return
         for result in _solves(self.problem, budget, start):
-            values = result.variables
-            if values is not None and result.objective is not None and not missed_requirements(self.problem, values):
-                self.offer_point(values, result.objective)
-            self.offer_bound(result.lower_bound)
-            self.unbounded |= result.status is Status.UNBOUNDED
-            self.conflict = result.conflict
+            self.take(result)
             if self.unbounded or self.conflict or until():
                 return
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from mtml_convex._verify.report import Verdict, VerifyReport
+from mtml_convex._verify.report import Findings, Verdict, VerifyReport
 from mtml_convex.formulations.hierarchy import Hierarchy
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.solvers.core.result import Result
@@ -71,7 +72,21 @@ def _summary(hierarchy: Hierarchy, reports: dict[Hashable, VerifyReport]) -> Ver
         },
         notes=tuple(notes),
         nodes=reports,
+        _findings=_OfNodes(reports),
     )
+
+
+@dataclass(frozen=True)
+class _OfNodes(Findings):
+    reports: Mapping[Hashable, VerifyReport]
+
+    @property
+    def distance(self) -> Mapping[str, tuple[float, float]]:
+        return {f"{part} at {n!r}": found for n, one in self.reports.items() for part, found in one.distance.items()}
+
+    @property
+    def diagnosis(self) -> tuple[str, ...]:
+        return tuple(f"Node {name!r}: {words}" for name, report in self.reports.items() for words in report.diagnosis)
 
 
 def _added(parts: list[Mapping[str, float] | None]) -> dict[str, float] | None:

@@ -30,7 +30,10 @@ MODELS = {
     "tight budget": lambda: ridged(M0 + M, F.Trace(M0 + M) <= 0.05),
     "balance": lambda: ridged(M0 + M, F.Trace(M0 - M) == 0),
     "below": lambda: ridged(M0 + M, M0 << M),
-    **{model.__name__: model for model in list(known_models.CASES)[:8]},
+    **{
+        model.__name__: model
+        for model in (known_models.unit_trace, known_models.bounded_distortion, known_models.feature_weights)
+    },
 }
 
 

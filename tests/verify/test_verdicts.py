@@ -169,8 +169,8 @@ def test_variables_left_out_are_minimised_over(index):
 def test_a_whole_metric_passed_as_an_own_part_is_pointed_out(shared):
     problem, result = solved()
     answer = {"M": dict(result.metrics)} | ({"M0": result.variables["M0"]} if shared else {})
-    assert "looks like each task's whole metric" in str(mc.verify(problem, answer))
-    assert "looks like" not in str(mc.verify(*worsened(KNOWN_CASES[0], 0.1)))
+    assert "looks like each task's whole metric" in str(mc.verify(problem, answer).notes)
+    assert "looks like" not in str(mc.verify(*worsened(KNOWN_CASES[0], 0.1)).notes)
 
 
 def test_a_report_prints_its_evidence_and_escapes_names():

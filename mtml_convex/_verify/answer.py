@@ -1,0 +1,84 @@
+"""An answer in any of its forms, as arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mtml_convex._verify import whole_metrics
+from mtml_convex._verify.budget import Budget
+from mtml_convex._verify.candidate import Candidate, from_variables
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.result import Result
+
+#: The key of all tasks' whole metrics.
+METRICS = "metrics"
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """Variables by name, or if `is_whole` one stack under METRICS, which may have come as `factors`."""
+
+    arrays: Values
+    is_whole: bool = False
+    factors: tuple[Floats, ...] = ()
+
+    @classmethod
+    def read(cls, problem: Problem, form: str, given: Any) -> Self:
+        """`given` came as the argument named `form`."""
+        if getattr(given, "whole_metrics", None) is not None:  # as `read_solution` gives for a file of metrics
+            form, given = "metrics", given.whole_metrics
+        if form == "answer":
+            return cls({name: np.array(value) for name, value in _read_variables(problem, given).items()})
+        if form == "metrics":
+            return cls({METRICS: whole_metrics.read_metrics(problem.tasks, given)}, True)
+        factors = tuple(map(np.array, whole_metrics.read_factors(problem.tasks, given)))
+        return cls({METRICS: np.array([L.T @ L for L in factors])}, True, factors)
+
+    @property
+    def variables(self) -> Values:
+        """Those that were passed by name."""
+        return {} if self.is_whole else self.arrays
+
+    def candidate(self, problem: Problem, budget: Budget) -> Candidate:
+        if self.is_whole:
+            return whole_metrics.from_metrics(problem, self.arrays[METRICS], budget)
+        return from_variables(problem, self.arrays, budget)
+
+    def with_arrays(self, arrays: Values) -> Self:
+        return replace(self, arrays=arrays, factors=())
+
+    def counterpart(self, problem: Problem, values: Values) -> Values:
+        """What these arrays are at another point."""
+        return {METRICS: problem.point(values).metrics} if self.is_whole else {n: values[n] for n in self.arrays}
+
+    def less(self, problem: Problem, values: Values) -> Floats:
+        """The differences from another point, end to end."""
+        other = self.counterpart(problem, values)
+        return np.concatenate([[], *((array - other[name]).ravel() for name, array in self.arrays.items())])
+
+
+def _read_variables(problem: Problem, answer: Any) -> dict[str, Floats]:
+    if isinstance(answer, Result):
+        if answer.nodes is not None:
+            raise ValueError("The result is a hierarchy's. Verify it against result.problem, or pass one of its nodes.")
+        if answer.variables is None:
+            raise ValueError(f"The result has no variables to verify; its status is {answer.status.value!r}.")
+        answer = answer.variables
+    if not isinstance(answer, Mapping):
+        raise TypeError(
+            f"answer must be a Result, or map the names {checks.listing(problem.free)} to arrays; got "
+            f"{type(answer).__name__}. Pass whole metrics as metrics=."
+        )
+    if answer and set(answer) == set(problem.tasks.names) and not set(answer) <= set(problem.variables):
+        raise ValueError(
+            f"answer must name the variables {checks.listing(problem.free)}; got the names of the tasks. "
+            "Pass each task's whole metric as metrics=."
+        )
+    given = {name: value for name, value in problem.check_values(answer).items() if name in problem.free}
+    if problem.free and not given:
+        raise ValueError(f"answer must hold at least one of the variables {checks.listing(problem.free)}; got none.")
+    return given

@@ -1,0 +1,57 @@
+"""The parts of a report that take more solves than its verdict, and so are found when they are first asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from mtml_convex._verify.answer import Answer
+from mtml_convex._verify.budget import Budget
+from mtml_convex._verify.diagnosis import Diagnosis
+from mtml_convex._verify.distance import NOTABLE, Ruler
+from mtml_convex._verify.judge import Judge
+from mtml_convex._verify.report import Findings, Verdict
+from mtml_convex.formulations.errors import DataWarning, silenced
+
+
+class Inquiry(Findings):
+    """Goes on from a judge's verdict, in the time that this left."""
+
+    def __init__(self, judge: Judge, answer: Answer, verdict: Verdict) -> None:
+        self._judge, self._answer, self._verdict, self._ruler = judge, answer, verdict, Ruler(judge, answer)
+        self._was_stopped = False
+
+    @property
+    def distance(self) -> dict[str, tuple[float, float]]:
+        return dict(self._distance)
+
+    @property
+    def diagnosis(self) -> tuple[str, ...]:
+        return self._diagnosis
+
+    @cached_property
+    def _distance(self) -> dict[str, tuple[float, float]]:
+        with self._working(0.5) as budget:
+            self._ruler.sharpen(budget)
+        return {name: (found.low, found.high) for name, found in self._ruler.distances().items()}
+
+    @cached_property
+    def _diagnosis(self) -> tuple[str, ...]:
+        """An optimal objective can hide wrong matrices, so those are diagnosed too."""
+        given = [name for name in self.distance if name in self._answer.arrays]
+        is_off = any(found.low > NOTABLE * found.most_size for found in map(self._ruler.distances().__getitem__, given))
+        if self._verdict is Verdict.OPTIMAL and not is_off:
+            return ()
+        with self._working(1.0) as budget:
+            diagnosis = Diagnosis(self._judge.problem, self._answer, budget)
+            diagnosis.search(self._judge.best.values)
+        self._was_stopped = budget.spent
+        return diagnosis.sentences
+
+    @property
+    def is_cut_short(self) -> bool:
+        return not self.diagnosis and self._was_stopped
+
+    @contextmanager
+    def _working(self, share: float) -> Iterator[Budget]:
+        with self._judge.budget.resumed(share) as budget, silenced(DataWarning):
+            yield budget

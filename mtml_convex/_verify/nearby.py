@@ -1,0 +1,242 @@
+"""The problems that faulty code may have solved in place of the stated one."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from mtml_convex.formulations.data.neighbours import nearest
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine, Constant, Order, Scaled, Sum
+from mtml_convex.formulations.metrics.variables import PSD, Symmetric
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, ShapedLoss
+from mtml_convex.formulations.terms.loss import losses_among
+from mtml_convex.formulations.terms.mcml import MCMLLoss
+from mtml_convex.formulations.terms.pairs import PairLoss
+from mtml_convex.formulations.terms.quadratic import Frobenius
+from mtml_convex.formulations.terms.triplets import LMNNLoss, TripletLoss
+
+_Term = TypeVar("_Term", bound=Term)
+#: The losses whose bounds hold for negative distances too.
+_OF_ANY_SIGN = (LMNNLoss, TripletLoss, PairLoss, MCMLLoss)
+
+
+class Variant(NamedTuple):
+    """A problem, and how it differs: words that follow "The answer is optimal"."""
+
+    words: str
+    problem: Problem
+
+
+class Dial(NamedTuple):
+    """A positive number of the problem, whose stated value is `value`."""
+
+    value: float
+    turn: Callable[[Problem, float], Problem]
+    words: Callable[[float], str]
+    #: For a term's weight, whether that has a name.
+    is_named: bool | None = None
+    #: Whether the objective is linear in it.
+    is_linear: bool = True
+
+
+def variants(problem: Problem) -> Iterator[Variant]:
+    """Those that differ by a choice, where there is nothing to solve for."""
+    tasks, losses = problem.tasks, losses_among(problem.varying_terms)
+    for name, term in problem.varying_terms.items():
+        if len(problem.varying_terms) > 1 and not term.auxiliary:
+            yield Variant(f"without the term {name!r}", _with_term(problem, term.priced(0.0)))
+        if isinstance(term, Frobenius) and isinstance(term.B, Constant):
+            words = f"if the term {name!r} pulls towards zero, not towards {term.B.name}"
+            yield Variant(words, _with_term(problem, _changed(term, B=None)))
+        if isinstance(term, ShapedLoss) and term.shape in (other := {"hinge": "squared", "squared": "hinge"}):
+            words = f"with shape={other[term.shape]!r} in the term {name!r}"
+            yield Variant(words, _with_term(problem, _changed(term, shape=other[term.shape])))
+        if isinstance(term, LMNNLoss | TripletLoss) and term.neighbours is None and all(t.has_labels for t in tasks):
+            yield from _other_neighbours(problem, term)
+    for name, loss in losses.items():
+        counts = {"rows": [len(task.anchors) for task in tasks]}
+        if isinstance(loss, ComparisonLoss):
+            counts["pairs" if isinstance(loss, PairLoss) else "triplets"] = [
+                loss.comparison_count(tasks, t) for t in range(len(tasks))
+            ]
+            counts["target pairs"] = [len(loss.pulled(tasks, t)) for t in range(len(tasks))]
+        yield from _means_and_sums(problem, name, {what: np.array(n) for what, n in counts.items() if min(n) > 0})
+    spreads = tasks.X.std(axis=0)
+    if np.abs(np.log(spreads[spreads > 0])).max(initial=0.0) > 0.05 and _sees_data_only_in_losses(problem):
+        scaled = _on_features(problem, tasks.X / np.where(spreads > 0, spreads, 1.0))
+        yield Variant("for standardised features, where the problem has raw ones", _rebound(scaled))
+    for name in problem.open_constraints:
+        rest = {other: one for other, one in problem.constraints.items() if other != name}
+        if problem.fixed_point.affine.is_psd and len(problem.with_parts(problem.terms, rest).free) == len(problem.free):
+            yield Variant(f"without the constraint {name!r}", problem.with_parts(problem.terms, rest))
+
+
+def without_cones(problem: Problem) -> Iterator[Variant]:
+    """Those of code that does not project each part."""
+    cones = [v for v in problem.free.values() if type(v) is PSD and v.present(problem.tasks).all()]
+    fixed, terms = problem.fixed_point, problem.varying_terms.values()
+    if problem.constraints or not all(t.quadratic_parts(fixed) or isinstance(t, _OF_ANY_SIGN) for t in terms):
+        return
+    if own := [variable for variable in cones if variable.per_task and variable != problem.metric]:
+        freed = _freed(problem, own)
+        whole = Order(None, freed.fixed_point.affine, name="whole metric")
+        words = f"if only the whole metric is projected onto the PSD cone, and {own[0].name} is not"
+        yield Variant(words, freed.with_parts(freed.terms, {whole.name: whole}))
+    for chosen in ([cones] if cones else []) + [[variable] for variable in cones if len(cones) > 1]:
+        names = " and ".join(variable.name for variable in chosen)
+        yield Variant(f"if the projection of {names} onto the PSD cone is missing", _freed(problem, chosen))
+
+
+def dials(problem: Problem) -> Iterator[Dial]:
+    """Each term's weight, the numbers inside the losses, and a pull towards the start."""
+    weights, terms = problem.weights, problem.varying_terms
+    for name, term in terms.items() if len(terms) > 1 else ():
+        held = [w.name for w in term.named_weights() if w.name is not None]
+        sharers = [other for other in terms.values() if held and held[0] in (w.name for w in other.named_weights())]
+        if len(held) == len(sharers) == 1 and isinstance(value := weights[held[0]], float):
+            yield Dial(value, partial(_reweighted, held[0]), _instead(held[0], value), is_named=True)
+        else:
+            words = partial("{1:g} times the stated weight on the term {0!r}".format, name)
+            yield Dial(1.0, partial(_priced, name), words, is_named=False)
+    for name, term in terms.items():
+        if isinstance(term, LMNNLoss) and term.push > 0:
+            yield Dial(term.push, partial(_set, name, "push"), _instead("push", term.push))
+        if isinstance(term, PairLoss):
+            for key, given in (("margin", term.margin), ("threshold", term.threshold)):
+                if isinstance(given, int | float) and given > 0:
+                    yield Dial(given, partial(_set, name, key), _instead(key, given), is_linear=False)
+        is_alone = len(losses_among(terms)) == 1 and _sees_data_only_in_losses(problem)
+        if isinstance(term, LMNNLoss | TripletLoss) and term.shape == "hinge" and is_alone:
+            yield Dial(1.0, partial(_with_margin, name), _instead("margin", 1), is_linear=False)
+    if problem.primary and all(isinstance(variable, PSD) for variable in problem.primary.values()):
+        size = max(float(term.weights(problem.tasks).max()) for term in terms.values()) if terms else 1.0
+        pull = "a pull of weight {:g} towards the usual start, as when a descent from there is stopped early".format
+        yield Dial(size, _held_at_start, pull)
+
+
+def _instead(name: str, stated: float) -> Callable[[float], str]:
+    return lambda value: f"{name} = {value:g} in place of {stated:g} (a factor of {value / stated:.3g})"
+
+
+def _changed(term: _Term, **attributes: object) -> _Term:
+    """Unlike `dataclasses.replace`, this keeps the term's weight and name."""
+    changed = copy(term)
+    vars(changed).update(attributes)
+    return changed
+
+
+def _with_term(problem: Problem, term: Term) -> Problem:
+    return problem.with_parts(problem.terms | {term.name: term}, problem.constraints)
+
+
+def _reweighted(name: str, problem: Problem, value: float) -> Problem:
+    return problem.reweight(**{name: value})
+
+
+def _priced(name: str, problem: Problem, factor: Floats | float) -> Problem:
+    return _with_term(problem, problem.terms[name].priced(factor))
+
+
+def _set(name: str, key: str, problem: Problem, value: float) -> Problem:
+    return _with_term(problem, _changed(problem.terms[name], **{key: value}))
+
+
+def _with_margin(name: str, problem: Problem, margin: float) -> Problem:
+    """[m + r]₊ = m[1 + r/m]₊, and distances are divided by m if the features are by its root."""
+    return _priced(name, _on_features(problem, problem.tasks.X / np.sqrt(margin)), margin)
+
+
+def _held_at_start(problem: Problem, weight: float) -> Problem:
+    """The start is the identity, with nothing in the tasks' own parts if there is a shared one."""
+    has_shared = not all(variable.per_task for variable in problem.metric.variables)
+    for variable in problem.primary.values():
+        start = None if has_shared and variable.per_task else Constant(np.eye(problem.tasks.n_features))
+        problem = _with_term(problem, weight * Frobenius(cast(PSD, variable), start).named(f"start of {variable.name}"))
+    return problem
+
+
+def _sees_data_only_in_losses(problem: Problem) -> bool:
+    return {name for name, term in problem.all_terms.items() if term.uses_metric} <= set(losses_among(problem.terms))
+
+
+def _on_features(problem: Problem, X: Floats) -> Problem:
+    changed = copy(problem)
+    changed.tasks = replace(problem.tasks, X=X)
+    return changed
+
+
+def _rebound(problem: Problem) -> Problem:
+    return problem.with_parts({n: term.bind(problem.tasks) for n, term in problem.terms.items()}, problem.constraints)
+
+
+def _other_neighbours(problem: Problem, term: LMNNLoss | TripletLoss) -> Iterator[Variant]:
+    tasks, seen = problem.tasks, {_as_set(term)}
+    others = [
+        (f"with k = {k} in place of {term.k}", _changed(term, k=k))
+        for k in sorted({*range(1, 6), *range(max(term.k - 2, 1), term.k + 3)}, key=lambda k: abs(k - term.k))
+    ]
+    if getattr(term, "neighbour_metric", None) is None:
+        words = "if ties between neighbours go to the later row, not the earlier"
+        others.append((words, _changed(term, neighbours=_ties_to_later_rows(tasks, term.k))))
+    for words, other in others:
+        if (chosen := _as_set(bound := other.bind(tasks))) not in seen:
+            seen.add(chosen)
+            yield Variant(words, _with_term(problem, bound))
+
+
+def _as_set(term: Term) -> bytes:
+    return np.unique(cast(Ints, term.chosen_targets()), axis=0).tobytes()
+
+
+def _ties_to_later_rows(tasks: Tasks, k: int) -> dict[Hashable, Ints]:
+    last, found = len(tasks.X) - 1, {}
+    for task in tasks:
+        own, pool = (task.labels.codes[task.local(rows)] for rows in (task.anchors, task.candidates))
+        pairs = [
+            last - nearest(tasks.X[::-1], last - task.anchors[own == c], last - task.candidates[pool == c][::-1], k)
+            for c in np.unique(own)
+        ]
+        found[task.name] = np.concatenate([np.empty((0, 2), dtype=np.int64), *pairs])
+    return found
+
+
+def _means_and_sums(problem: Problem, name: str, counts: Mapping[str, Floats]) -> Iterator[Variant]:
+    loss, tasks = problem.terms[name], len(problem.tasks)
+    is_mean = isinstance(loss, TripletLoss) or (isinstance(loss, PairLoss) and loss.average == "task")
+    for what, each in counts.items():
+        if not is_mean:
+            words = f"if the term {name!r} is a mean over each task's {what}, not a sum"
+            yield Variant(words, _priced(name, problem, 1 / each))
+            if tasks > 1:
+                words = f"if the term {name!r} is a mean over all tasks' {what}, not a sum"
+                yield Variant(words, _priced(name, problem, 1 / each.sum()))
+        elif what in ("pairs", "triplets"):
+            words = f"if the term {name!r} is a sum over each task's {what}, not a mean"
+            yield Variant(words, _priced(name, problem, 1.0 * each))
+
+
+def _freed(problem: Problem, variables: list[PSD]) -> Problem:
+    free = {variable: Symmetric(variable.name, variable.per_task) for variable in variables}
+
+    def swapped(held: Any) -> Any:
+        if isinstance(held, Sum):
+            return Sum(tuple(map(swapped, held.parts)))
+        if isinstance(held, Scaled):
+            return Scaled(held.factor, swapped(held.core))
+        return free.get(held, held) if isinstance(held, PSD) else held
+
+    freed = copy(problem)
+    freed.metric, freed.variables = swapped(problem.metric), {n: swapped(v) for n, v in problem.variables.items()}
+    freed.terms = {}
+    for name, term in problem.terms.items():
+        held = {key: swapped(value) for key, value in vars(term).items() if isinstance(value, Affine)}
+        # Distances may now be negative, and with them a sum of pulled pairs.
+        freed.terms[name] = _changed(term, **held, floor=-np.inf if isinstance(term, LMNNLoss) else term.floor)
+    return freed
