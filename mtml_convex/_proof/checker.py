@@ -27,6 +27,7 @@ from flint import arb, arb_mat, ctx, fmpq
 FORMAT, VERSION = "mtml-convex proof", 1
 BITS = 768  # enough for sums of products of a few float64 numbers to be exact
 LARGEST_EXACT_TEST = 64  # the order beyond which elimination in fractions takes too long
+MOST_ENTRIES = 2 * 10**7  # of a stack, so that a small file cannot ask for all the memory
 
 Json: TypeAlias = Any
 Array: TypeAlias = Any  # of NumPy: balls, unless it comes straight from `floats` or `indices`
@@ -182,7 +183,9 @@ def shown(array: Array) -> str:
     numbers = np.ravel(array).astype(float).tolist()
     if len(set(numbers)) == 1:
         return repr(numbers[0])
-    return str(numbers) if len(numbers) <= 12 else f"{len(numbers)} numbers from {min(numbers)} to {max(numbers)}"
+    if len(numbers) <= 12:
+        return str(numbers)
+    return f"[{len(numbers)} numbers from {min(numbers)} to {max(numbers)}, digest {digest(array)}]"
 
 
 def digest(*arrays: Array) -> str:
@@ -201,6 +204,9 @@ class Task:
         self.labels = indices(spec["labels"], 2**31, self.size, least=-1)
         self.anchors, self.candidates = (ascending(spec[key], self.size) for key in ("anchors", "candidates"))
         self.weights = floats(spec["weights"], self.size, least=0)
+
+    def need_labels(self) -> None:
+        need(self.labels[np.append(self.anchors, self.candidates)] >= 0, "an anchor or a candidate has no label")
 
     @cached_property
     def X(self) -> Array:
@@ -253,13 +259,13 @@ def magnitude(array: Array) -> Array:
 
 class Variable:
     def __init__(self, name: str, spec: Json, tasks: int, d: int) -> None:
-        self.name = name if name.isidentifier() else ascii(name)
+        self.name = name if name.isidentifier() and name.isascii() else ascii(name)
         self.kind = choice(spec["kind"], "psd", "symmetric", "nonnegative", "free", "covariance")
         self.is_matrix, self.per_task = self.kind in ("psd", "symmetric"), choice(spec["per_task"], True, False)
         size = d if self.is_matrix else int(indices(spec["size"], 10**6, least=1))
         self.is_square = self.is_matrix or self.kind == "covariance"
-        need(self.kind != "covariance" or size < 10**3, "a covariance is too large")
         self.shape = (tasks if self.per_task else 1, *[size] * (1 + self.is_square))
+        need(math.prod(self.shape) <= MOST_ENTRIES, f"a variable has more than {MOST_ENTRIES} entries")
         self.blocks = indices(spec["blocks"], d, d) if self.kind == "psd" else np.zeros(size, dtype=int)
         self.sources = int(indices(spec["sources"], size)) if self.kind == "covariance" else 0
         self.fixed = None if spec["fixed"] is None else self.in_span(balls(spec["fixed"], *self.shape))
@@ -461,11 +467,12 @@ class Comparisons(Term):
             level = "|x_i - x_j|^2"
         else:
             self.threshold, level = balls(self.threshold), shown(self.threshold)
-        self.baseline = eye(problem.d) * int(level == "|x_i - x_j|^2")  # ‖z‖² as the threshold is M − I as the metric
+        self.baseline = eye(problem.d) * int(isinstance(self.threshold, str))  # ‖z‖² as threshold is M − I as metric
         self.divisor = choice(spec["divisor"], "none", "task", "all", "unlabelled")
         self.budgets = None if spec["budgets"] is None else balls(spec["budgets"], self.count, least=0)
         need(self.budgets is None or spec["shape"] == "hinge", "only hinges can have a budget")
         self.sets = [self._read(own, task) for own, task in zip(spec["sets"], self.tasks, strict=True)]
+        need(level == "0.0" or all(own["only_pairs"] for own in self.sets), "only pairs can have a threshold")
         divisor = {
             "none": "",
             "task": ", divided by the task's total mass",
@@ -485,19 +492,21 @@ class Comparisons(Term):
             triples = indices(spec["triples"], task.size, None, 3)
             margins, masses = floats(spec["margins"], len(triples)), floats(spec["masses"], len(triples), least=0)
             i, j, l = triples.T
-            sorts = {"similar pairs": i == l, "dissimilar pairs": (i == j) & (i != l), "triplets": (i != j) & (i != l)}
+            need((i != j) | (i != l), "a row is compared with itself alone")
+            sorts = {"similar pairs": i == l, "dissimilar pairs": i == j, "triplets": (i != j) & (i != l)}
             words = ", ".join(f"{own.sum()} {sort}" for sort, own in sorts.items() if own.any()) or "none"
             words += f" as listed, digest {digest(triples, margins, masses)}"
             words += f", margin {shown(margins)}, mass {shown(masses)}" if len(triples) else ""
             rows = np.column_stack([triples, margins, masses, np.ones(len(masses))])
-            return {"kind": kind, "rows": rows, "words": words}
+            return {"kind": kind, "rows": rows, "words": words, "only_pairs": not sorts["triplets"].any()}
+        task.need_labels()
         if kind == "pairs":
             margins = [None if spec[key] is None else float(floats(spec[key])) for key in ("similar", "dissimilar")]
             kept = zip(("similar", "dissimilar"), margins, strict=True)
             words = " and ".join(f"every {sort} pair (margin {m})" for sort, m in kept if m is not None) or "none"
             distinct = choice(spec["distinct"], True, False)
             words += ", but for those of equal rows or of no mass" * distinct
-            return {"kind": kind, "margins": margins, "distinct": distinct, "words": words}
+            return {"kind": kind, "margins": margins, "distinct": distinct, "words": words, "only_pairs": True}
         targets = indices(spec["targets"], task.size, None, 2)
         i, j = targets.T
         need(np.isin(i, task.anchors) & np.isin(j, task.candidates), "a target pair is not an anchor and a candidate")
@@ -506,7 +515,7 @@ class Comparisons(Term):
         words += (
             "every candidate of another class (margin 1)" if not self.is_linear else "no impostor, so that r = d(i, j)"
         )
-        return {"kind": kind, "targets": targets, "words": words}
+        return {"kind": kind, "targets": targets, "words": words, "only_pairs": False}
 
     def enumerate(self, t: int) -> Iterator[Array]:
         """Every comparison of a task, in order. Unless they are listed, each batch has one anchor."""
@@ -630,6 +639,9 @@ class Softmax(Term):
         sampled = spec["anchors"] is not None
         given = spec["anchors"] if sampled else [task.anchors for task in self.tasks]
         self.anchors = [ascending(own, task.size) for own, task in zip(given, self.tasks, strict=True)]
+        for task, own in zip(self.tasks, self.anchors, strict=True):
+            task.need_labels()
+            need(np.isin(own, task.anchors), "a listed anchor is not one of its task's")
         which = (
             f"{sum(map(len, self.anchors))} listed anchors, digest {digest(*self.anchors)}," if sampled else "anchors"
         )
@@ -828,6 +840,7 @@ class Relationship(OfOperand):
         need(omega.kind == "covariance" and omega.shape == (1, order, order), "the covariance does not match")
         given = f"{len(self.sources)} given matrices, digest {digest(self.sources)}, and " * bool(len(self.sources))
         self.words = f"tr(V inverse({omega.name}) V'), where V's columns are {given}vec({self.of})"
+        self.words += f", and which is infinite unless {omega.name} is positive semidefinite"
 
     def above(self, point: Point, hint: Json) -> Array:
         return zeros(1) + covariance_form(flat(np.concatenate([self.sources, self.at(point)])), point[self.omega][0])
@@ -851,7 +864,7 @@ class Views(OfOperand):
         self.words = (
             f"the sum over views v of {shown(self.gamma)} |block v of {self.of}|^2 / (2 {b.name}_v), plus "
             f"{shown(self.eta)} / 2 times the squared {shown(self.p)}-norm of {b.name}; the features' views are "
-            f"{self.views.tolist()}"
+            f"{self.views.tolist()}, and a negative weight makes the term infinite"
         )
 
     def squares(self, stack: Array) -> Array:
@@ -880,7 +893,7 @@ class LogDet(OfOperand):
         prior = Operand(spec["prior"], problem)
         (P,) = prior.at({})
         self.offset, self.inverse = log_det(P), from_arb(to_arb(P).inv())
-        self.words = f"tr(R) - log det(R) - d, for R = ({self.of}) inverse({prior.words})"
+        self.words = f"tr(R) - log det(R) - d, for R = ({self.of}) inverse({prior.words}) positive definite"
 
     def above(self, point: Point, hint: Json) -> Array:
         return np.array([total(A * self.inverse) - log_det(A) + self.offset - len(A) for A in self.at(point)])
@@ -967,7 +980,7 @@ class Problem:
     def __init__(self, spec: Json) -> None:
         self.table = floats(spec["table"], None, d := int(indices(spec["features"], 10**5, least=1)))
         self.d, self.tasks = d, [Task(task, self.table) for task in spec["tasks"]]
-        need(len(self.tasks) > 0, "there is no task")
+        need(0 < len(self.tasks) * d * d <= MOST_ENTRIES, f"the tasks' metrics must have 1 to {MOST_ENTRIES} entries")
         self.variables = {name: Variable(name, own, len(self.tasks), d) for name, own in spec["variables"].items()}
         self.metric = Operand(spec["metric"], self)
         self.limits = [Limit(choice(o["sense"], "<=", ">=", "=="), balls(o["bounds"], None)) for o in spec["limits"]]

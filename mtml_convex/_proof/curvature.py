@@ -73,13 +73,13 @@ class Curvature:
         """The slopes S in the dual cones that leave the best bound, from the solver's `cones`. `at` is the point."""
         targets = slopes.copy()
         for slots, inverse, drifts in self.groups:
-            own = np.array([self._project(slot, cones[slot]) for slot in slots])
+            present = np.array([self.owners[slot].present(self.tasks) for slot in slots])
+            own = np.where(present, [self._project(slot, cones[slot]) for slot in slots], slopes[slots])
             for _ in range(0 if drifts else 1 if len(slots) == 1 else _SWEEPS):  # ascent in one S at a time
                 for place, slot in enumerate(slots):
                     step = np.tensordot(inverse[place], slopes[slots] - own, 1) - 2 * at[slot]
                     own[place] = self._project(slot, own[place] + step / inverse[place, place])
             has_cone = np.array([self.owners[slot].cone is not Cone.FREE for slot in slots])
-            present = np.array([self.owners[slot].present(self.tasks) for slot in slots])
             if drifts and has_cone.any():
                 own[has_cone] = _with_total((own * present)[has_cone], slopes[slots].sum(axis=0) * present[0])
                 own = np.where(present, own, slopes[slots])

@@ -5,7 +5,9 @@ multipliers are mixed with safe ones, by about the least share that will do.
 """
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from itertools import islice, product
+from math import inf, ulp
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +17,17 @@ from mtml_convex._proof.checker import Json
 from mtml_convex._proof.curvature import Curvature
 from mtml_convex._proof.statement import Statement, stacked
 from mtml_convex._proof.witnesses import inside_psd, spectrum, witness_of
-from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON, compose, log_differences, symmetrise
 from mtml_convex.formulations.terms.indicators import checked_prices
-from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.result import Result, Status
 
 #: How far slopes are pushed into the cones, in units of their rounding.
 _MARGINS = (4.0, 1e3)
 #: The logarithm of the least share of the safe multipliers that is tried, and how often the range is halved.
-_LEAST_SHARE, _HALVINGS = -15.0, 7
+_LEAST_SHARE, _HALVINGS = -16.0, 8
 _MOST_SETTLINGS = 4
+_LOSSES = (checker.Comparisons, checker.Softmax)
 
 
 class _Dual(NamedTuple):
@@ -37,31 +40,59 @@ class _Found(NamedTuple):
     multipliers: Json
 
 
-def multiplier_witness(
-    statement: Statement, model: checker.Problem, values: Values, given: Multipliers, infeasible: bool
-) -> Json:
-    """The best that are found. If the checker accepts none, the solver's own, so that it can say what they lack."""
-    repair = _Repair(statement, model, values, given, infeasible)
-    best = repair.finished(wanted := repair.wanted())
-    if best.bound == -np.inf:
-        safe, (low, high) = repair.safe(wanted), (_LEAST_SHARE, 0.0)
+class _Takers(Enum):
+    """Which terms take up what keeps the slopes out of the dual cones."""
+
+    SQUARES_FIRST = auto()
+    ALL_BUT_SQUARES = auto()
+    NONE = auto()
+
+
+def multiplier_witness(statement: Statement, model: checker.Problem, result: Result) -> Json:
+    """The first that about match the result's own bound, or else the best that are found.
+
+    If the checker accepts none they are the solver's own, so that it can say what they lack.
+    """
+    repair, best = _Repair(statement, model, result), None
+    goal = ulp(0.0) if repair.infeasible else inf
+    if result.objective is not None and result.lower_bound is not None:
+        goal = result.lower_bound - max((result.objective - result.lower_bound) / 4, 1e-9 * abs(result.objective))
+    for found in _attempts(repair):
+        best = found if best is None or found.bound > best.bound else best
+        if best.bound >= goal:
+            break
+    return best and best.multipliers
+
+
+def _attempts(repair: "_Repair") -> Iterator[_Found]:
+    wanted = repair.wanted()
+    yield (first := repair.finished(wanted, _Takers.SQUARES_FIRST))
+    yield repair.finished(wanted, _Takers.ALL_BUT_SQUARES)
+    yield repair.finished(repair.idle(), _Takers.NONE)
+    # Squares that take up everything can do so at a high cost, if their weight is slight.
+    takers = _Takers.SQUARES_FIRST if first.bound == -inf else _Takers.ALL_BUT_SQUARES
+    safe = repair.safe(wanted)
+    in_objective = (
+        isinstance(kind.stated, _LOSSES) and own is None
+        for kind, own in zip(repair.kinds, repair.model.owners, strict=True)
+    )
+    of_losses = [
+        one if is_loss else other
+        for is_loss, one, other in zip(in_objective, safe.witnesses, wanted.witnesses, strict=True)
+    ]
+    for end in (safe, _Dual(wanted.prices, of_losses)):
+        low, high = _LEAST_SHARE, 0.0
         for _ in range(_HALVINGS):
-            found = repair.finished(repair.mixed(wanted, safe, 10 ** (middle := (low + high) / 2)))
-            low, high = (middle, high) if found.bound == -np.inf else (low, middle)
-            best = max(best, found, key=lambda one: one.bound)
-        if best.bound == -np.inf:
-            best = max(best, repair.finished(safe), key=lambda one: one.bound)
-    if best.bound <= 0 or repair.was_mixed:
-        best = max(best, repair.finished(repair.idle(), absorb=False), key=lambda one: one.bound)
-    return best.multipliers
+            yield (found := repair.finished(repair.mixed(wanted, end, 10 ** (middle := (low + high) / 2)), takers))
+            low, high = (middle, high) if found.bound == -inf else (low, middle)
+        yield repair.finished(end, takers)
 
 
 class _Repair:
-    def __init__(
-        self, statement: Statement, model: checker.Problem, values: Values, given: Multipliers, infeasible: bool
-    ) -> None:
-        self.statement, self.problem, self.model, self.given = statement, statement.problem, model, given
-        self.infeasible, self.tasks, self.was_mixed = infeasible, statement.problem.tasks, False
+    def __init__(self, statement: Statement, model: checker.Problem, result: Result) -> None:
+        self.statement, self.problem, self.model, self.tasks = statement, statement.problem, model, result.problem.tasks
+        self.given, self.infeasible = result.multipliers or {}, result.status is Status.INFEASIBLE
+        values = result.variables or self.problem.start()
         self.point = self.problem.point({name: values[name] for name in self.problem.primary})
         self.values = {name: stacked(v, self.point[v], self.tasks) for name, v in self.problem.variables.items()}
         self.kinds = [witness_of(term, model) for term in model.terms]
@@ -87,7 +118,7 @@ class _Repair:
     def safe(self, wanted: _Dual) -> _Dual:
         """An upper bound on what is never negative keeps the slopes in check, so it gets a high price."""
         size = 0.0 if self.infeasible else abs(self.problem.objective(self.point.values))
-        prices, size = [], size if 0 < size < np.inf else 1.0
+        prices, size = [], size if 0 < size < inf else 1.0
         for limit, own in zip(self.statement.limits, wanted.prices, strict=True):
             is_upper = limit.sense != ">=" and all(term.floor >= 0 for term in limit.terms)
             raised = np.abs(own) + 100 * size / (np.abs(limit.bounds(self.tasks)).sum() or 1.0)
@@ -105,18 +136,17 @@ class _Repair:
         return _Dual([np.zeros(len(limit.bounds)) for limit in self.model.limits], [kind.idle() for kind in self.kinds])
 
     def mixed(self, first: _Dual, second: _Dual, share: float) -> _Dual:
-        self.was_mixed = True
         prices = [(1 - share) * one + share * other for one, other in zip(first.prices, second.prices, strict=True)]
         both = zip(self.kinds, first.witnesses, second.witnesses, strict=True)
         return _Dual(prices, [kind.mixed(one, other, share) for kind, one, other in both])
 
-    def finished(self, dual: _Dual, absorb: bool = True) -> _Found:
+    def finished(self, dual: _Dual, takers: _Takers) -> _Found:
         """The multipliers in the file's form, with the bound that the checker finds, or −∞."""
         weights = self.weights(dual.prices)
         terms = [kind.valid(w, own) for kind, w, own in zip(self.kinds, weights, dual.witnesses, strict=True)]
         found = {"infeasible": self.infeasible, "prices": dual.prices, "settles": [], "variables": {}, "terms": terms}
         try:
-            for _ in self._absorbing(found, weights) if absorb else [None]:
+            for _ in [None] if takers is _Takers.NONE else self._absorbing(found, weights, takers):
                 line = self._sum(found)
                 found["variables"] = {
                     name: _covariance_witness(line.slopes[name].astype(float), own.sources)
@@ -124,11 +154,11 @@ class _Repair:
                     if own.kind == "covariance" and own.fixed is None
                 }
                 for found["settles"] in self._settlings(weights, line):
-                    if (bound := self._bound(found)) > -np.inf:
+                    if (bound := self._bound(found)) > -inf:
                         return _Found(bound, found)
         except (checker.Refusal, np.linalg.LinAlgError):  # a multiplier is out of its range, or has overflowed
             pass
-        return _Found(-np.inf, found)
+        return _Found(-inf, found)
 
     def _bound(self, found: Json) -> float:
         weights = self.model.priced(found)[0]
@@ -136,9 +166,9 @@ class _Repair:
             line = self._sum(found, without=[k for k, _ in found["settles"]])
             for k, name in found["settles"]:
                 line = self.model.settled(line, k, name, weights[k], found["terms"][k])
-            return checker.outward(self.model.least(line, found["variables"]), -np.inf)
+            return checker.outward(self.model.least(line, found["variables"]), -inf)
         except checker.Refusal:
-            return -np.inf
+            return -inf
 
     def _sum(self, found: Json, without: list[int] | None = None) -> checker.Line:
         """The sum of the terms' lines, each of which is kept until its witness changes."""
@@ -175,14 +205,16 @@ class _Repair:
         for choice in islice(distinct, _MOST_SETTLINGS):
             yield sorted(choice, key=lambda pair: -len(self.statement.terms[pair[0]].variables))
 
-    def _absorbing(self, found: Json, weights: list[Floats]) -> Iterator[None]:
+    def _absorbing(self, found: Json, weights: list[Floats], takers: _Takers) -> Iterator[None]:
         """Changes the witnesses of the terms that have curvature, with a wider margin at each turn."""
         curvature, terms = Curvature(self.problem, self.model, weights), found["terms"]
-        whole = list(self._whole_terms(weights, curvature.held))
-        for margin in _MARGINS if whole or curvature.groups else _MARGINS[:1]:
+        squares_first = takers is _Takers.SQUARES_FIRST
+        whole = list(self._whole_terms(weights, curvature.held if squares_first else set()))
+        uses_squares = squares_first and bool(curvature.groups)
+        for margin in _MARGINS if whole or uses_squares else _MARGINS[:1]:
             for k, name in whole:
                 terms[k] = self._absorbed(found, k, name, weights[k], margin)
-            if curvature.groups:
+            if uses_squares:
                 slopes = curvature.stack(by_name := self._slopes(found))
                 given = {name: own for name in curvature.slots if isinstance(own := self.given.get(name), np.ndarray)}
                 targets = curvature.targets(slopes, curvature.stack(self.values), curvature.stack(by_name | given))
@@ -269,11 +301,8 @@ def _in_second(witness: Json, slope: Floats, margin: float) -> Json:
         Q.T @ (log_differences(second["values"]) * (Q @ compose(first["values"], first["vectors"].T) @ Q.T)) @ Q
     )
     rounding = 10 * margin * len(slope) * EPSILON * (1 + values[-1]) / values[0]
-    return {
-        "A": first,
-        "B": second
-        | {"values": second["values"] * np.linalg.eigvalsh(whiten @ derivative @ whiten)[-1] * (1 + rounding)},
-    }
+    least = np.linalg.eigvalsh(whiten @ derivative @ whiten)[-1]
+    return {"A": first, "B": second | {"values": second["values"] * least * (1 + rounding)}}
 
 
 def _covariance_witness(slopes: Floats, sources: int) -> Json:

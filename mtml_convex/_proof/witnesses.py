@@ -198,7 +198,11 @@ class _Norm(_Slope):
         return {"slope": witness["slope"] * np.minimum((1 - 1e-14) * radii / (lengths + 1e-150), 1.0)}
 
 
-class _Nuclear(_Norm):
+class _Nuclear(_Slope):
+    def safe(self, weights: Floats, wanted: Json, step: checker.Point, size: float) -> Json:
+        change = self.change(step)
+        return {"slope": change * weights / (np.linalg.norm(checker.flat(change), 2) or 1.0)}
+
     def valid(self, weights: Floats, witness: Json) -> Json:
         left, values, right = np.linalg.svd(checker.flat(witness["slope"]), full_matrices=False)
         return {"slope": ((left * np.minimum(values, weights * (1 - 1e-12))) @ right).reshape(self.stated.shape)}
@@ -225,7 +229,7 @@ def inside_psd(stack: Floats) -> Floats:
     """A stack that is PSD to rounding, made so beyond doubt, with each feature at its own scale."""
     scale = diagonal_scale(stack)
     projected = project_psd(symmetrise(stack) / scale) * scale
-    return projected + 100 * stack.shape[-1] ** 2 * EPSILON * np.eye(stack.shape[-1]) * np.abs(stack)
+    return projected + 8 * stack.shape[-1] ** 2 * EPSILON * np.eye(stack.shape[-1]) * np.abs(stack)
 
 
 class _Relationship(_Slope):

@@ -48,13 +48,11 @@ def bracket(result: Fit) -> checker.Bracket:
 def proof_of(fit: Fit) -> checker.Json:
     """The file's content, with arrays in place of lists."""
     result = _provable(fit)
-    statement, infeasible = state(result.problem), result.status is Status.INFEASIBLE
+    statement = state(result.problem)
     with ctx.workprec(checker.BITS), np.errstate(all="ignore"):
-        model, values = checker.Problem(statement.spec), result.variables
-        point = None if values is None else point_witness(statement, model, values)
-        multipliers = multiplier_witness(
-            statement, model, values or result.problem.start(), result.multipliers or {}, infeasible
-        )
+        model = checker.Problem(statement.spec)
+        point = None if result.variables is None else point_witness(statement, model, result.variables)
+        multipliers = multiplier_witness(statement, model, result)
     return {
         "format": checker.FORMAT,
         "version": checker.VERSION,
