@@ -14,7 +14,7 @@ from tests.support import swept
 #: The oracle has no exact form of the von Neumann divergence.
 NO_ORACLE = "gpmtml with a prior"
 ORACLE_ERROR = 1e-6
-QUICK = ["mt_lmnn", "equalities", "an indefinite part"]
+QUICK = ["equalities", "an indefinite part"]
 each_problem = pytest.mark.parametrize("name", swept(list(PROBLEMS), QUICK))
 
 
@@ -23,7 +23,7 @@ def assert_holds(found, optimum):
     assert found.lower - allowed <= optimum <= found.upper + allowed
 
 
-@pytest.mark.parametrize("name", swept(list(PROBLEMS), [*QUICK, "itml", "xing", "rml", "tml_transfer", "nuclear"]))
+@pytest.mark.parametrize("name", swept(list(PROBLEMS), [*QUICK, "itml", "xing", "rml"]))
 def test_the_bracket_is_tight_and_the_file_states_the_problem_that_was_solved(name):
     document, result = proof(name), solved(name)
     found = checker.check(document)
