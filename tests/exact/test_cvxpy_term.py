@@ -95,6 +95,7 @@ def test_it_is_bounded_in_each_task_and_verified():
     assert_brackets(result, by_hand(limits=lambda A: [cp.lambda_max(A) <= 0.3]))
     assert np.linalg.eigvalsh(list(result.metrics.values())).max() == pytest.approx(0.3, rel=1e-5)
     assert mc.verify(problem, result, time_limit=0).ok
+    assert mc.verify(problem, metrics=result.metrics).ok
     scaled = ({name: factor * value for name, value in result.variables.items()} for factor in (0.9, 1.1))
     assert [mc.verify(problem, answer).verdict for answer in scaled] == ["suboptimal", "infeasible"]
 
