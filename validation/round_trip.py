@@ -8,12 +8,13 @@ licences that their packages carry limit their use.
 
 import argparse
 import re
+import signal
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from validation import outside_solvers as outside
 
 TOLERANCE = 1e-6
 ROUGH_TOLERANCE = 1e-5
+_PATIENCE = 20  # seconds
 _ACCURATE = (outside.plain_cbf, outside.mosek_as_parser, outside.copt, outside.csdp, outside.script)
 Reader = Callable[[Path], Path]
 ROUTES: dict[str, tuple[str, Reader]] = {
@@ -136,12 +138,29 @@ def round_trip(
     return report, max(report.suboptimality, abs(stated / report.objective - 1))
 
 
+def _impatient(reader: Reader) -> Reader:
+    def give_up(*_: object) -> NoReturn:
+        raise TimeoutError
+
+    def read(path: Path) -> Path:
+        signal.signal(signal.SIGALRM, give_up)
+        signal.alarm(_PATIENCE)
+        try:
+            return reader(path)
+        finally:
+            signal.alarm(0)
+
+    return read if reader in (outside.dsdp, outside.sdpa, outside.sedumipy) else reader
+
+
 def _cell(problem: mc.Problem, optimum: float | None, known: mc.Result, path: Path, reader: Reader) -> str:
     if optimum is not None and reader is outside.csdp:
         return "not run"
     tol = TOLERANCE if optimum is None and reader in _ACCURATE else ROUGH_TOLERANCE
     try:
-        report, error = round_trip(problem, path, reader, tol, None if optimum == np.inf else known)
+        report, error = round_trip(problem, path, _impatient(reader), tol, None if optimum == np.inf else known)
+    except TimeoutError:
+        return "stopped"
     except mc.UnsupportedError as refusal:
         if "cannot hold the" not in str(refusal):
             raise
@@ -206,6 +225,7 @@ Where a program parses, Clarabel solves what it read. The plain readers are this
 - "not read": COPT takes no power cone, and HiGHS no second-order cone.
 - "licence": the file was read, but is beyond the size that the package's own licence solves.
 - "not run": CSDP takes many seconds on each of these. DSDP and SDPA solve the same file.
+- "stopped": the program was given 20 seconds on a busy machine, and had not finished.
 - "no answer", "infeasible": the model has no feasible point. The program or `read_solution` failed, or that was the
   verdict.
 

@@ -58,10 +58,9 @@ def test_second_order_cones(tmp_path, name, suffix, reader):
 
 @each_reader
 @each_format
-@pytest.mark.filterwarnings("ignore:.*REDUCED", "ignore::mtml_convex.DataWarning")
+@pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 def test_the_known_linear_program(tmp_path, suffix, reader):
-    is_reduced = reader is outside.cplex  # for the 1000 rows of its own licence
-    path = mc.export(known_models.feature_weights(), tmp_path / f"p{suffix}", working_set=is_reduced).path
+    path = mc.export(known_models.feature_weights(), tmp_path / f"p{suffix}").path
     solution = mc.read_solution(path, reader(path))
     optimum = known_models.CASES[known_models.feature_weights]
     assert solution.objective == pytest.approx(optimum, rel=1e-6)

@@ -7,6 +7,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from tests import known_models
 from tests.export.support import needs_copt, needs_csdp, needs_dsdp, needs_mosek, needs_sdpa, needs_sedumipy, run_script
 from tests.support import KNOWN_CASES, known_problem
 from validation import outside_solvers as outside
@@ -153,3 +154,18 @@ def test_script_needs_nothing_but_itself(tmp_path):
     solution = mc.read_solution(tmp_path / "p.py", answer)
     assert mc.verify(solution.problem, solution, tol=TOLERANCE).ok
     assert np.linalg.eigvalsh(solution["M"]).min() < 1e-6  # so the cone was put to the test
+
+
+@pytest.mark.sweep
+@pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+@pytest.mark.parametrize(
+    ("model", "name", "reader"),
+    [
+        (known_models.must_and_cannot_link, "p.cbf", outside.plain_cbf),
+        (known_models.authors_mt_lmnn, "p.py", run_script),
+    ],
+)
+def test_an_answer_that_just_misses_its_constraints_is_judged_where_it_is(tmp_path, model, name, reader):
+    report, _ = round_trip(model(), tmp_path / name, reader, ROUGH_TOLERANCE, mc.solve(model(), "clarabel", 1e-7))
+    assert report.ok, str(report)
+    assert report.objective == pytest.approx(known_models.CASES[model], rel=1e-5)
