@@ -268,7 +268,8 @@ class Variable:
         need(math.prod(self.shape) <= MOST_ENTRIES, f"a variable has more than {MOST_ENTRIES} entries")
         self.blocks = indices(spec["blocks"], d, d) if self.kind == "psd" else np.zeros(size, dtype=int)
         self.sources = int(indices(spec["sources"], size)) if self.kind == "covariance" else 0
-        self.fixed = None if spec["fixed"] is None else self.in_span(balls(spec["fixed"], *self.shape))
+        self.fixed = None if spec["fixed"] is None else balls(spec["fixed"], *self.shape)
+        self.fixed = symmetric(self.fixed) if self.is_square and self.fixed is not None else self.fixed
 
     def in_span(self, value: Array) -> Array:
         """The orthogonal projection on the span of the variable's set."""

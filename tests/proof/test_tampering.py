@@ -89,6 +89,12 @@ def test_the_reader_survives_any_structure(name):
     damaged_files(name, 8)
 
 
+def test_a_fixed_value_counts_whole_whatever_its_blocks():
+    document = proof("tml_omega_step")
+    document["problem"]["variables"]["M"]["blocks"] = [0, 1, 0]
+    assert checker.check(document) == checker.check(proof("tml_omega_step"))
+
+
 def test_the_changes_reach_every_outcome():
     assert 0 < changed_witnesses("rml", 12) < 12
     assert changed_problems("rml", 8) > 0
