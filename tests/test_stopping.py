@@ -19,6 +19,7 @@ from mtml_convex._storage import archive
 from mtml_convex.formulations.data import neighbours
 from mtml_convex.solvers.core import interrupts, pace
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.exact.backends import Backend
 from mtml_convex.solvers.first_order import search
 from tests.estimators.support import for_methods, small, stops_early
 from tests.support import base_data
@@ -110,6 +111,20 @@ def test_an_overdue_scan_is_abandoned_with_a_true_objective(monkeypatch):
     assert (result.status, len(searched)) == ("time_limit", 11)
     assert result.objective == PROBLEM.objective(result.variables) > in_pieces.objective >= result.lower_bound
     assert "No round fitted in the time" in result.notes[0]
+
+
+def test_an_outside_solvers_late_answer_is_kept(monkeypatch):
+    now, original = [0.0], Backend.run
+
+    def late(*arguments):
+        now[0] += 1000
+        return original(*arguments)
+
+    monkeypatch.setattr(Backend, "run", late)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    problem = F.mt_lmnn(mc.Tasks.from_arrays(X[::4], Y[::4]))
+    result = mc.solve(problem, "clarabel", time_limit=100, solver_options={"constraint_generation": False})
+    assert (result.status, result.seconds) == ("optimal", 1000)
 
 
 def test_no_decomposition_begins_that_would_overrun(monkeypatch):

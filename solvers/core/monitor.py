@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, cast
 
@@ -82,6 +83,15 @@ class Monitor:
     def has_time_for(self, seconds: float) -> bool:
         """Whether a step that cannot be stopped may still begin."""
         return self.seconds_left > max(seconds - self._grace, 0.0)
+
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """No scan within this is abandoned."""
+        token = CHECKPOINT.set(lambda: None)
+        try:
+            yield
+        finally:
+            CHECKPOINT.reset(token)
 
     @property
     def _grace(self) -> float:

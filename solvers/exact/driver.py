@@ -142,7 +142,8 @@ class _Solve:
             translation, self.attempts[0], self.given, self.monitor.seconds_left
         )
         before = self.monitor.objective
-        answer = self._read(translation)
+        with self.monitor.unhurried():  # an answer that came late is still worth more than the start
+            answer = self._read(translation)
         if interrupted:
             raise KeyboardInterrupt
         larger = None
