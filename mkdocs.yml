@@ -94,6 +94,9 @@ nav:
           - methods/cp-mtml.md
           - methods/dmml.md
           - methods/mtdcml.md
+      - Tasks that differ:
+          - methods/robust-mt-lmnn.md
+          - methods/clustered-mcml.md
       - Baselines:
           - methods/single-task.md
   - Course:

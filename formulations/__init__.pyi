@@ -5,6 +5,7 @@ from .data.geometry import geometry_preserving_probability as geometry_preservin
 from .data.task import Task as Task
 from .hierarchy import Hierarchy as Hierarchy
 from .methods.clustered_mcml import clustered_mcml as clustered_mcml
+from .methods.clustered_mcml import task_graph as task_graph
 from .methods.common_metric import common_metric as common_metric
 from .methods.common_metric import gpmtml as gpmtml
 from .methods.cp_mtml import cp_mtml as cp_mtml

@@ -1,9 +1,15 @@
 """MCML in which tasks fall into groups that each share one metric. It is not in the review."""
 
+from collections.abc import Hashable, Mapping
+
+import numpy as np
 from numpy.typing import ArrayLike
 
+from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.grouping import Fusion
 from mtml_convex.formulations.terms.mcml import MCMLLoss
@@ -13,7 +19,7 @@ from mtml_convex.formulations.weight import Weight
 
 def clustered_mcml(
     tasks: Tasks,
-    fusion: float = 3.0,
+    fusion: float = 50.0,
     ridge: float = 1.0,
     graph: ArrayLike | None = None,
     *,
@@ -23,6 +29,7 @@ def clustered_mcml(
     """Σ_t ( MCML_t(M_t) + ridge‖M_t‖² ) + fusion · Σ_{s<t} W_st‖M_s − M_t‖, over PSD `M`.
 
     The norm is not squared, so the metrics within a group are exactly equal. A larger `fusion` gives fewer groups.
+    With every pair linked, tasks tend to join all at once; `task_graph` gives a `graph` that lets groups form.
     The other arguments are those of `mtmcml`.
     """
     M = PSD("M", per_task=True)
@@ -32,3 +39,18 @@ def clustered_mcml(
         + Weight(fusion, "fusion") * Fusion(M, graph).named("fusion")
     )
     return Problem(tasks, M, objective, "clustered_mcml")
+
+
+def task_graph(metrics: Mapping[Hashable, ArrayLike], k: int = 2) -> Floats:
+    """A `graph` that links each task to the `k` whose metrics are nearest its own, and those to it.
+
+    Args:
+        metrics: Each task's matrix from a fit without coupling, as `result.metrics` holds them, in the tasks' order.
+        k: Less than the size of the smallest group to be found.
+    """
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"metrics must map tasks to matrices, as result.metrics does; got {type(metrics).__name__}.")
+    stack = checks.finite_array("metrics", list(metrics.values()), (len(metrics), None, None))
+    graph, each = np.zeros((len(stack), len(stack))), np.arange(len(stack))
+    graph[*nearest(stack.reshape(len(stack), -1), each, each, checks.integer("k", k)).T] = 1.0
+    return np.maximum(graph, graph.T)

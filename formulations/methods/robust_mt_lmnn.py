@@ -16,7 +16,7 @@ def robust_mt_lmnn(
     k: int = 3,
     gamma0: float = 10.0,
     gamma: PerTask = 10.0,
-    outliers: PerTask = 100.0,
+    outliers: PerTask = 1000.0,
     push: float = 1.0,
     *,
     neighbours: Neighbours = None,

@@ -9,6 +9,7 @@ from mtml_convex.plots._curves import cmc, comparison, roc
 from mtml_convex.plots._geometry import metrics, triplets
 from mtml_convex.plots._matrices import features, parts, relationships
 from mtml_convex.plots._progress import bounds, gaps, path
+from mtml_convex.plots._structure import outlier_tasks, task_groups
 from mtml_convex.plots._tree import class_tree
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "features",
     "gaps",
     "metrics",
+    "outlier_tasks",
     "parts",
     "path",
     "relationships",
     "roc",
+    "task_groups",
     "triplets",
 ]

@@ -5,6 +5,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import mtml_convex as mc
+from mtml_convex import formulations as F
 
 
 def planted(telling, rows=40, seed=0):
@@ -31,6 +32,14 @@ def test_the_groups_are_named_and_a_new_task_joins_one(tmp_path):
     assert model.task_groups_ == (("a", "c"), ("b", "d"))
     mc.save(model.add_task(X[task == "b"], y[task == "b"], "e"), tmp_path / "model.mtml")
     assert mc.load(tmp_path / "model.mtml").task_groups_ == (("a", "c"), ("b", "d", "e"))
+
+
+def test_the_graph_links_each_task_to_its_nearest_both_ways():
+    metrics = {name: size * np.eye(2) for name, size in zip("abcd", [1, 10, 2, 4], strict=True)}
+    assert np.argwhere(np.triu(F.task_graph(metrics, k=1))).tolist() == [[0, 2], [1, 3], [2, 3]]
+    assert np.array_equal(F.task_graph(metrics, k=9), 1 - np.eye(4))
+    with pytest.raises(TypeError, match="must map tasks to matrices"):
+        F.task_graph(None)
 
 
 def test_the_ends_of_the_weights():

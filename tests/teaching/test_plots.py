@@ -36,6 +36,8 @@ CALLS = {
     "metrics": lambda result, ax: plots.metrics(result, ax=ax),
     "parts": lambda result, ax: plots.parts(result, ax=ax),
     "relationships": lambda result, ax: plots.relationships(result, ax=ax),
+    "outlier_tasks": lambda result, ax: plots.outlier_tasks(result, ax=ax),
+    "task_groups": lambda result, ax: plots.task_groups(result, ax=ax),
     "features": lambda result, ax: plots.features(result, ax=ax),
     "path": lambda result, ax: plots.path({0: result, 1: result}, ax=ax),
     "gaps": lambda result, ax: plots.gaps(dict.fromkeys(result.metrics, result), ax=ax),
@@ -51,6 +53,28 @@ def test_names_show_as_typed(plot, awkward_result, awkward_names):
     CALLS[plot](awkward_result, figure)
     text = shown_text(figure)
     assert all(any(name in line for line in text) for name in awkward_names)
+
+
+def test_outliers_and_groups_are_drawn_from_the_variables():
+    X, y, _ = base_data()
+    tasks = mc.Tasks.from_arrays(X, y, np.array(list("abcd"))[np.arange(60) % 4])
+    own = np.array([0.0, 3.0, 0.0, 1.0])[:, None, None] * np.diag([1.0, 0, 0, 0, 0])
+    result = mc.Result(F.robust_mt_lmnn(tasks), mc.Status.INTERRUPTED, "none", variables={"M0": np.eye(5), "M": own})
+    ax = plots.outlier_tasks(result, ax=Figure())
+    drawn = [(name.get_text(), bar.get_width()) for name, bar in zip(ax.get_yticklabels(), ax.patches, strict=True)]
+    assert drawn == [("b", 3), ("d", 1), ("a", 0), ("c", 0)]
+    assert ax.collections[0].get_offsets()[:, 1].tolist() == [2, 3]
+
+    ax = plots.task_groups(result, ax=Figure())
+    names, (box,) = [name.get_text() for name in ax.get_yticklabels()], ax.patches
+    sizes = np.array([own[tasks.index(name), 0, 0] for name in names])
+    assert np.allclose(ax.images[0].get_array(), np.abs(sizes[:, None] - sizes))
+    assert names[round(box.get_x() + 0.5) :][: box.get_width()] == ["a", "c"]
+
+    fused = mc.Result(F.clustered_mcml(tasks), mc.Status.INTERRUPTED, "none", variables={"M": 0 * own + np.eye(5)})
+    assert plots.task_groups(fused, ax=Figure()).patches[0].get_width() == 4
+    with pytest.raises(mc.UnsupportedError, match="Try task_groups"):
+        plots.outlier_tasks(fused, ax=Figure())
 
 
 def test_comparison_draws_its_table(awkward_comparison, awkward_names):
