@@ -57,7 +57,7 @@ class ClusteredMCML(MetricEstimator):
     sample: int | None = _clustered["sample"]
 
     _builder = clustered_mcml
-    _path = ({"fusion": 3.0, "ridge": 10.0}, {"fusion": 1.0, "ridge": 1.0}, {"fusion": 0.3, "ridge": 1.0})
+    _path = ({"fusion": 1.0, "ridge": 10.0}, {"fusion": 0.3, "ridge": 1.0}, {"fusion": 0.1, "ridge": 1.0})
 
     @property
     def task_groups_(self) -> tuple[tuple[Hashable, ...], ...]:
