@@ -72,8 +72,7 @@ class Column:
 
     def with_fill(self, block: Floats) -> "Column":
         known = block[~np.isnan(block[:, 0])]
-        typical = np.median(known, axis=0) if self.kind == "number" else known.mean(axis=0)
-        return replace(self, fill=tuple(typical.tolist()))
+        return replace(self, fill=tuple((np.median(known, 0) if self.kind == "number" else known.mean(0)).tolist()))
 
     def describe(self) -> str:
         if not self.used:
@@ -137,19 +136,15 @@ def _are_numbers(stack: Stack, name: str, found: Numbers, known: np.ndarray) -> 
 
 def _checked_numbers(stack: Stack, name: str, found: Numbers, unit: str) -> Floats:
     if found.other.any():
-        raise ValueError(
-            f"{stack.first(name, found.other)}, but the column is one of numbers. Correct it, list it under `na` if "
-            "it marks a missing value, or list the column under `categorical` or `drop`."
-        )
+        advice = "Correct it, list it under `na` if it means missing, or the column under `categorical` or `drop`."
+        raise ValueError(f"{stack.first(name, found.other)}, but the column is one of numbers. {advice}")
     if (infinite := np.isinf(found.values)).any():
         raise ValueError(f"{stack.first(name, infinite)}, which is not finite. Correct it, or list it under `na`.")
     known = ~np.isnan(found.values)
     # New rows may all leave the unit unsaid, unless that leaves open whether 5 is 5% or 500%.
     unsaid = unit != "%" and (found.units[known] == "").all()
-    if not unsaid and (found.units[known] != unit).any():
-        raise ValueError(
-            f"{stack.first(name, known & (found.units != unit))}, but the column's numbers are "
-            f"{'in ' + repr(unit) if unit else 'plain'}. Write them all in one unit, or list the column under "
-            "`categorical` or `drop`."
-        )
+    if not unsaid and (odd := known & (found.units != unit)).any():
+        usual = f"in {unit!r}" if unit else "plain"
+        advice = "Write them all in one unit, or list the column under `categorical` or `drop`."
+        raise ValueError(f"{stack.first(name, odd)}, but the column's numbers are {usual}. {advice}")
     return found.values

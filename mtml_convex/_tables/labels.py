@@ -81,10 +81,8 @@ def check_classes(labels: np.ndarray, column: str) -> None:
         found = f"only {checks.listing(classes)}" if classes else "none"
         raise ValueError(f"The label column {column!r} must hold at least two classes; it has {found}.")
     if len(classes) > max(classes.total() / 2, 10) and any(isinstance(label, float) for label in classes):
-        raise ValueError(
-            f"The label column {column!r} holds measurements ({len(classes)} different numbers in "
-            f"{classes.total()} rows), but labels must be classes. Group the numbers into a few ranges first."
-        )
+        found = f"measurements ({len(classes)} different numbers in {classes.total()} rows)"
+        raise ValueError(f"The label column {column!r} holds {found}, not classes. Group them into a few ranges first.")
 
 
 def _typed(texts: list[str]) -> Sequence[Hashable]:

@@ -97,7 +97,8 @@ def _not_data(grid: Grid, body: dict[int, Row], names: list[str], sought: Sought
     for position, row in body.items():
         at, first = next((at, text) for at, cell in enumerate(row) if (text := cells.text(cell)))
         is_short = len(row) < width or (label_at is not None and position not in labelled)
-        if [first] == names[at : at + 1] and not numbers.parse(first) and _repeats(row, names):
+        repeats = (cells.text(cell) == name for cell, name in zip(row, names, strict=False))
+        if [first] == names[at : at + 1] and not numbers.parse(first) and all(repeats):
             skipped[position] = "the header again"
         elif _RULE.fullmatch(first) and len(first) > 2 and _RULE.fullmatch("".join(map(cells.text, row))):
             skipped[position] = "a rule"
@@ -109,10 +110,6 @@ def _not_data(grid: Grid, body: dict[int, Row], names: list[str], sought: Sought
             summaries[position] = first
     data = {position: row for position, row in body.items() if position not in skipped and position not in summaries}
     return skipped | dict.fromkeys(_totals(grid, summaries, data, labelled), "a total")
-
-
-def _repeats(row: Row, names: list[str]) -> bool:
-    return all(cells.text(cell) == name for cell, name in zip(row, names, strict=False))
 
 
 def _totals(grid: Grid, summaries: dict[int, str], data: dict[int, Row], labelled: set[int]) -> Iterator[int]:
@@ -150,16 +147,13 @@ def _is_units_row(rows: list[Row]) -> bool:
     for top, *below in zip(*rows, strict=False):
         kinds = Counter(map(_kind, below))
         above[kinds["number"] > kinds["word"]].append(_kind(top))
-    if not above[True] or "number" in above[True]:
-        return False
-    return above[True].count("word") >= 2 or set(above[False]) <= {"missing"}
+    has_no_number = bool(above[True]) and "number" not in above[True]
+    return has_no_number and (above[True].count("word") >= 2 or set(above[False]) <= {"missing"})
 
 
 def _kind(cell: object) -> str:
     text = cells.text(cell).casefold()
-    if text in cells.MISSING or text in cells.NO_NUMBER:
-        return "missing"
-    return "number" if numbers.parse(text) else "word"
+    return "missing" if text in cells.MISSING | cells.NO_NUMBER else "number" if numbers.parse(text) else "word"
 
 
 def _filled_length(row: Row) -> int:

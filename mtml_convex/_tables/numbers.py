@@ -47,8 +47,7 @@ def parse(value: str) -> Number | None:
     point, comma = (_value(parts, mark, minuses) for mark in ".,")
     if minuses > 1 or (point is None and comma is None):
         return None
-    unit = parts["before"] + (parts["after"] or "")
-    return Number(point, comma, unit)
+    return Number(point, comma, parts["before"] + (parts["after"] or ""))
 
 
 def likelier_mark(column: list[Number]) -> str:

@@ -16,7 +16,9 @@ from mtml_convex._tables.record import Record
 from mtml_convex._tables.sheet import Sheet
 from mtml_convex._tables.stack import Stack, require_columns
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Floats
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+
+Blocks = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def read_new_rows(paths: Sequence[Path], record: Record, dialect: Dialect, task_
     y = labels.read_names(stack.texts(record.label), stack, record.label, notes, record.classes)
     tasks = _task_texts(stack, record, task_name, one_task)
     ids = labels.read_names(tasks, stack, record.task or "", notes, record.tasks)
-    return _finish(stack, record, _encode(stack, record.columns, notes), y, ids, notes)
+    return _finish(stack, record, _encode(stack, record.columns, notes), y, ids, notes, None)
 
 
 def _subjects(stack: Stack, names: Sequence[str], ids: np.ndarray) -> np.ndarray | None:
@@ -107,8 +109,7 @@ def _subjects(stack: Stack, names: Sequence[str], ids: np.ndarray) -> np.ndarray
 
 def _task_texts(stack: Stack, record: Record, task_name: str | None, one_task: Hashable) -> np.ndarray:
     if task_name is None and record.task is not None and stack.has(record.task):
-        texts = stack.texts(record.task)
-        if (texts == "").any():
+        if ((texts := stack.texts(record.task)) == "").any():
             raise ValueError(f"{stack.first(record.task, texts == '')}, but each row needs a task. Fill it in.")
         return texts
     if task_name is None and one_task is None:
@@ -142,20 +143,13 @@ def _encode(stack: Stack, columns: Sequence[Column], notes: list[str]) -> dict[s
 
 
 def _finish(
-    stack: Stack,
-    record: Record,
-    blocks: dict[str, Floats],
-    y: np.ndarray,
-    ids: np.ndarray,
-    notes: list[str],
-    groups: np.ndarray | None = None,
+    stack: Stack, record: Record, blocks: Blocks, y: np.ndarray, ids: np.ndarray, notes: list[str], groups: Ints | None
 ) -> Rows:
     kept = ~pd.isna(ids) & _handle_missing(stack, record, blocks, notes)
     notes = [*dict.fromkeys(note for sheet in stack.sheets for note in sheet.notes), *notes]
     if not kept.any():
         raise ValueError(f"No row is left to use. {' '.join(notes)}")
-    names = record.features
-    if len(set(names)) < len(names):
+    if len(set(names := record.features)) < len(names):
         raise ValueError(f"Two features would be named {pd.Series(names).mode()[0]!r}. Rename that column.")
     features = pd.DataFrame(np.hstack(list(blocks.values()))[kept], columns=names)
     sources = np.array([sheet.source for sheet in stack.sheets], object)

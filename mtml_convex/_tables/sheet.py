@@ -39,8 +39,7 @@ class Origin:
     notes: list[str] = field(default_factory=list)
 
     def place(self, *rows: int) -> str:
-        unit = "row" if self.separator is None else "line"
-        return f"{self.source}, {unit} {checks.listing(self.lines[row] for row in rows)}"
+        return f"{self.source}, {'line' if self.separator else 'row'} {checks.listing(self.lines[at] for at in rows)}"
 
 
 @dataclass(eq=False)

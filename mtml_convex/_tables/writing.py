@@ -32,6 +32,4 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _as_text(cell: object) -> object:
-    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
-        return cell
-    return _FORMULA.sub(r"\1'", cell)
+    return _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) and not _NUMBER.fullmatch(cell) else cell
