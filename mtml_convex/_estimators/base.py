@@ -77,6 +77,10 @@ class MetricEstimator(Predictor):
         matrix, offset = linear.affine_parts(lambda X: self._reduced(group, self._rows(X, task_given=True)[0]), width)
         return {"matrix": matrix, "offset": offset}
 
+    def __dir__(self) -> list[str]:
+        # A notebook's display reads every attribute that is listed, and this one would refit the model.
+        return [name for name in super().__dir__() if name != "feature_importances_"]
+
     def _linear_map(self, name: Hashable, reduced: bool = True) -> Floats:
         units = np.eye(self.result_.problem.tasks.n_features)
         return (self._reduced if reduced else self._embed_group)(Group(name, np.arange(len(units))), units)

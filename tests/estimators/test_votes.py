@@ -85,6 +85,12 @@ def test_a_loud_useless_feature_is_not_important():
     assert scoring.ThisProblem(problem=problem).fit(loud, Y).metrics_[0].trace() <= 1 + 1e-9
 
 
+def test_showing_a_model_refits_nothing(monkeypatch):
+    model = mc.TMTL().fit(X, Y, TASK)
+    monkeypatch.setattr(mc.TMTL, "_solve", lambda *_: pytest.fail("refitted"))
+    assert "TMTL" in model._repr_html_()
+
+
 def test_a_projector_is_the_transform_in_plain_arrays(tmp_path):
     frame, y = base_frame()
     frame["a"] += 1e4
