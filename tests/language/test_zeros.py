@@ -5,6 +5,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from tests.known_models import chosen_features
 from tests.language.support import M0, RIDGES, ROUTES, I, M, model, solved
 from tests.support import swept
 
@@ -26,10 +27,7 @@ CASES = {
         model(objective=LOSS + RIDGES + 15 * F.L1(M0 + M, off_diagonal=True)),
         lambda shared, own: shared + own,
     ),
-    "features": (
-        model(objective=LOSS + RIDGES + 10 * F.FeatureSparsity(M) + F.Trace(M, np.diag([0.0, 0, 20]))),
-        lambda shared, own: _lengths(own, (0, 2)),
-    ),
+    "features": (chosen_features(), lambda shared, own: _lengths(own, (0, 2))),
     "tasks": (model(objective=LOSS + RIDGES + 23 * F.TaskSparsity(M)), lambda shared, own: _lengths(own, (1, 2))),
     "ties": (model(objective=LOSS + RIDGES + 22 * F.Fusion(M)), _gaps),
     "under a limit": (model(F.total(F.L1(M)) <= 0.2, objective=LOSS + RIDGES), lambda shared, own: own),
@@ -43,7 +41,8 @@ CASES = {
 def _plainly_solved(problem):
     plain = mc.to_cvxpy(problem)
     plain.solve("CLARABEL")
-    return plain.var_dict["M0"].value, np.array([plain.var_dict[f"M[{t}]"].value for t in range(3)])
+    values = {name: variable.value for name, variable in plain.var_dict.items()}
+    return values.get("M0"), np.array([values[f"M[{t}]"] for t in range(3)])
 
 
 @pytest.mark.parametrize("name", swept(CASES, ["entries", "tasks", "ties"]))
@@ -53,7 +52,7 @@ def test_zeros_and_ties_are_exact(name):
     assert 0 < vanishes.sum() < vanishes.size
     for solver in ROUTES:
         found = solved(problem, solver).variables
-        np.testing.assert_array_equal(sizes(found["M0"], found["M"]) == 0, vanishes, err_msg=solver)
+        np.testing.assert_array_equal(sizes(found.get("M0"), found["M"]) == 0, vanishes, err_msg=solver)
 
 
 @pytest.mark.parametrize("solver", ROUTES)
