@@ -78,8 +78,8 @@ class MetricEstimator(Predictor):
         return {"matrix": matrix, "offset": offset}
 
     def __dir__(self) -> list[str]:
-        # A notebook's display reads every attribute that is listed, and this one would refit the model.
-        return [name for name in super().__dir__() if name != "feature_importances_"]
+        # scikit-learn's own list and its notebook display read every attribute, and this one would refit the model.
+        return [name for name in object.__dir__(self) if name != "feature_importances_" and hasattr(self, name)]
 
     def _linear_map(self, name: Hashable, reduced: bool = True) -> Floats:
         units = np.eye(self.result_.problem.tasks.n_features)
