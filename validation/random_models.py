@@ -18,6 +18,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.metrics.expressions import Affine, Order
 from mtml_convex.formulations.term import Limit, Objective
+from validation.benchmark.measure import compile_kernels
 
 TOL = 1e-4
 SOLVERS = ("first-order", "clarabel")
@@ -203,6 +204,7 @@ def main(command_line: list[str] | None = None) -> int:
     arguments = parser.parse_args(command_line)
     statuses: dict[str, list[mc.Status]] = {solver: [] for solver in SOLVERS}
     faults = 0
+    compile_kernels()  # or the first model would spend its time limit on that
     for seed in range(arguments.first, arguments.first + arguments.count):
         outcome = compare_routes(random_model(seed))
         faults += bool(outcome.faults)
