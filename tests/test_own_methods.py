@@ -193,3 +193,13 @@ def test_a_prox_of_the_whole_sum_takes_one_weight():
 
     with pytest.raises(mc.UnsupportedError, match="one prox for all tasks"):
         F.Problem(known_tasks(), M, F.PairLoss() + [1, 2, 3] * EachTask(M))
+
+
+@pytest.mark.parametrize("solver", ["first-order", "clarabel", "scs"])
+@pytest.mark.parametrize("recipe", [F.lmnn, F.tml])
+def test_a_problem_with_every_matrix_fixed_is_its_value(recipe, solver):
+    problem = recipe(mc.datasets.digit_tasks(2, classes=2, n_features=3)[0])
+    values = {"M": problem.start()["M"]}
+    result = mc.solve(problem.fix(**values), solver)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(problem.objective(values))

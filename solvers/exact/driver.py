@@ -110,7 +110,10 @@ class _Solve:
                 return monitor.infeasible(*conflict)
             for start in points.starts(problem, self.options.start):
                 self._offer(start)
-            if self.working_set:
+            if not problem.primary:  # CVXPY hands a solver nothing if every variable is fixed
+                self._certify({}, self._best)
+                self.attempts = []
+            elif self.working_set:
                 self.attempts = [*self.backend.rough_attempts, *self.attempts]
                 self.working_set = generation.first_working_set(problem, self.batch, problem.point(self._best))
             while not monitor.step() and self.attempts:
