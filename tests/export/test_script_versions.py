@@ -37,7 +37,7 @@ def test_a_script_stops_where_cvxpy_is_too_old(tmp_path, monkeypatch, name, vers
 
 def test_a_script_stops_if_an_old_cvxpy_solved_another_objective(tmp_path, monkeypatch):
     script, solve = mc.export(CASES["rdml"](), tmp_path / "p.py").path, cp.Problem.solve
-    monkeypatch.setattr(cp, "__version__", "1.9.2")
+    monkeypatch.setattr(cp, "__version__", "1.9.3")
     assert run_script(script).exists()
     script.with_suffix(".solution.npz").unlink()
 

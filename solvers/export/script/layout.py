@@ -48,7 +48,7 @@ def main(solver="CLARABEL"):
     problem, variables = declare(data)
     problem.solve(solver=solver)
     # Older releases miscompile some expressions, such as sum_squares of a bare PSD variable.
-    if version < (1, 9, 3) and problem.status in cp.settings.SOLUTION_PRESENT:
+    if version < (1, 9, 4) and problem.status in cp.settings.SOLUTION_PRESENT:
         solved, declared = problem.solution.opt_val, problem.objective.value
         if np.isfinite(declared) and not np.isclose(solved, declared, rtol=1e-3, atol=1e-6):
             sys.exit(f"CVXPY {cp.__version__} reached {solved}, where the objective is {declared}. {upgrade}")
