@@ -94,8 +94,6 @@ class Term(Summable):
 
     #: Whether the term is affine in its variables.
     is_linear: ClassVar[bool] = False
-    #: Whether the term sees the metric only in distances between a task's own rows.
-    _within_tasks: ClassVar[bool] = False
     #: Whether the term is a Bregman divergence of its two `arguments`, so that a mean of the first is the best second.
     is_bregman: ClassVar[bool] = False
     weight = Weight()
@@ -221,6 +219,10 @@ class Term(Summable):
     def convex_relaxation(self) -> "Term | None":
         """A convex term that is nowhere above this one, if one is known."""
         return self if self.convex else None
+
+    def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats] | None:
+        """If the term sees a task's metric only in distances, the two ends of pairs whose differences span theirs."""
+        return None
 
     def unbounded_because(self, fixed: Point, constraints: Collection[Constraint]) -> str | None:
         """In words, why the term falls without limit if it is the whole objective, where the data show that."""

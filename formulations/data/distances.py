@@ -89,3 +89,8 @@ def spanning_pairs(rows: Floats, first: Ints, second: Ints) -> tuple[Floats, Flo
     heads = np.unique(group, return_index=True)[1][group]
     moved = heads != np.arange(n)
     return rows[moved], rows[heads[moved]]
+
+
+def star_pairs(rows: Floats) -> tuple[Floats, Floats]:
+    """The two ends of pairs whose differences span those of all pairs."""
+    return spanning_pairs(rows, np.zeros(len(rows), dtype=np.int64), np.arange(len(rows)))

@@ -7,15 +7,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import scatter
+from mtml_convex.formulations.data.distances import scatter, star_pairs
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.term import Term
+from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.formulations.terms.pairs import pair_hinges, similar_pairs
 
 
@@ -84,10 +86,23 @@ class Distances(Term):
         return found
 
     def weighted_gradient(self, point: Point) -> Slopes:
-        weights, slopes = self.weights(point.tasks), np.zeros((len(point.tasks), *(point.tasks.n_features,) * 2))
-        for index, places, z in self.by_task(point.tasks):
-            slopes[index] = (z.T * weights[places]) @ z
-        return point.affine.adjoint(slopes)
+        return point.affine.adjoint(self._slopes(point.tasks))
+
+    def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
+        return Minorant.linear(point.affine, self._slopes(point.tasks, ROUNDING), point.tasks)
+
+    def _slopes(self, tasks: Tasks, rounding: float = 0.0) -> Floats:
+        """Prices of both signs may cancel, so the allowance for rounding follows their sizes."""
+        weights, slopes = self.weights(tasks), np.zeros((len(tasks), tasks.n_features, tasks.n_features))
+        for index, places, z in self.by_task(tasks):
+            errors = rounding * tasks.n_features * (np.abs(weights[places]) @ np.square(z))
+            slopes[index] = (z.T * weights[places]) @ z - np.diag(errors)
+        return slopes
+
+    def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats]:
+        pair, task = np.asarray(self.entries).T
+        first, second = self.pairs[pair[task == index]].T
+        return tasks.X[first], tasks.X[second]
 
     def weighted_latex(self, summed: bool = True) -> str:
         pairs = [f"({i}, {j})" for i, j in np.reshape(self.pairs, (-1, 2)).tolist()]
@@ -104,7 +119,7 @@ class Distances(Term):
 class SimilarDistances(Term):
     """The sum of the squared distances of a task's similar pairs."""
 
-    uses_metric = _within_tasks = True
+    uses_metric = True
     is_linear = True
     floor = 0.0
 
@@ -124,6 +139,9 @@ class SimilarDistances(Term):
                 ]
             )
         return known
+
+    def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats]:
+        return star_pairs(tasks.X[tasks.members[index].rows])
 
     def value(self, point: Point) -> Floats:
         return (self.costs(point.tasks) * point.metrics).sum(axis=(1, 2))

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from mtml_convex.formulations.data.distances import Distances, Line
+from mtml_convex.formulations.data.distances import Distances, Line, star_pairs
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
@@ -70,8 +70,11 @@ class Slope:
 class Loss(Term):
     """It is differentiated in a task's embedded rows, which serves whatever the metric is made of."""
 
-    uses_metric = _within_tasks = True
+    uses_metric = True
     floor = 0.0
+
+    def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats]:
+        return star_pairs(tasks.X[tasks.members[index].rows])
 
     @property
     def per_task(self) -> bool:

@@ -1,6 +1,6 @@
 """The features on which a matrix's slope has to be tested.
 
-A slope that only losses make is a sum of z zᵀ. Where one feature of the differences z is exactly a combination of
+A slope that only distances make is a sum of z zᵀ. Where one feature of the differences z is exactly a combination of
 others, such as a repeated column, the slope is singular, and is PSD just if its part on those others is.
 """
 
@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import spanning_pairs
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Bools, Floats
 from mtml_convex.formulations.numerics.linalg import symmetrise
@@ -19,19 +18,28 @@ from mtml_convex.formulations.terms.indicators import Indicator, terms_of
 
 class Spans:
     def __init__(self, problem: Problem) -> None:
-        terms, self._tasks = problem.varying_terms.values(), problem.tasks
+        self._problem, terms = problem, problem.varying_terms.values()
         inner = (terms_of(term.constraint) if isinstance(term, Indicator) else (term,) for term in terms)
-        others = [term for term in chain.from_iterable(inner) if not term._within_tasks]
-        self._held = {variable for term in others for variable in term.depends_on(problem.metric)}
-        self._columns: dict[int | None, Bools] = {}
+        self._terms = list(chain.from_iterable(inner))
+        self._columns: dict[tuple[Variable, int], Bools | None] = {}
 
     def in_dual_cone(self, variable: Variable, index: int, slope: Floats) -> bool:
         """For the variable's matrix of the task at `index`, or its one matrix."""
-        if variable in self._held or variable.cone is Cone.FREE or not variable.present(self._tasks).all():
-            return variable.in_dual_cone(slope, self._tasks)
-        if (key := index if variable.per_task else None) not in self._columns:
-            members = self._tasks.members if key is None else [self._tasks.members[key]]
-            rows = [self._tasks.X[task.rows] for task in members]
-            pairs = [spanning_pairs(own, np.zeros(len(own), dtype=np.int64), np.arange(len(own))) for own in rows]
-            self._columns[key] = spanning_columns(*map(np.concatenate, zip(*pairs, strict=True)))[0]
-        return is_psd(symmetrise(slope)[np.ix_(self._columns[key], self._columns[key])])
+        if (variable, index) not in self._columns:
+            self._columns[variable, index] = self._spanning(variable, index)
+        if (columns := self._columns[variable, index]) is None:
+            return variable.in_dual_cone(slope, self._problem.tasks)
+        return is_psd(symmetrise(slope)[np.ix_(columns, columns)])
+
+    def _spanning(self, variable: Variable, index: int) -> Bools | None:
+        tasks, metric = self._problem.tasks, self._problem.metric
+        if variable.cone is Cone.FREE or not variable.present(tasks).all():
+            return None
+        terms = [term for term in self._terms if variable in term.depends_on(metric)]
+        indices = [index] if variable.per_task else range(len(tasks))
+        found = [term._measured_pairs(tasks, t) for term in terms for t in indices]
+        pairs = [ends for ends in found if ends is not None]
+        if not pairs or len(pairs) < len(found):
+            return None
+        ends = np.unique(np.vstack([np.hstack(both) for both in pairs]), axis=0)
+        return spanning_columns(*np.hsplit(ends, 2))[0]

@@ -123,17 +123,7 @@ def test_a_slack_constraint_is_free(solver):
 
 
 @each_route
-@pytest.mark.parametrize(
-    "term",
-    [
-        F.Trace(M0),
-        pytest.param(
-            F.Distances([[0, 1]]),
-            marks=[pytest.mark.sweep, pytest.mark.xfail(reason="a singular slope fails the allowance for rounding")],
-        ),
-    ],
-    ids=lambda term: term.name,
-)
+@pytest.mark.parametrize("term", [F.Trace(M0), F.Distances([[0, 1]])], ids=lambda term: term.name)
 def test_only_the_constraints_that_conflict_are_named(term, solver):
     near, far = term <= 1, term >= 2
     problem = model((F.Trace(M) <= 50).named("idle"), near.named("near"), far.named("far"))
