@@ -168,8 +168,9 @@ def _sure_dot(slope: Floats, at: Floats, step: Floats) -> float:
 def _with_total(cones: Floats, total: Floats) -> Floats:
     """PSD matrices near `cones` that add up to the PSD `total`, by one congruence."""
     scale = diagonal_scale(cones.sum(axis=0) + np.abs(total))
-    padded = cones / scale + 1e-10 * np.eye(len(total))
-    values, vectors = np.linalg.eigh(padded.sum(axis=0))
-    change = square_root(total / scale) @ compose(values**-0.5, vectors)
+    roots = square_root(cones / scale + 1e-10 * np.eye(len(total)))
+    # The polar factor of the roots is orthonormal to rounding, however nearly singular their sum is.
+    left, _, right = np.linalg.svd(np.hstack(list(roots)), full_matrices=False)
+    halves = square_root(total / scale) @ np.array(np.hsplit(left @ right, len(cones)))
     used = np.abs(total).max(axis=1) > 0
-    return surely_psd(change @ padded @ change.T * scale * np.outer(used, used))
+    return surely_psd(halves @ halves.mT * scale * np.outer(used, used))

@@ -23,8 +23,6 @@ def test_a_saved_result_is_proven_again(model, tmp_path):
     assert loaded.problem.latex() == result.problem.latex()
     assert loaded.problem.weights == result.problem.weights
     report = mc.verify(loaded.problem, dict(loaded.variables), multipliers=loaded.multipliers, time_limit=0)
-    if model is known.unit_trace and report.verdict == "undecided":
-        pytest.xfail("this model has no ridge, and its multipliers alone do not give the bound of its solve")
     assert report.ok
     assert report.objective == pytest.approx(known.CASES[model], rel=1e-4)
 
