@@ -203,3 +203,12 @@ def test_a_problem_with_every_matrix_fixed_is_its_value(recipe, solver):
     result = mc.solve(problem.fix(**values), solver)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(problem.objective(values))
+
+
+def test_a_conjugate_sees_only_the_entries_that_a_diagonal_metric_has():
+    M = F.PSD("M", per_task=True, diagonal=True)
+    objective = F.LMNNLoss(2) + F.TaskRelationship(M, F.TaskCovariance("Omega"))
+    problem = F.Problem(mc.datasets.digit_tasks(2, classes=2, n_features=3)[0], M, objective)
+    first, exact = (mc.solve(problem, solver) for solver in ("first-order", "clarabel"))
+    assert first.status == exact.status == "optimal"
+    assert max(first.lower_bound, exact.lower_bound) <= min(first.objective, exact.objective)

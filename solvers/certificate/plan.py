@@ -64,9 +64,8 @@ class Plan:
             return -np.inf
         total += Minorant(0.0, scale_slopes(-1.0, cones))
         for name, conjugate in self.whole.items():
-            found = conjugate.minimum(
-                {v.name: total.sure_slope(v) for v in conjugate.variables}, point, multipliers.get(name)
-            )
+            own = {v.name: v.in_span(total.sure_slope(v), point.tasks) for v in conjugate.variables}
+            found = conjugate.minimum(own, point, multipliers.get(name))
             total += found if isinstance(found, Minorant) else Minorant(found, size=abs(found))
             if not np.isfinite(total.constant):
                 return -np.inf
