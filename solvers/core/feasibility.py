@@ -23,6 +23,7 @@ from mtml_convex.formulations.terms.indicators import priced_terms, violations
 
 #: How far rounding may leave an equality or an order missed, relative to its size.
 _ROUNDING = 1e-13
+_NOTHING = 1e-150  # the square of anything smaller may underflow, and seem to meet a bound of 0
 _NEWTON_STEPS = 40
 _MIXINGS = 4  # each with a larger allowance for rounding than the last
 
@@ -63,7 +64,7 @@ class Feasibility:
     def adopt(self, values: Values) -> bool:
         """Keep the values as the anchor if they are feasible, and say whether the search for one can end."""
         if (own := self._on_equalities({**self.problem.start(), **values})) is not None:
-            own = {name: np.array(own[name]) for name in self.problem.primary}
+            own = {name: own[name] * (np.abs(own[name]).max() > _NOTHING) for name in self.problem.primary}
             if (found := self._as_anchor(own)) and self._anchor and not found.is_strict:
                 found = self._as_anchor(_mixed(own, self._anchor.values, 0.5))  # it has room wherever either has
             self._anchor = found or self._anchor
@@ -75,14 +76,25 @@ class Feasibility:
             return values
         if (near := self._on_equalities(values)) is None or self._holds(self.problem.point(near)):
             return near
-        point = self.problem.point(near)
         for anchor in self._anchors(near, alike):
-            share = self._share(point, anchor)
+            if (pinned := self._pinned(near, anchor)) is None:
+                continue
+            share = self._share(self.problem.point(pinned), anchor)
             for attempt in range(_MIXINGS if share < 1 else 0):
-                mixed = _mixed(near, anchor.values, min(share + 100.0**attempt * (1e-15 + 1e-9 * share), 1.0))
+                mixed = _mixed(pinned, anchor.values, min(share + 100.0**attempt * (1e-15 + 1e-9 * share), 1.0))
                 if self._holds(self.problem.point(mixed)):
                     return mixed
         return None
+
+    def _pinned(self, values: Values, anchor: _Anchor) -> Values | None:
+        """No mixing meets a limit in which the anchor has no room, so its variables take the anchor's values."""
+        if anchor.is_strict:
+            return values
+        point, metric = self.problem.point(values), self.problem.metric
+        rooms = zip(self._limits, anchor.rooms, strict=True)
+        tight = (limit for limit, room in rooms if (limit.excess(point)[room == 0] > 0).any())
+        names = {variable.name for limit in tight for term in limit.terms for variable in term.depends_on(metric)}
+        return self._on_equalities({**values, **{name: anchor.values[name] for name in names & anchor.values.keys()}})
 
     def _anchors(self, values: Values, alike: Callable[[Values], Values] | None) -> Iterator[_Anchor]:
         """Multiples of the point itself come first: they cost least, and keep its rank, zeros and ties."""
@@ -98,9 +110,7 @@ class Feasibility:
         yield from filter(None, (self._anchor, self._origin))
 
     def _holds(self, point: Point) -> bool:
-        # Without room inside the constraints, rounding alone can leave a limit missed.
-        allowed = 0.0 if self.has_anchor else _ROUNDING
-        are_within = all(violations(limit, point).max() <= allowed for limit in self._limits)
+        are_within = not any(violations(limit, point).any() for limit in self._limits)
         return are_within and all(violations(order, point).max() <= _ROUNDING for order in self._orders)
 
     def _as_anchor(self, values: Values) -> _Anchor | None:

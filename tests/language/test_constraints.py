@@ -1,5 +1,7 @@
 """Every kind of constraint, against the same model in plain CVXPY, and its shadow price against differences."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -165,3 +167,12 @@ def test_random_models_get_overlapping_brackets_and_feasible_points(seed):
 @given(st.integers(10**6, 2 * 10**6))
 def test_more_random_models(seed):
     _assert_routes_agree(seed)
+
+
+@each_route
+@pytest.mark.parametrize("term", [F.Trace(M), F.Frobenius(M)], ids=lambda term: term.name)
+def test_a_limit_with_no_room_is_met_exactly(term, solver):
+    with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
+        result = mc.solve(model(term <= 0), solver, max_iter=12)
+    assert not result.variables["M"].any()
+    assert result.objective == pytest.approx(mc.solve(model().fix(M=result.variables["M"])).objective, rel=1e-2)
