@@ -73,15 +73,15 @@ def _measure(name: str, arguments: Namespace) -> Outcome:
     case = all_cases(Instances(arguments.data))[name]
     tasks, result, statuses = case.tasks(), None, set()
     with threadpool_limits(arguments.threads), warnings.catch_warnings(action="ignore"):
-        started = time.perf_counter()
+        started = time.process_time()
         try:
             for recipe in case.recipes:
                 options = {"warm_start": result, "time_limit": arguments.time_limit, "progress": False}
                 result = mc.solve(recipe(tasks), case.solver, case.tol, **options)
                 statuses.add(result.status.value)
         except mc.TooLargeError:
-            return Outcome(time.perf_counter() - started, "too large")
-        seconds = time.perf_counter() - started
+            return Outcome(time.process_time() - started, "too large")
+        seconds = time.process_time() - started
     bound = -inf if result.lower_bound is None else result.lower_bound
     return Outcome(seconds, "/".join(sorted(statuses)), bound, result.objective)
 
