@@ -263,7 +263,8 @@ class Term(Summable):
     @property
     def arguments(self) -> tuple[Expression, ...]:
         held = (value if isinstance(value, tuple | list) else [value] for value in vars(self).values())
-        return tuple(item for items in held for item in items if isinstance(item, Expression))
+        # Solvers ask often, and isinstance is slow for an abstract class.
+        return tuple(item for items in held for item in items if Expression in type(item).__mro__)
 
     @property
     def variables(self) -> tuple[Variable, ...]:

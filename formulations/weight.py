@@ -43,6 +43,8 @@ class Weight:
 
     def each(self, tasks: Tasks) -> Floats:
         """The weight of every task."""
+        if isinstance(self.value, float):
+            return np.full(len(tasks), self.factor * self.value)
         return self.factor * per_task_numbers(self.name or "A weight", self.value, tasks)
 
     @property

@@ -37,11 +37,11 @@ def obstacles(problem: Problem) -> list[str]:
     ]
     if not isinstance(problem.metric, Affine):
         found.append("the metric is not a sum of matrix variables, constants and basis metrics")
-    fixed = problem.fixed_point
-    found += filter(None, (confinement(problem, term) for term in _moving_terms(problem).values()))
+    fixed, terms = problem.fixed_point, _moving_terms(problem)
+    found += filter(None, (confinement(problem, term) for term in terms.values()))
     return found + [
         f"the term {name!r} has neither a gradient nor a prox in one variable"
-        for name, term in _moving_terms(problem).items()
+        for name, term in terms.items()
         if _piece.dispatch(type(term)) is _piece.dispatch(Term)
         if not (
             term.is_differentiable

@@ -39,12 +39,12 @@ def search(
     mixed: Floats,
 ) -> tuple[int, float, float, float]:
     """`_search`, in calls so short that a time limit or Ctrl-C is noticed between them."""
-    count, sums = 0, np.zeros(3)
+    count, mass, offsets, values = 0, 0.0, 0.0, 0.0
     for part in row_blocks(len(grid.anchors), len(grid.candidates), _PAIRS_A_CALL):
-        some = grid._replace(anchors=grid.anchors[part])
-        more, *parts = _search(rows, embedded, mapped, some, known, low, high, found[count:], degrees, mixed)
-        count, sums = count + more, sums + parts
-    return count, float(sums[0]), float(sums[1]), float(sums[2])
+        some = grid if part.stop - part.start >= len(grid.anchors) else grid._replace(anchors=grid.anchors[part])
+        more = _search(rows, embedded, mapped, some, known, low, high, found[count:], degrees, mixed)
+        count, mass, offsets, values = count + more[0], mass + more[1], offsets + more[2], values + more[3]
+    return count, mass, offsets, values
 
 
 @compiled
