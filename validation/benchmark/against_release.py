@@ -86,16 +86,12 @@ def _measure(name: str, arguments: Namespace) -> Outcome:
     return Outcome(seconds, "/".join(sorted(statuses)), bound, result.objective)
 
 
-def _best_of(repeats: int, name: str, trees: list[Path], arguments: Namespace) -> list[Outcome]:
-    """Each tree's fastest run. Each has a new process of its own, and only one is at work at a time."""
-    with ExitStack() as stack:
-        workers = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in trees]
-        for entered in [worker.submit(_enter, tree) for worker, tree in zip(workers, trees, strict=True)]:
-            entered.result()
-        runs: list[list[Outcome]] = [[], []]
-        while len(runs[0]) < repeats or (repeats > 1 and max(map(_total, runs)) < _LEAST_SECONDS):
-            for side in (1, 0) if len(runs[0]) % 2 else (0, 1):  # so that a drift of the machine falls on both
-                runs[side].append(workers[side].submit(_measure, name, arguments).result())
+def _best_of(repeats: int, name: str, workers: list[ProcessPoolExecutor], arguments: Namespace) -> list[Outcome]:
+    """Each tree's fastest run. Each has a process of its own, and only one is at work at a time."""
+    runs: list[list[Outcome]] = [[], []]
+    while len(runs[0]) < repeats or (repeats > 1 and max(map(_total, runs)) < _LEAST_SECONDS):
+        for side in (1, 0) if len(runs[0]) % 2 else (0, 1):  # so that a drift of the machine falls on both
+            runs[side].append(workers[side].submit(_measure, name, arguments).result())
     return [min(side) for side in runs]
 
 
@@ -138,13 +134,16 @@ def main(command_line: list[str] | None = None) -> int:
     if arguments.release and not (arguments.release / "mtml_convex" / "solvers").is_dir():
         parser.error(f"--release must be a folder with mtml_convex/solvers/ in it; got {arguments.release}")
     failed = False
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         trees = [(arguments.release or _unpack(Path(folder))).resolve(), CHECKOUT]
+        workers = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in trees]
+        for entered in [worker.submit(_enter, tree) for worker, tree in zip(workers, trees, strict=True)]:
+            entered.result()
         print("| Instance | Ratio | Release | Status | Bracket | This checkout | Status | Bracket | Faults |")
         print("|---" * 9 + "|", flush=True)
         for name in known:
             if any(fnmatch(name, pattern) for pattern in arguments.names or ["*"]):
-                release, ours = _best_of(1 if name in SLOW else arguments.repeats, name, trees, arguments)
+                release, ours = _best_of(1 if name in SLOW else arguments.repeats, name, workers, arguments)
                 ratio = f"{ours.seconds / release.seconds:.2f}" if release.status == ours.status == "optimal" else "–"
                 found = faults(release, ours)
                 print(f"| {name} | {ratio} | {release} | {ours} | {', '.join(found)} |", flush=True)
