@@ -56,7 +56,9 @@ class PSD(Symmetric):
         return tasks.view_slices if self.by_view else super().blocks(tasks)
 
     def present(self, tasks: Tasks) -> Bools:
-        block = np.repeat(*np.array([(own.start, own.stop - own.start) for own in self.blocks(tasks)]).T)
+        block = np.empty(tasks.n_features)
+        for own in self.blocks(tasks):
+            block[own] = own.start
         return block[:, None] == block
 
     def project_cone(self, value: Floats, tasks: Tasks) -> Floats:

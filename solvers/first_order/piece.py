@@ -57,7 +57,8 @@ class Stiffness:
     def level(self, name: str) -> float:
         """A typical curvature of the variable. A few features in huge units do not decide it."""
         roots = np.diagonal(self.roots[name], axis1=1, axis2=2) if name in self.space.entries else self.roots[name]
-        most = tuning.ODD_UNITS * np.quantile(roots[roots > 0], 0.25, method="lower") if roots.any() else 0.0
+        positive = np.sort(roots[roots > 0])
+        most = tuning.ODD_UNITS * positive[(len(positive) - 1) // 4] if len(positive) else 0.0
         return float(np.minimum(roots, most).mean() ** 2)
 
 
@@ -202,6 +203,7 @@ class TermPiece(Piece):
     def __init__(self, space: Space, term: Term) -> None:
         super().__init__(space)
         self.name, self.prices = term.name, np.ones(len(term.weights(space.tasks)))
+        self._unpriced = self.prices
         self.movements, self.shortfalls = np.zeros((2, len(self.prices)))
 
     @abstractmethod
@@ -231,7 +233,7 @@ class TermPiece(Piece):
         return np.sum([self.by_value(product) for product in products], axis=0)
 
     def times(self, factors: Floats, array: Floats) -> Floats:
-        if (factors == 1).all():
+        if factors is self._unpriced:
             return array
         return array * factors.reshape(-1, *[1] * (array.ndim - 1)).astype(array.dtype)
 
