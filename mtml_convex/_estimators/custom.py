@@ -67,7 +67,7 @@ class MetricLearner(MetricEstimator):
     def set_params(self, **params: Any) -> Self:
         common = {name: params.pop(name) for name in list(params) if name.split("__")[0] in (*_COMMON, "recipe")}
         super().set_params(**common)
-        if params:
+        if params and callable(self.recipe):  # scikit-learn leaves bad values for fit to refuse
             self._check_names(params)
         self._given = self._given | params
         return self

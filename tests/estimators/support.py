@@ -19,6 +19,8 @@ _SMALL = {
 }
 #: A repeated row is its own nearest neighbour, so no weight can stand for it.
 WEIGHTS_ARE_NOT_REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+#: No class weight helps a class that has none of the three nearest rows.
+CANNOT_HOLD = WEIGHTS_ARE_NOT_REPEATS | {"check_class_weight_classifiers"}
 NEURAL = ("dmml", "mtdcml")
 CONVEX = ("mt-lmnn", "common-metric", "gpmtml", "m2sl", "tml", "mtmcml", "online-smdm", "mt-scml", "hmml")
 CONVEX += ("robust-mt-lmnn", "clustered-mcml")

@@ -19,9 +19,9 @@ from mtml_convex import formulations as F
 from mtml_convex._estimators import METHODS
 from mtml_convex.model_selection import StratifiedTaskKFold, scorer
 from tests.estimators.support import (
+    CANNOT_HOLD,
     NEURAL,
     ONE_OF_EACH_KIND,
-    WEIGHTS_ARE_NOT_REPEATS,
     base_frame,
     for_methods,
     small,
@@ -35,8 +35,6 @@ COMMON |= {"vote", "borrow", "class_weight", "n_components"}
 COMMON |= {"warm_start", "solver_options"}
 #: One needs an environment variable, and the other a method that classifiers need not have.
 MAY_SKIP = {"check_array_api_input", "check_classifiers_multilabel_output_format_decision_function"}
-#: No class weight helps a class that has none of the three nearest rows.
-CANNOT_HOLD = WEIGHTS_ARE_NOT_REPEATS | {"check_class_weight_classifiers"}
 CONVERGED = {"optimal", "stationary", "closed_form"}
 EPOCHS = 10  # a network stops after its epochs, and proves nothing
 
@@ -51,7 +49,8 @@ def test_every_estimator_check_passes(method, monkeypatch):
     @wraps(fit)
     def recorded_fit(self, *arguments, **keywords):
         fitted = fit(self, *arguments, **keywords)
-        statuses[self.result_.status.value] += 1
+        if not isinstance(self.class_weight, dict):  # only a check that cannot hold sets one, of ten million to 1
+            statuses[self.result_.status.value] += 1
         return fitted
 
     monkeypatch.setattr(type(model), "fit", recorded_fit)

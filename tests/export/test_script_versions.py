@@ -46,6 +46,6 @@ def test_a_script_stops_if_an_old_cvxpy_solved_another_objective(tmp_path, monke
         problem.solution.opt_val *= 0.99
 
     monkeypatch.setattr(cp.Problem, "solve", miscompiled)
-    with pytest.raises(SystemExit, match=r"CVXPY 1\.9\.2 reached.*pip install"):
+    with pytest.raises(SystemExit, match=r"CVXPY 1\.9\.3 reached.*pip install"):
         run_script(script)
     assert not script.with_suffix(".solution.npz").exists()
