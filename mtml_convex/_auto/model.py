@@ -36,7 +36,7 @@ class AutoMetric(MetricEstimator):
     Its probabilities are calibrated on the folds, and `explain` says what it chose. `fits_` holds the certified
     `Result` of each convex fit that went into the metric.
 
-    Args:
+    Attributes:
         task_column: The name or position of the task column in X.
         families: The kinds of metric to try, among "euclidean", "covariance" and "convex".
         vote: "auto" tries both "mean" and "soft".
