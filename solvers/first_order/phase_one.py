@@ -7,7 +7,7 @@ their direction tends to one under which the excess is positive everywhere.
 import time
 from collections.abc import Callable, Iterator
 from itertools import count, islice
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mtml_convex.formulations.metrics.expressions import Affine, Order, identity
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.indicators import violations
 from mtml_convex.formulations.terms.quadratic import Frobenius
 from mtml_convex.formulations.terms.squared_norm import SquaredNorm
 from mtml_convex.solvers.certificate.bound import Conflict, find_conflict
@@ -29,6 +30,8 @@ from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.schedule import Schedule
 from mtml_convex.solvers.first_order.workers import Workers
 
+_Rounds: TypeAlias = Iterator[tuple[Values, Multipliers]]
+
 
 def seek_anchor(feasibility: Feasibility, seconds: float, workers: Workers | None = None) -> Conflict | None:
     problem, deadline = feasibility.problem, time.perf_counter() + seconds
@@ -37,7 +40,8 @@ def seek_anchor(feasibility: Feasibility, seconds: float, workers: Workers | Non
     for margin in tuning.MARGINS:
         tightened = _tightened(problem, margin)
         rounds = _rounds(tightened, workers or Workers(), lambda: time.perf_counter() > deadline)
-        for values, multipliers in islice(rounds, tuning.MARGIN_ROUNDS if margin else tuning.LAST_MARGIN_ROUNDS):
+        least = tuning.MARGIN_ROUNDS if margin else tuning.LAST_MARGIN_ROUNDS
+        for values, multipliers in _while_progressing(tightened, rounds, least):
             if feasibility.adopt(values):
                 return None
             if conflict := find_conflict(problem, multipliers, values):
@@ -45,9 +49,25 @@ def seek_anchor(feasibility: Feasibility, seconds: float, workers: Workers | Non
     return None
 
 
-def _rounds(
-    problem: Problem, workers: Workers, out_of_time: Callable[[], bool]
-) -> Iterator[tuple[Values, Multipliers]]:
+def _while_progressing(problem: Problem, rounds: _Rounds, least: int) -> _Rounds:
+    """At least `least` rounds, and more while the point nears the constraints or still grows towards their scale.
+
+    The rounds come from outside, so a smaller margin only takes longer to get inside, and none leaves it to rounding.
+    """
+    nearest, largest, idle = np.inf, 0.0, 0
+    for done, (values, multipliers) in enumerate(islice(rounds, tuning.MOST_MARGIN_ROUNDS), 1):
+        yield values, multipliers
+        point, idle = problem.point({**problem.start(), **values}), idle + 1
+        miss = sum(float(violations(one, point).sum()) for one in problem.open_constraints.values())
+        if miss < tuning.PROGRESS * nearest:
+            nearest, idle = miss, 0
+        if tuning.PROGRESS * (size := sum(term.weighted_value(point) for term in problem.terms.values())) > largest:
+            largest, idle = size, 0
+        if done >= least and idle >= tuning.MARGIN_PATIENCE:
+            return
+
+
+def _rounds(problem: Problem, workers: Workers, out_of_time: Callable[[], bool]) -> _Rounds:
     lagrangian = Lagrangian(problem, QuadraticForm(problem, problem.varying_terms), workers)
     space, schedule = lagrangian.space, Schedule(True, False, problem.tasks.n_features)
     lagrangian.begin(space.flatten(problem.start()), None, schedule.penalty)

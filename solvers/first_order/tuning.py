@@ -86,7 +86,8 @@ LIMIT_PENALTY, LIMIT_GROWTH = 1, 0.5  # against the objective over the bound's s
 FIRST_RAMP, LIMIT_RAMP = 1e-3, 5  # a limit may matter little, so its penalty starts at this share and is raised
 FAR_MISS = 0.01  # while its bound is missed by this share, and that does not halve in a round
 MARGINS = (0.05, 2e-3, 1e-4, 1e-6, 0.0)  # the room sought inside the constraints, as a share of their sizes
-MARGIN_ROUNDS, LAST_MARGIN_ROUNDS = 8, 30  # before less room is sought; at the last, a proof may take longer
+MARGIN_ROUNDS, LAST_MARGIN_ROUNDS = 8, 30  # at least, for a margin; at the last, a proof may take longer
+MARGIN_PATIENCE, MOST_MARGIN_ROUNDS = 4, 80  # rounds without progress, and in all, before less room is sought
 
 #: What the first round's set-up and any round's end cost, in evaluations that each decompose every matrix.
 OPENING_WORK, CLOSING_WORK = 3, 4

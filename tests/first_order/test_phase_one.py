@@ -1,0 +1,49 @@
+"""Finding room inside the constraints must not hang on rounding, on the order of the rows or on the bounds' scale."""
+
+import numpy as np
+import pytest
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from mtml_convex.solvers.core.feasibility import Feasibility
+from mtml_convex.solvers.first_order import seek_anchor
+from tests import known_models as known
+from tests.support import swept
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning", "ignore::mtml_convex.ConvergenceWarning")
+CONSTRAINED = [known.budget, known.unit_trace, known.bounded_distortion, known.must_and_cannot_link]
+CONSTRAINED += [known.authors_mt_lmnn, known.smallest_metric_that_fits, known.no_feasible_point]
+LINKED_ROWS = [0, 1, 2, 3, 20, 25, 40, 41]
+
+
+def shaken(seed):
+    """The known data, a few ulps off, with the rows that no constraint names permuted within their tasks."""
+    rng, order = np.random.default_rng(seed), np.arange(len(known.y))
+    for task in np.unique(known.task):
+        free = np.setdiff1d(np.flatnonzero(known.task == task), LINKED_ROWS)
+        order[free] = rng.permutation(free)
+    X = known.X + rng.integers(-4, 5, known.X.shape) * np.spacing(known.X)
+    return mc.Tasks.from_arrays(X[order], known.y[order], known.task)
+
+
+@pytest.mark.parametrize("seed", swept([0, 1], [0]))
+@pytest.mark.parametrize("model", swept(CONSTRAINED, [known.must_and_cannot_link]))
+def test_a_constrained_model_stays_certified_when_its_data_are_shaken(model, seed, monkeypatch):
+    monkeypatch.setattr(known, "tasks", shaken(seed))
+    result = mc.solve(model(), "first-order")
+    if model is known.no_feasible_point:
+        assert result.status == "infeasible"
+    else:
+        assert result.status == "optimal"
+        assert result.objective == pytest.approx(known.CASES[model], rel=2e-4)
+
+
+@pytest.mark.parametrize("scale", swept([1e-6, 1e-3, 1.0, 1e3, 1e6], [1.0, 1e3]))
+def test_room_is_found_whatever_the_scale_of_the_bounds(scale):
+    near, far = F.Distances([[0, 1], [20, 25]]), F.Distances([[2, 3], [40, 41]])
+    links = [near <= 0.5 * scale, far >= [6 * scale, 4 * scale]]
+    feasibility = Feasibility(F.Problem(known.tasks, known.M0 + known.M, known.ridges, constraints=links))
+    assert seek_anchor(feasibility, np.inf) is None
+    assert feasibility.has_anchor
+    point = feasibility.problem.point(feasibility.anchor)
+    assert all((limit.excess(point) < 0).all() for limit in feasibility.problem.limits.values())
