@@ -70,18 +70,20 @@ def _measure(name: str, arguments: Namespace) -> Outcome:
     from validation.benchmark.cases import all_cases
     from validation.benchmark.instances import Instances
 
-    case = all_cases(Instances(arguments.data))[name]
-    tasks, result, statuses = case.tasks(), None, set()
+    cases = all_cases(Instances(arguments.data))
+    stand_in = None if Path(mc.__file__).is_relative_to(CHECKOUT) else cases[name].in_release
+    case = cases[stand_in or name]
+    tasks, statuses = case.tasks(), set()
     with threadpool_limits(arguments.threads), warnings.catch_warnings(action="ignore"):
         started = time.process_time()
         try:
-            for recipe in case.recipes:
-                options = {"warm_start": result, "time_limit": arguments.time_limit, "progress": False}
-                result = mc.solve(recipe(tasks), case.solver, case.tol, **options)
+            for result in case.results(tasks, time_limit=arguments.time_limit, progress=False):
                 statuses.add(result.status.value)
         except mc.TooLargeError:
             return Outcome(time.process_time() - started, "too large")
         seconds = time.process_time() - started
+    if stand_in:  # its bracket is that of another problem
+        return Outcome(seconds, "/".join(sorted(statuses)))
     bound = -inf if result.lower_bound is None else result.lower_bound
     return Outcome(seconds, "/".join(sorted(statuses)), bound, result.objective)
 

@@ -1,8 +1,9 @@
 """Every solve that is timed beside the release. Both must be able to run this file, so it uses public names only."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,43 @@ SLOW = {
 
 @dataclass(frozen=True)
 class Case:
-    """Each of the `recipes` is solved on the `tasks`, starting from the solution of the one before."""
+    """Each of the `recipes` is solved on the `tasks`, starting from the solution of the one before.
+
+    Attributes:
+        path: The values of the named weight in which the recipes differ. A tree that has `mc.path` uses that.
+        in_release: The case that the release solves instead, if it lacks this one's terms.
+    """
 
     tasks: Callable[[], mc.Tasks]
     recipes: Sequence[Callable[[mc.Tasks], mc.Problem]]
     tol: float = 1e-4
     solver: str = "auto"
+    path: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    in_release: str | None = None
+
+    def results(self, tasks: mc.Tasks, **options: Any) -> Iterator[mc.Result]:
+        if self.path and hasattr(mc, "path"):
+            yield from mc.path(self.recipes[0](tasks), solver=self.solver, tol=self.tol, **self.path, **options)
+            return
+        result = None
+        for recipe in self.recipes:
+            yield (result := mc.solve(recipe(tasks), self.solver, self.tol, warm_start=result, **options))
+
+
+def ridged_triplets(tasks: mc.Tasks, ridge: float, **shape: Any) -> mc.Problem:
+    """The problem of RTLM's paths: a sum over 100 triplets a row, and half a ridge."""
+    M, loss = F.PSD("M"), 100 * len(tasks.X) * F.TripletLoss(10, 10, **shape)
+    return mc.Problem(tasks, M, loss + F.Weight(ridge, "ridge") / 2 * F.Frobenius(M))
 
 
 def all_cases(data: Instances) -> dict[str, Case]:
     def lmnn(tasks: Callable[[], mc.Tasks], gamma0: float, gamma: float, k: int = 3, **options: float | str) -> Case:
         return Case(tasks, [partial(F.mt_lmnn, k=k, gamma0=gamma0, gamma=gamma)], **options)
+
+    def path(
+        tasks: Callable[[], mc.Tasks], recipe: Callable[..., mc.Problem], name: str, values: list[float], **options: Any
+    ) -> Case:
+        return Case(tasks, [partial(recipe, **{name: value}) for value in values], path={name: values}, **options)
 
     cases, parts = {}, data.mt_lmnn_parts()
     for name in ("small-10", "small-20"):
@@ -40,8 +67,12 @@ def all_cases(data: Instances) -> dict[str, Case]:
             cases[f"{size}/{name}"] = Case(partial(data.isolet, *SIZES[size], method=name), [getattr(F, name)], tol)
     cases |= {name: lmnn(*parts[name]) for name in ("one-task", "full", *HARD)}
     for first, last in ((10000, 10), (1000, 100)):
-        path = [partial(F.mt_lmnn, gamma=gamma) for gamma in np.geomspace(first, last, 10)]
-        cases[f"path/{first}-{last}"] = Case(partial(data.isolet, *SIZES["medium"]), path)
+        medium, gammas = partial(data.isolet, *SIZES["medium"]), np.geomspace(first, last, 10).tolist()
+        cases[f"path/{first}-{last}"] = path(medium, F.mt_lmnn, "gamma", gammas)
+    for name, tasks, count in (("path/wine", data.cultivars, 113), ("path/isolet", data.spoken_letters, 63)):
+        ridges, huber = [1e4 * 0.9**i for i in range(count)], partial(ridged_triplets, shape="huber", width=0.05)
+        cases[name] = path(tasks, ridged_triplets, "ridge", ridges, tol=1e-6)
+        cases[f"{name}-huber"] = path(tasks, huber, "ridge", ridges, tol=1e-6, in_release=name)
     grown = {f"rows/{rows}": partial(data.letters, rows) for rows in (2000, 20000)}
     grown |= {f"tasks/{count}": partial(data.letters, 400 * count, count) for count in (5, 50)}
     grown |= {f"features/{columns}": partial(data.isolet, 3, 300, columns) for columns in (16, 160)}

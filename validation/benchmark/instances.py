@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import load_wine
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
@@ -83,6 +84,17 @@ class Instances:
         data = load("ocr_letters", self.folder)
         return mc.Tasks.from_arrays(_scaled(_components(_centred(data["X"]), 16)), data["y"])
 
+    def cultivars(self) -> mc.Tasks:
+        """The 178 wines of scikit-learn."""
+        X, y = load_wine(return_X_y=True)
+        return mc.Tasks.from_arrays(_boxed(X), y)
+
+    def spoken_letters(self) -> mc.Tasks:
+        """Isolet as one task, with 20 rows of each letter and 30 components."""
+        data = load("isolet_169", self.folder)
+        rows = np.concatenate([_training_rows(data, letter)[:20] for letter in np.unique(data["y"])])
+        return mc.Tasks.from_arrays(_boxed(data["X"][rows, :30]), data["y"][rows])
+
     def _wine(self, scale: float, rows: int | None) -> mc.Tasks:
         data = load("wine_quality", self.folder)
         chosen = np.concatenate([np.flatnonzero(data["task"] == t)[:rows] for t in np.unique(data["task"])])
@@ -110,6 +122,12 @@ def _scaled(X: np.ndarray) -> np.ndarray:
     """Centred, with one factor for all columns that makes their mean variance 1."""
     X = _centred(X)
     return X / np.sqrt(X.var(axis=0).mean())
+
+
+def _boxed(X: np.ndarray) -> np.ndarray:
+    """With every column running from −1 to 1."""
+    X = X.astype(float)
+    return 2 * (X - X.min(axis=0)) / np.ptp(X, axis=0) - 1
 
 
 def _components(X: np.ndarray, count: int) -> np.ndarray:
