@@ -25,8 +25,8 @@ import numpy as np
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from mtml_convex.formulations.terms.auxiliary import AuxiliaryLoss
 from mtml_convex.formulations.terms.distances import SimilarDistances
 from mtml_convex.formulations.terms.indicators import Indicator

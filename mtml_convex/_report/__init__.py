@@ -11,9 +11,9 @@ from mtml_convex._compare import Comparison
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._fitted import result_in
 from mtml_convex._report import figures, scoring
-from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from mtml_convex.solvers.core.result import Result, result_html
 from mtml_convex.solvers.export.atomic import atomic_path, check_writable
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex._report.mathml import to_mathml
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from tests import known_models as known
 from tests.language.support import M0, RIDGES, TASKS, I, M, model, random_psd, solved
 from tests.language.test_typesetting import TYPED, named_by_a_user
@@ -94,6 +94,11 @@ def test_names_stay_text_in_the_dual():
     formula = mc.dual(named_by_a_user()).latex()
     assert r"\input" not in formula
     assert TYPED in "".join(ElementTree.fromstring(to_mathml(formula)).itertext()).replace("\xa0", " ")
+
+
+def test_the_dual_of_gpmtml_is_typeset():
+    (case,) = (case for case in KNOWN_CASES if case not in _IN_CVXPY)
+    assert "log" in to_mathml(mc.dual(known_problem(case)).latex())
 
 
 def test_the_von_neumann_divergence_is_typeset_only():

@@ -6,7 +6,7 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex._report.mathml import to_mathml
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from tests.known_models import CASES
 from tests.language.support import M0, I, M, X, model, solved, y
 

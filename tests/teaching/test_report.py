@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._cli import main
-from mtml_convex._report.mathml import to_mathml
 from mtml_convex.formulations.numerics import latex
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from mtml_convex.solvers.core.result import in_words
 from tests.support import base_data, known_cases, known_problem
 

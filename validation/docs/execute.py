@@ -19,7 +19,7 @@ from typing import Any
 import matplotlib
 from matplotlib import pyplot as plt
 
-from mtml_convex._report.mathml import to_mathml
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from validation.docs.pages import ROOT, Block
 
 CACHE = ROOT / "build" / "docs-output"

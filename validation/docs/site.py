@@ -9,7 +9,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
-from mtml_convex._report.mathml import to_mathml
+from mtml_convex.formulations.numerics.mathml import to_mathml
 from validation.docs import execute, pages
 
 __all__ = ["on_files", "on_page_content", "on_page_markdown"]
