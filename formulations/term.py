@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -301,6 +301,10 @@ class Term(Summable):
     def bounds_from(self, given: PerTask, tasks: Tasks) -> Floats:
         """A limit's right side as one number for each of `weights`."""
         return per_task_numbers(f"The bound on {self.name!r}", given, tasks if self.per_task else None)
+
+    def _part_names(self, tasks: Tasks) -> Sequence[Hashable]:
+        """What each of `weights` belongs to."""
+        return tasks.names if self.per_task else [""]
 
     def priced(self, prices: Floats | float) -> Self:
         """The term with each of its `weights` multiplied by a number."""

@@ -70,6 +70,10 @@ class Distances(Term):
             )
         return (np.zeros(len(self.pairs)) + numbers)[np.asarray(self.entries)[:, 0]]
 
+    def _part_names(self, tasks: Tasks) -> list[str]:
+        pair, task = np.asarray(self.entries).T
+        return [f"rows {i} and {j}, task {tasks.names[t]}" for (i, j), t in zip(self.pairs[pair], task, strict=True)]
+
     def by_task(self, tasks: Tasks) -> Iterator[tuple[int, Ints, Floats]]:
         """Each task that measures some pairs: its position, the places of its distances, and the differences."""
         pair, task = np.asarray(self.entries).T

@@ -37,7 +37,7 @@ class _Differences(Operand):
         return self.M.variables
 
     def latex(self) -> str:
-        return rf"{self.M.bracketed()}_s - {self.M.bracketed()}_t"
+        return _difference_latex(self.M)
 
     def evaluate(self, values: Values, tasks: Tasks) -> Floats:
         return self._across(self.M.evaluate(values, tasks))
@@ -100,9 +100,13 @@ class Fusion(GroupNorm):
             values[name] = np.array([values[name][group == one].mean(axis=0) for one in range(count)])[group]
 
     def latex(self) -> str:
-        own = self.M.bracketed()
-        other = re.sub(r"(_\{(?:\w+,)?)t(b?\})", r"\1s\2", own)  # subscripts only, since a name may end in t
-        return rf"\sum_{{s < t}} W_{{st}} \|{other} - {own}\|_F"
+        return rf"\sum_{{s < t}} W_{{st}} \|{_difference_latex(self.M)}\|_F"
+
+
+def _difference_latex(M: Affine) -> str:
+    own = M.bracketed()
+    other = re.sub(r"(_\{(?:\w+,)?)t(b?\})", r"\1s\2", own)  # subscripts only, since a name may end in t
+    return f"{other} - {own}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ def typeset(
     constraints += [rf"{variable.latex()} \text{{ fixed}}" for variable in variables if variable.name in fixed]
     constraints += [_in_task_order(constraint, tasks).latex() for constraint in declared]
     limits = [constraint for constraint in declared if isinstance(constraint, Limit)]
-    first, *rest = _wrap([term.weighted_latex() for term in terms], " + ")
+    first, *rest = wrap([term.weighted_latex() for term in terms], " + ")
     rows = [(r"\text{minimise}", first), *(("", rf"{{}} + {line}") for line in rest)]
     rows += labelled(r"\text{subject to}", constraints)
     terms += [term for limit in limits for term in limit.terms]
@@ -59,10 +59,10 @@ def _in_task_order(constraint: Constraint, tasks: Tasks) -> Constraint:
 
 
 def labelled(label: str, items: list[str]) -> list[tuple[str, str]]:
-    return [("" if place else label, line) for place, line in enumerate(_wrap(items, r",\quad "))]
+    return [("" if place else label, line) for place, line in enumerate(wrap(items, r",\quad "))]
 
 
-def _wrap(items: list[str], separator: str) -> list[str]:
+def wrap(items: list[str], separator: str) -> list[str]:
     lines: list[str] = []
     for item in items:
         if lines and len(lines[-1]) + len(item) <= _LINE_LENGTH:
