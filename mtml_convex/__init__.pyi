@@ -55,5 +55,6 @@ from .solvers.exact import cvxpy_form as cvxpy_form
 from .solvers.exact import cvxpy_term as cvxpy_term
 from .solvers.exact import dual as dual
 from .solvers.exact import to_cvxpy as to_cvxpy
+from .solvers.kkt import KKT as KKT
 
 __version__: str

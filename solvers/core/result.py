@@ -5,11 +5,15 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.sensitivity import sensitivities
+
+if TYPE_CHECKING:
+    from mtml_convex.solvers.kkt import KKT
 
 
 class Status(StrEnum):
@@ -110,6 +114,28 @@ class Result:
         if self.variables is None:
             return None
         return sensitivities(self.problem, self.problem.point(self.variables), self.multipliers or {})
+
+    def kkt(
+        self, variables: Mapping[str, object] | None = None, multipliers: Mapping[str, object] | None = None
+    ) -> "KKT":
+        """The KKT conditions of a convex problem with their residuals, and what holds the answer in place.
+
+        Args:
+            variables: Values that replace some of the result's, to see which conditions fail elsewhere.
+            multipliers: Likewise, such as those of a derivation of your own. None for a name drops its multiplier.
+        """
+        from mtml_convex.solvers.kkt import KKT  # it loads pandas, which a solve does without
+
+        if self.nodes is not None:
+            raise UnsupportedError("KKT conditions belong to one problem; got a hierarchy. Ask one of result.nodes.")
+        if self.variables is None:
+            raise UnsupportedError(f"There is no point to check: the solve ended {self.status.value!r}.")
+        for name, given in (("variables", variables), ("multipliers", multipliers)):
+            if not isinstance(given, Mapping | None):
+                raise TypeError(f"{name} must be a dict keyed as result.{name} is; got {type(given).__name__}.")
+        kept = self.problem.primary if variables else self.variables  # Ω follows the values that are given
+        values = {name: self.variables[name] for name in kept} | dict(variables or {})
+        return KKT(self.problem, values, {**(self.multipliers or {}), **(multipliers or {})})
 
     def _repr_html_(self) -> str:
         return result_html(self)

@@ -1,0 +1,164 @@
+"""Each KKT condition, with how far it is missed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from mtml_convex.formulations.metrics.base import Cone, Variable
+from mtml_convex.formulations.metrics.expressions import Order
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.term import Limit
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
+from mtml_convex.formulations.terms.indicators import violations
+from mtml_convex.formulations.terms.offers import Proximal
+from mtml_convex.solvers.kkt.lagrangian import (
+    Lagrangian,
+    Summand,
+    cone_symbol,
+    length,
+    paired,
+    price_symbol,
+    proximal_symbol,
+)
+
+KINDS = STATIONARITY, PRIMAL, DUAL, SLACKNESS = (
+    "stationarity",
+    "primal feasibility",
+    "dual feasibility",
+    "complementary slackness",
+)
+_LONG_STEP = 1e12
+
+
+class Condition(NamedTuple):
+    kind: str
+    #: The name of a variable, term or constraint.
+    of: str
+    words: str
+    latex: str
+    residual: float
+    relative: float
+
+
+def conditions_of(lagrangian: Lagrangian) -> list[Condition]:
+    problem = lagrangian.problem
+    found = [one for variable in problem.free.values() for one in _of_variable(lagrangian, variable)]
+    found += [one for limit in lagrangian.limits.values() for one in _of_limit(lagrangian, limit)]
+    for name, summand in lagrangian.summands.items():
+        if isinstance(order := problem.constraints.get(name), Order):
+            found += _of_order(lagrangian, order, summand)
+        elif not summand.is_tangent:
+            found += _of_term(lagrangian, summand)
+    return sorted(found, key=lambda one: KINDS.index(one.kind))
+
+
+def _condition(kind: str, of: str, words: str, formula: str, residual: float, scale: float) -> Condition:
+    residual = abs(float(np.nan_to_num(residual, nan=np.inf, posinf=np.inf, neginf=np.inf)))
+    return Condition(kind, of, words, formula, residual, residual / scale)
+
+
+def _of_variable(lagrangian: Lagrangian, variable: Variable) -> Iterator[Condition]:
+    name, tasks, value = variable.name, lagrangian.problem.tasks, lagrangian.point[variable]
+    if (inside := variable.constraint_latex()) is not None:
+        distance = length(value - variable.project(value, tasks))
+        yield Condition(PRIMAL, name, "it lies in its set", inside, distance, variable.violation(value, tasks))
+    if name in lagrangian.problem.auxiliary:
+        yield _of_auxiliary(lagrangian, variable)
+        return
+    parts = [*lagrangian.slopes_in(variable), -lagrangian.cones.get(name, 0 * value)]
+    scale = max(*map(length, parts), lagrangian.slope_size)
+    formula = rf"\nabla_{{{variable.latex()}}} L = 0"
+    yield _condition(STATIONARITY, name, "the slopes cancel", formula, length(np.sum(parts, axis=0)), scale)
+    if name in lagrangian.cones:
+        S, cone = cone_symbol(variable), lagrangian.cones[name]
+        words, sign = ("S is PSD", r"\succeq") if variable.cone is Cone.SEMIDEFINITE else ("S >= 0", r"\ge")
+        yield _condition(DUAL, name, words, f"{S} {sign} 0", length(lagrangian.given_cone(variable) - cone), scale)
+        formula = paired(S, variable.latex(), variable.per_task) + " = 0"
+        yield _condition(SLACKNESS, name, f"<S, {name}> = 0", formula, float(np.vdot(cone, value)), lagrangian.size)
+
+
+def _of_auxiliary(lagrangian: Lagrangian, variable: Variable) -> Condition:
+    """It follows in closed form, so the residual is what its term would gain by that."""
+    point = lagrangian.point
+    terms = (term for term in lagrangian.problem.all_terms.values() if variable in term.auxiliary)
+    gain = sum(t.weighted_value(point) - t.weighted_value(point.moved(t.best_auxiliary(point))) for t in terms)
+    formula = rf"{variable.latex()} \text{{ minimises its term}}"
+    return _condition(STATIONARITY, variable.name, "it minimises its term", formula, gain, lagrangian.size)
+
+
+def _of_limit(lagrangian: Lagrangian, limit: Limit) -> Iterator[Condition]:
+    name, point, price = limit.name, lagrangian.point, price_symbol(limit)
+    excess, prices, bounds = limit.excess(point), lagrangian.prices[name], limit.bounds(point.tasks)
+    missed = length(excess if limit.sense == "==" else np.maximum(excess, 0.0))
+    formula = limit.with_bounds(bounds).latex() if hasattr(limit.bound, "keys") else limit.latex()
+    yield Condition(PRIMAL, name, "it is met", formula, missed, float(violations(limit, point).max()))
+    if limit.sense == "==":
+        return
+    given = lagrangian.multipliers.get(name)
+    moved = 0.0 if given is None else length(np.ravel(cast(float, given)) - prices)
+    scale = max(length(prices), moved, lagrangian.size / (length(bounds) or 1.0))
+    yield _condition(DUAL, name, "price >= 0", rf"{price} \ge 0", moved, scale)
+    products = float(np.abs(prices * np.where(prices > 0, excess, 0.0)).sum())
+    yield _condition(
+        SLACKNESS, name, "price * slack = 0", rf"{price} \cdot \text{{slack}} = 0", products, lagrangian.size
+    )
+
+
+def _of_order(lagrangian: Lagrangian, order: Order, summand: Summand) -> Iterator[Condition]:
+    name, point, Z = order.name, lagrangian.point, proximal_symbol(summand)
+    missed = length(np.minimum(np.linalg.eigvalsh(point[order.slack]), 0.0))
+    yield Condition(PRIMAL, name, "it is met", order.latex(), missed, float(violations(order, point).max()))
+    yield _condition(DUAL, name, "Z is PSD", rf"{Z} \succeq 0", *_outside_domain(lagrangian, summand))
+    formula = paired(Z, order.slack.latex(), order.slack.per_task) + " = 0"
+    yield _condition(SLACKNESS, name, "<Z, slack> = 0", formula, lagrangian.value_of(summand.line), lagrangian.size)
+
+
+def _of_term(lagrangian: Lagrangian, summand: Summand) -> Iterator[Condition]:
+    """A multiplier is a subgradient just if its line touches the term: Fenchel and Young's inequality is tight."""
+    term, point, name = summand.term, lagrangian.point, summand.term.name
+    words, formula = "its slope is a subgradient", rf"\text{{its slope is in }} \partial \, {term.weighted_latex()}"
+    if (loss := lagrangian.losses.get(name)) is not None:
+        alpha = rf"\alpha{summand.mark}_h"
+        in_range = _outside_range(lagrangian, loss, summand.multiplier)
+        yield _condition(DUAL, name, "0 <= multiplier <= its limit", rf"0 \le {alpha} \le u_h", *in_range)
+        words, formula = "multiplier = slope at its residual", rf"{alpha} \in \partial f_h(r_h)"
+        if loss.has_plain_hinges(point.tasks):
+            words = "0 with room, at its limit if violated"
+            formula = rf"{alpha} [-r_h]_+ = (u_h - {alpha}) [r_h]_+ = 0"
+    elif summand.proximal is not None:
+        Y, outside = proximal_symbol(summand), _outside_domain(lagrangian, summand)
+        yield _condition(DUAL, name, "the conjugate is finite at Y", rf"f^*({Y}) < \infty", *outside)
+        price = "" if summand.limit is None else price_symbol(summand.limit)
+        words, formula = "Y is a subgradient", rf"{Y} \in {price} \partial \, {term.weighted_latex(summed=False)}"
+    above = term.weighted_value(point) - lagrangian.value_of(summand.line)
+    yield _condition(SLACKNESS, name, words, formula, above, lagrangian.size)
+
+
+def _outside_range(lagrangian: Lagrangian, loss: ComparisonLoss, given: object) -> tuple[float, float]:
+    """How much of the listed multipliers is out of range or on no comparison of the loss, and their size."""
+    weights = loss.weights(lagrangian.problem.tasks)
+    if not isinstance(given, HingeMultipliers):
+        return 0.0, 1.0
+    kept, unit = 0.0, 0.0
+    for weight, chunks in zip(weights, loss.valid_multipliers(lagrangian.point, given), strict=True):
+        listed, alpha = next(chunks)
+        kept += weight * listed.weight * min(float(listed.masses @ alpha), listed.shape.budget)
+        unit = max(unit, weight * listed.weight)
+    whole = float(np.abs(given.values).sum())
+    return whole - kept, max(whole, unit) or lagrangian.size
+
+
+def _outside_domain(lagrangian: Lagrangian, summand: Summand) -> tuple[float, float]:
+    """How far a multiplier Y is from where its term's conjugate is finite, and its size.
+
+    By Moreau's identity that distance is the limit of ‖prox of t · term at tY‖/t.
+    """
+    proximal = cast(Proximal, summand.proximal)
+    if summand.multiplier is None:
+        return 0.0, 1.0
+    shape = lagrangian.point[proximal.operand].shape
+    slope = checks.finite_array(f"multipliers[{summand.term.name!r}]", summand.multiplier, shape)
+    scale = max(length(slope), lagrangian.slope_size)
+    step = _LONG_STEP * lagrangian.size / lagrangian.slope_size / scale
+    return length(proximal.linearised(step * proximal.multiplier_sign * slope, step)[0]) / step, scale

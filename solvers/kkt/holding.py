@@ -1,0 +1,119 @@
+"""The pairs, triplets and constraints whose multipliers hold a point in place."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex.formulations.metrics.expressions import Order
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.linalg import as_stack, symmetrise
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.solvers.kkt.lagrangian import Lagrangian
+
+#: A multiplier of this share of its comparison's weight counts, whatever room the comparison has.
+_SURELY_ACTIVE = 1e-3
+_MOST_LISTED = 100_000
+_KINDS = np.array(["dissimilar pair", "triplet", "similar pair"])
+_COMPARISONS = ["term", "task", "kind", "i", "j", "l", "residual", "multiplier", "limit"]
+_CONSTRAINTS = ["constraint", "part", "slack", "multiplier"]
+
+
+class Active(NamedTuple):
+    """Some comparisons of one task, as positions in its rows. `signs` are those of `ListedHinges`."""
+
+    triples: Ints
+    signs: Floats
+    residuals: Floats
+    multipliers: Floats
+    limits: Floats
+
+    @property
+    def at_limit(self) -> Bools:
+        return self.multipliers >= (1 - _SURELY_ACTIVE) * self.limits
+
+
+class Count(NamedTuple):
+    comparisons: int
+    active: int
+    at_limit: int
+
+
+def active_comparisons(loss: ComparisonLoss, point: Point, multiplier: object) -> Iterator[tuple[int, Active]]:
+    """By the task's position, a few megabytes at a time.
+
+    An interior-point method leaves no multiplier at zero, so a small one counts only if its room is smaller still.
+    """
+    weights, threshold = loss.weights(point.tasks), loss.threshold_variable
+    for index, chunks in enumerate(loss.valid_multipliers(point, multiplier)):
+        distances, shift = point.distances(index), 0.0 if threshold is None else float(point[threshold][index])
+        for chunk, alpha in chunks:
+            residuals, units = chunk.shifted(shift).residuals(distances), weights[index] * chunk.weight * chunk.masses
+            kept = (units > 0) & (alpha > np.clip(chunk.shape.onset - residuals, 0.0, _SURELY_ACTIVE))
+            limits = np.where(kept, units, 1.0) * chunk.shape.most
+            yield index, Active(*(c[kept] for c in (chunk.triples, chunk.signs, residuals, units * alpha, limits)))
+
+
+def comparisons_of(lagrangian: Lagrangian) -> tuple[pd.DataFrame, dict[str, Count]]:
+    """The active comparisons nearest their margin, and how many each loss has in all."""
+    tasks, frames, counts = lagrangian.problem.tasks, [], {}
+    for name, loss in lagrangian.losses.items():
+        active = at_limit = 0
+        for index, found in active_comparisons(loss, lagrangian.point, lagrangian.multipliers.get(name)):
+            active, at_limit = active + len(found.signs), at_limit + int(found.at_limit.sum())
+            frames += [_frame(name, tasks.names[index], tasks.members[index].rows, found)] * bool(len(found.signs))
+            if sum(map(len, frames)) > 2 * _MOST_LISTED:
+                frames = [_nearest_margin(frames)]
+        counts[name] = Count(sum(loss.comparison_count(tasks, t) for t in range(len(tasks))), active, at_limit)
+    return _nearest_margin(frames) if frames else pd.DataFrame(columns=_COMPARISONS), counts
+
+
+def _frame(term: str, task: Hashable, rows: Ints, found: Active) -> pd.DataFrame:
+    i, j, l = rows[found.triples].T
+    names = pd.Series([task] * len(i), dtype=object)
+    columns = (term, names, _KINDS[found.signs.astype(int) + 1], i, j, l, *found[2:])
+    return pd.DataFrame(dict(zip(_COMPARISONS, columns, strict=True)))
+
+
+def _nearest_margin(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    whole = pd.concat(frames, ignore_index=True)
+    return whole.sort_values("residual", key=np.abs, kind="stable", ignore_index=True).head(_MOST_LISTED)
+
+
+def constraints_of(lagrangian: Lagrangian) -> pd.DataFrame:
+    """Those that bind: in units of the objective and of the constraint, the multiplier is larger than the slack."""
+    rows = [
+        (name, part, float(slack), float(multiplier))
+        for name, parts, slacks, multipliers, sizes in _constraints(lagrangian)
+        for part, slack, multiplier, size in zip(parts, slacks, multipliers, sizes, strict=True)
+        if abs(multiplier) * (size or 1.0) / lagrangian.size > max(slack / (size or 1.0), 1e-9)
+    ]
+    return pd.DataFrame(rows, columns=_CONSTRAINTS, dtype=object).astype({"slack": float, "multiplier": float})
+
+
+def _constraints(lagrangian: Lagrangian) -> Iterator[tuple[str, Sequence[Hashable], Floats, Floats, Floats]]:
+    """For each constraint and cone, its parts with their slacks, multipliers and sizes."""
+    problem, point, tasks = lagrangian.problem, lagrangian.point, lagrangian.problem.tasks
+    metric_size = float(np.abs(point.metrics).max())
+
+    def of_cone(name: str, value: Floats, multiplier: Floats, per_task: bool, is_matrix: bool) -> tuple:
+        if is_matrix:
+            value, multiplier = (np.linalg.eigvalsh(symmetrise(as_stack(one))) for one in (value, multiplier))
+        value, multiplier = np.atleast_2d(value, multiplier)
+        sizes = np.maximum(np.abs(value).max(axis=1), metric_size)
+        return name, tasks.names if per_task else [""], value.min(axis=1), multiplier.clip(0).sum(axis=1), sizes
+
+    for name, one in problem.open_constraints.items():
+        if (limit := lagrangian.limits.get(name)) is not None:
+            parts = [""] if limit.is_total else limit.terms[0]._part_names(tasks)
+            yield name, parts, -limit.excess(point), lagrangian.prices[name], np.abs(limit.bounds(tasks))
+        elif isinstance(one, Order) and (given := lagrangian.multipliers.get(name)) is not None:
+            Z = checks.finite_array(f"multipliers[{name!r}]", given, point[one.slack].shape)
+            yield of_cone(name, point[one.slack], Z, one.slack.per_task, True)
+    for name, cone in lagrangian.cones.items():
+        variable = problem.variables[name]
+        written = f"{name} {'>>' if variable.is_matrix else '>='} 0"
+        yield of_cone(written, point[variable], cone, variable.per_task, variable.is_matrix)

@@ -1,0 +1,183 @@
+"""The Lagrangian at a point, summand by summand."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mtml_convex.formulations.metrics.base import Cone, Variable
+from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.numerics import checks, latex
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Limit, Term
+from mtml_convex.formulations.terms.comparison_loss import comparison_losses
+from mtml_convex.formulations.terms.indicators import checked_prices, priced_terms, terms_of
+from mtml_convex.formulations.terms.offers import Minorant, Proximal
+from mtml_convex.formulations.terms.typeset import aligned, wrap
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+
+#: An objective near zero is no measure of anything. Here `solve`'s default `atol` takes over from its `tol`.
+_LEAST_SIZE = 1e-5
+
+
+class Summand(NamedTuple):
+    """A term of the objective, a priced term of a limit, or an order."""
+
+    term: Term
+    #: The limit that the term is part of.
+    limit: Limit | None
+    multiplier: object
+    line: Minorant
+    #: Whether `line` is the tangent at the point, so that the term has no conditions of its own.
+    is_tangent: bool
+    proximal: Proximal | None
+    #: What tells this summand's multiplier from the others' in a formula.
+    mark: str
+
+
+class Lagrangian:
+    """Multipliers are moved into their sets, as the certificate moves them. How far is for the conditions to say.
+
+    Attributes:
+        slopes: Each summand's slope in each primary variable that it holds.
+        cones: Each cone's multiplier. Where none is given, the one nearest the sum of the slopes.
+        size: The size of the objective.
+        slope_size: That of a slope which would matter to the objective.
+    """
+
+    def __init__(self, problem: Problem, point: Point, multipliers: Multipliers) -> None:
+        names = list({**problem.all_terms, **problem.constraints, **problem.variables})
+        if unknown := [name for name in multipliers if name not in names]:
+            raise ValueError(
+                f"multipliers must have keys among {checks.listing(names, len(names))}; got {checks.listing(unknown)}."
+            )
+        self.problem, self.point, self.multipliers = problem, point, _with_cones_apart(problem, multipliers)
+        tasks, primary = problem.tasks, problem.primary
+        self.limits = {name: one for name, one in problem.open_constraints.items() if isinstance(one, Limit)}
+        self.prices = {name: checked_prices(one, multipliers.get(name), tasks) for name, one in self.limits.items()}
+        self.summands = {
+            term.name: self._summand(term, limit, place)
+            for place, (term, limit) in enumerate(self._terms(), 1)
+            if any(variable.name in primary for variable in term.depends_on(problem.metric))
+        }
+        self.losses = comparison_losses({name: one.term for name, one in self.summands.items()})
+        self.slopes = {
+            name: {
+                v.name: v.in_span(one.line.slopes.get(v.name, 0 * point[v]), tasks)
+                for v in one.term.depends_on(problem.metric)
+                if v.name in primary
+            }
+            for name, one in self.summands.items()
+        }
+        self.cones = {
+            name: v.in_span(v.project_dual(self.given_cone(v), tasks), tasks)
+            for name, v in primary.items()
+            if v.cone is not Cone.FREE
+        }
+        shares = np.abs([term.weighted_value(point) for term in problem.terms.values()])
+        self.size = max(float(shares[np.isfinite(shares)].sum()), _LEAST_SIZE)
+        lengths = (sum(length(at[name]) for name in primary) for at in (point.values, problem.start()))
+        self.slope_size = self.size / (max(lengths) or 1.0)
+
+    def slopes_in(self, variable: Variable) -> list[Floats]:
+        return [0 * self.point[variable], *(own[variable.name] for own in self.slopes.values() if variable.name in own)]
+
+    def given_cone(self, variable: Variable) -> Floats:
+        tasks, given = self.problem.tasks, self.multipliers.get(variable.name)
+        if given is None:
+            return variable.project_dual(np.sum(self.slopes_in(variable), axis=0), tasks)
+        given = checks.finite_array(f"multipliers[{variable.name!r}]", given, variable.shape(tasks))
+        return variable.in_span(given, tasks)
+
+    def value_of(self, line: Minorant) -> float:
+        return line.constant + sum(float(np.vdot(s, self.point.values[name])) for name, s in line.slopes.items())
+
+    def latex(self) -> str:
+        parts = [self._summand_latex(name, one) for name, one in self.summands.items()]
+        held = (self.problem.variables[name] for name in self.cones)
+        parts += [f"- {paired(cone_symbol(v), v.latex(), v.per_task)}" for v in held]
+        first, *rest = wrap([*parts[:-1], "".join(parts[-1:]) + r" + \text{constant}"], " ")
+        return aligned([("L =", first.strip().removeprefix("+ ")), *(("", "{} " + line) for line in rest)])
+
+    def _terms(self) -> Iterator[tuple[Term, Limit | None]]:
+        yield from ((term, None) for term in self.problem.varying_terms.values())
+        for name, constraint in self.problem.open_constraints.items():
+            if (limit := self.limits.get(name)) is None:
+                yield terms_of(constraint)[0], None
+            else:
+                yield from ((term, limit) for term in priced_terms(limit, limit.sign * self.prices[name]))
+
+    def _summand(self, term: Term, limit: Limit | None, place: int) -> Summand:
+        problem, fixed, multiplier = self.problem, self.problem.fixed_point, self.multipliers.get(term.name)
+        is_quadratic = term.quadratic_parts(fixed) is not None
+        is_tangent = is_quadratic or term.is_differentiable
+        proximal = None if is_tangent else term.proximal_map(fixed)
+        if not term.weights(problem.tasks).any():
+            line = Minorant()
+        elif is_quadratic:
+            line = QuadraticForm(problem, {term.name: term}).tangent(self.point.values)
+        else:
+            line = term.affine_minorant(self.point, None if is_tangent else multiplier, fixed)
+        return Summand(term, limit, multiplier, line, is_tangent, proximal, f"^{{({place})}}")
+
+    def _summand_latex(self, name: str, one: Summand) -> str:
+        tasks = self.problem.tasks
+        if one.proximal is not None:
+            operand, sign = one.proximal.operand, "+" if one.proximal.multiplier_sign > 0 else "-"
+            return f"{sign} {paired(proximal_symbol(one), operand.latex(), operand.per_task)}"
+        if (loss := self.losses.get(name)) is None:
+            return _priced_latex(one, one.term.weighted_latex(summed=one.limit is None or one.limit.is_total))
+        hinges = rf"+ \sum_h \alpha{one.mark}_h r_h"
+        if not any(len(loss.pulled(tasks, index)) for index in range(len(tasks))):
+            return hinges
+        weight = one.term.weight.latex()
+        pull = r"\sum_t " * (one.limit is None or one.limit.is_total) + (rf"{weight} \, " if weight else "")
+        return _priced_latex(one, pull + r"\text{pull}_t") + f" {hinges}"
+
+
+def _with_cones_apart(problem: Problem, multipliers: Multipliers) -> Multipliers:
+    """A prox that keeps its variable in the cone has the cone's multiplier within its own."""
+    apart = dict(multipliers)
+    for name, term in problem.all_terms.items():
+        proximal = term.proximal_map(problem.fixed_point)
+        if proximal is not None and proximal.keeps_feasible and apart.get(name) is not None:
+            (variable,), tasks = proximal.operand.variables, problem.tasks
+            own = checks.finite_array(f"multipliers[{name!r}]", apart[name], variable.shape(tasks))
+            apart[name] = inside = variable.project_cone(own, tasks)
+            if (cone := apart.get(variable.name)) is not None:
+                apart[variable.name] = (
+                    checks.finite_array(f"multipliers[{variable.name!r}]", cone, own.shape) + inside - own
+                )
+    return apart
+
+
+def _priced_latex(one: Summand, formula: str) -> str:
+    if one.limit is None:
+        return f"+ {formula}"
+    sign, price = "+" if one.limit.sign > 0 else "-", price_symbol(one.limit)
+    if one.limit.is_total or not (one.term.per_task or one.term.offers("bounds_from")):
+        return rf"{sign} {price} \, {formula}"
+    return f"{sign} {paired(price, formula, False)}"
+
+
+def paired(multiplier: str, operand: str, per_task: bool) -> str:
+    return r"\sum_t " * per_task + rf"\langle {multiplier}, {operand} \rangle"
+
+
+def cone_symbol(variable: Variable) -> str:
+    return f"S_{{{variable.latex()}}}"
+
+
+def price_symbol(limit: Limit) -> str:
+    return rf"\mu_{{{latex.text(limit.name)}}}"
+
+
+def proximal_symbol(one: Summand) -> str:
+    assert one.proximal is not None
+    return ("Z" if one.proximal.is_constraint else "Y") + one.mark + "_t" * one.proximal.operand.per_task
+
+
+def length(array: Floats) -> float:
+    return float(np.linalg.norm(np.ravel(array)))

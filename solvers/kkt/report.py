@@ -1,0 +1,154 @@
+"""The KKT conditions as tables, as text and as HTML."""
+
+from collections.abc import Iterable, Mapping
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from mtml_convex.formulations.errors import NotConvexError
+from mtml_convex.formulations.numerics import latex
+from mtml_convex.formulations.numerics.mathml import to_mathml
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.typeset import aligned
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.kkt.conditions import KINDS, conditions_of
+from mtml_convex.solvers.kkt.holding import comparisons_of, constraints_of
+from mtml_convex.solvers.kkt.lagrangian import Lagrangian
+
+_SHOWN = 8
+_HEADER = ("condition", "of", "it says", "residual", "relative")
+_NUMBERS = {"residual", "relative", "multiplier", "limit", "slack"}
+_SYMBOLS = r"h \text{ is a pair or triplet, } r_h \text{ its residual, and } u_h \text{ the limit of its multiplier.}"
+
+
+class KKT:
+    """What `Result.kkt` gives. It prints as text, and is typeset in a notebook.
+
+    A multiplier puts an affine function below its term or constraint. With the smooth terms, these add up to the
+    Lagrangian L. A point is optimal if the slopes of L cancel (stationarity), the point and the multipliers lie in
+    their sets (primal and dual feasibility), and each function touches its term (complementary slackness). A
+    multiplier outside its set counts against dual feasibility, and is moved inside for the other conditions.
+
+    Residuals describe, and only `Result.gap` proves. Slackness falls about as the gap does, and stationarity as its
+    square root. A term with no multiplier takes one subgradient at the point, which at a kink may not be the one
+    that cancels. A cone with none takes the multiplier that cancels most.
+
+    Attributes:
+        residuals: The largest relative residual of "stationarity", "primal feasibility", "dual feasibility" and
+            "complementary slackness".
+        conditions: A DataFrame with each `condition`, the variable, term or constraint that it is `of`, its
+            `residual` over all tasks, and that `relative` to the size of what is compared. Stationarity is a
+            Frobenius norm, against the largest slope or the objective per unit of the variables. Slackness is in the
+            objective's units, against the objective.
+        comparisons: A DataFrame of the pairs and triplets that have a multiplier, nearest their margin first, up to
+            100,000. It has the `term`, `task` and `kind`; the table rows `i`, `j` and `l`, as in `HingeMultipliers`;
+            the `residual`, which is positive where the margin is violated; the `multiplier` and its upper `limit`.
+        constraints: A DataFrame of the constraints and the variables' cones that bind: the `constraint`, the `part`
+            (a task or a pair), its `slack` and its `multiplier`. For a matrix these are the least eigenvalue of the
+            slack and the trace of the multiplier.
+        slopes: `slopes[term][variable]` is a term's slope in a variable. Those of constraints include their prices.
+        cones: The multiplier S of each variable's cone. Stationarity says that a variable's slopes add up to it.
+    """
+
+    def __init__(self, problem: Problem, values: Mapping[str, object], multipliers: Multipliers) -> None:
+        if not problem.convex:
+            raise NotConvexError(
+                f"KKT conditions are shown for convex problems; {problem.name} has {problem.nonconvex_parts[0]}. "
+                "Solve problem.relaxation(), or judge a local optimum with verify."
+            )
+        with np.errstate(invalid="ignore", over="ignore"):  # a term may be infinite at a point of the user's
+            lagrangian = Lagrangian(problem, problem.point(values), multipliers)
+            self._formula, self._conditions = lagrangian.latex(), conditions_of(lagrangian)
+            self.comparisons, self._counts = comparisons_of(lagrangian)
+            self.constraints = constraints_of(lagrangian)
+        self.slopes, self.cones = lagrangian.slopes, lagrangian.cones
+        rows = [(one.kind, one.of, one.residual, one.relative) for one in self._conditions]
+        self.conditions = pd.DataFrame(rows, columns=["condition", "of", "residual", "relative"])
+        self.residuals = {
+            kind: max((one.relative for one in self._conditions if one.kind == kind), default=0.0) for kind in KINDS
+        }
+
+    def latex(self) -> str:
+        """The conditions with their relative residuals, without the delimiters of math mode."""
+        lines = (rf"{one.latex} \qquad ({latex.number(float(f'{one.relative:.1e}'))})" for one in self._conditions)
+        labels = (latex.text(kind) if kind else "" for kind in self._kinds())
+        return aligned(zip(labels, lines, strict=True))
+
+    def __repr__(self) -> str:
+        parts = [_text_table(_HEADER, self._rows(one.words for one in self._conditions))]
+        for sentence, header, rows in self._holding():
+            parts.append("\n".join(filter(None, [sentence, _text_table(header, rows)])))
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        rows = self._rows(_typeset(one.latex) for one in self._conditions)
+        parts = [f'<div style="overflow-x:auto;padding:0.3em 0">{_typeset(self._formula)}</div>']
+        parts += [f"<p>{_typeset(_SYMBOLS)}</p>"] * bool(self._counts)
+        parts.append(_html_table(_HEADER, rows, markup=2))
+        parts += [f"<p>{escape(words)}</p>{_html_table(header, rows)}" for words, header, rows in self._holding()]
+        # The two further classes keep a notebook from reading the dollar signs in a name as a formula.
+        return f'<div class="mtml-kkt tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _kinds(self) -> list[str]:
+        """Each kind once, beside its first condition."""
+        kinds = [one.kind for one in self._conditions]
+        return [kind if kinds.index(kind) == place else "" for place, kind in enumerate(kinds)]
+
+    def _rows(self, statements: Iterable[str]) -> list[tuple[str, ...]]:
+        return [
+            (kind, one.of, statement, _residual(one.residual), _residual(one.relative))
+            for kind, one, statement in zip(self._kinds(), self._conditions, statements, strict=True)
+        ]
+
+    def _holding(self) -> Iterable[tuple[str, tuple[str, ...], list[tuple[str, ...]]]]:
+        rows: list[tuple[str, ...]]
+        for name, count in self._counts.items():
+            own = self.comparisons[self.comparisons["term"] == name].head(_SHOWN)
+            rows = [
+                (str(task), kind, _ends(i, j, l), _residual(residual), f"{multiplier:.4g}", f"{limit:.4g}")
+                for _, task, kind, i, j, l, residual, multiplier, limit in own.itertuples(index=False)
+            ]
+            words = f"{name}: {count.active:,} of {count.comparisons:,} comparisons have a multiplier"
+            words += f", {count.at_limit:,} of them at its limit." if count.at_limit else "."
+            words += " Those nearest the margin:" * (count.active > len(rows) > 0)
+            yield words, ("task", "kind", "rows", "residual", "multiplier", "limit"), rows
+        shown, total = self.constraints.head(2 * _SHOWN), len(self.constraints)
+        rows = [(name, str(part), _residual(slack), f"{price:.4g}") for name, part, slack, price in shown.to_numpy()]
+        cut = f", the first {len(rows)} of {total:,}" * (total > len(rows))
+        words = f"Constraints and cones that bind{cut}:" if rows else "No constraint or cone binds."
+        yield words, tuple(self.constraints.columns), rows
+
+
+def _residual(value: float) -> str:
+    return f"{value:.1e}" if value else "0"
+
+
+def _ends(*rows: int) -> str:
+    return ", ".join(map(str, dict.fromkeys(rows)))
+
+
+def _typeset(formula: str) -> str:
+    try:
+        return to_mathml(formula)
+    except ValueError:  # the formula of a user's own term may hold anything
+        return f"<code>{escape(formula)}</code>"
+
+
+def _text_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+    lines = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    forms = [f"{'>' if name in _NUMBERS else '<'}{width}" for name, width in zip(header, widths, strict=True)]
+    return "\n".join("  ".join(map(format, line, forms)) for line in lines) if rows else ""
+
+
+def _html_table(header: tuple[str, ...], rows: list[tuple[str, ...]], markup: int | None = None) -> str:
+    """Every cell is text, but for those of the column `markup`."""
+
+    def line(tag: str, cells: tuple[str, ...]) -> str:
+        styles = ("text-align:right;white-space:nowrap" if name in _NUMBERS else "text-align:left" for name in header)
+        inside = (cell if place == markup else escape(cell) for place, cell in enumerate(cells))
+        return "".join(f'<{tag} style="{s}">{cell}</{tag}>' for s, cell in zip(styles, inside, strict=True))
+
+    body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+    return f"<table><thead><tr>{line('th', header)}</tr></thead><tbody>{body}</tbody></table>" if rows else ""
