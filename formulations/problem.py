@@ -17,6 +17,7 @@ from mtml_convex.formulations.errors import DataWarning, NotConvexError, silence
 from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
 from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.metrics.point import Point
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned, held
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
@@ -186,6 +187,14 @@ class Problem:
                 raise ValueError(f"{name} is fixed in this problem; got another value for it. Leave it out.")
         return checked
 
+    def check_held(self, values: Mapping[str, object]) -> Values:
+        """As `check_values`, but matrices that are held in a span stay so."""
+        if not isinstance(values, Compact):
+            return self.check_values(values)
+        shapes = {name: variable.shape(self.tasks) for name, variable in self.free.items()}
+        kept = {n: one for n, one in values.held.items() if isinstance(one, Spanned) and one.shape == shapes.get(n)}
+        return Compact(kept | self.check_values(Compact({n: one for n, one in values.held.items() if n not in kept})))
+
     def term_values(self, values: Mapping[str, object]) -> dict[str, float]:
         """Each weighted term, over all pairs or triplets."""
         point = self.point(values)
@@ -197,7 +206,7 @@ class Problem:
 
     def metrics(self, values: Mapping[str, object]) -> Mapping[Hashable, Floats]:
         """Each task's whole metric, by task name."""
-        return _Metrics(self.tasks, self.metric, {**self.fixed, **self.check_values(values)})
+        return _Metrics(self.tasks, self.metric, {**self.fixed, **held(self.check_held(values))})
 
     def fix(self, /, **values: object) -> "Problem":
         """The same problem with some variables held at given values."""

@@ -15,6 +15,7 @@ from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
@@ -222,6 +223,14 @@ class Term(Summable):
 
     def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats] | None:
         """If the term sees a task's metric only in distances, the two ends of pairs whose differences span theirs."""
+        return None
+
+    def _idle_outside(self) -> tuple[Affine, ...] | None:
+        """What must vanish outside the span of the rows for the term to be that of the matrices' part inside it.
+
+        None unless rotating the features leaves the term as it is, and cutting the matrices down to that part never
+        raises it. Outside the span each variable is one multiple of I in all tasks.
+        """
         return None
 
     def unbounded_because(self, fixed: Point, constraints: Collection[Constraint]) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mtml_convex.formulations.errors import ConvergenceWarning, warn
 from mtml_convex.formulations.hierarchy import Hierarchy
+from mtml_convex.formulations.metrics.spanned import Compact, held
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem, check_problem
@@ -100,7 +101,8 @@ def solve_quietly(
         values = warm_start.variables if isinstance(warm_start, Result) else warm_start
         if not isinstance(values, Mapping):
             raise TypeError(f"warm_start must be a Result with variables, or a dict of them; got {warm_start!r}.")
-        start = problem.check_values({name: v for name, v in values.items() if name not in problem.fixed})
+        free = {name: value for name, value in held(values).items() if name not in problem.fixed}
+        start = problem.check_held(Compact(free) if isinstance(values, Compact) else free)
         multipliers = getattr(warm_start, "multipliers", None) if is_result else None
         options = replace(options, start=start, start_multipliers=multipliers)
     return routes.run(problem, options)

@@ -95,7 +95,7 @@ class Variable(Operand):
 
     def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
         """The diagonal blocks, outside which a matrix is zero."""
-        return (slice(0, tasks.n_features),)
+        return (slice(0, self.item_shape(tasks)[-1] if self.is_matrix else tasks.n_features),)
 
     def present(self, tasks: Tasks) -> Bools:
         """Which entries of one task's value can differ from zero."""

@@ -247,6 +247,9 @@ class Sum(Affine):
     def pull_back(self, slopes: Floats) -> Slopes:
         return add_slopes(*(part.pull_back(slopes) for part in self.parts))
 
+    def adjoint_sizes(self, slope: Floats) -> Slopes:
+        return add_slopes(*(part.adjoint_sizes(slope) for part in self.parts))
+
     def change(self, direction: Values, tasks: Tasks) -> Floats | float:
         first, *rest = (part.change(direction, tasks) for part in self.parts)
         return sum(rest, first)

@@ -8,6 +8,7 @@ import numpy as np
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.spanned import Spanned, held
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
 from mtml_convex.formulations.numerics.linalg import project_psd, symmetrise
@@ -27,6 +28,12 @@ class Symmetric(Variable, Affine):
 
     def project_cone(self, value: Floats, tasks: Tasks) -> Floats:
         return symmetrise(value)
+
+    def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
+        value = held(values)[self.name]
+        if isinstance(value, Spanned):
+            return np.asarray(value.of_task(index))
+        return value[index] if self.per_task else value
 
     def coefficients(self, fixed: Container[str]) -> dict[Variable, float]:
         return {} if self.name in fixed else {self: 1.0}
@@ -48,7 +55,7 @@ class PSD(Symmetric):
     cone = Cone.SEMIDEFINITE
 
     def start(self, tasks: Tasks) -> Floats:
-        return np.zeros(self.shape(tasks)) + np.eye(tasks.n_features)
+        return np.zeros(self.shape(tasks)) + np.eye(self.shape(tasks)[-1])
 
     def blocks(self, tasks: Tasks) -> tuple[slice, ...]:
         if self.diagonal:
@@ -56,7 +63,7 @@ class PSD(Symmetric):
         return tasks.view_slices if self.by_view else super().blocks(tasks)
 
     def present(self, tasks: Tasks) -> Bools:
-        block = np.empty(tasks.n_features)
+        block = np.empty(self.shape(tasks)[-1])
         for own in self.blocks(tasks):
             block[own] = own.start
         return block[:, None] == block

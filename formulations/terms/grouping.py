@@ -92,6 +92,9 @@ class Fusion(GroupNorm):
     def prices(self, tasks: Tasks) -> Floats:
         return np.asarray(self.graph)[*self.edges.T][:, None, None]
 
+    def _idle_outside(self) -> tuple[Affine, ...] | None:
+        return None if any(part.per_task and not part.variables for part in self.M.summands) else ()
+
     def make_zero(self, values: dict[str, Floats], zero: Bools, fixed: Point) -> None:
         tied, order = self.edges[zero.all(axis=(1, 2))], len(fixed.tasks)
         count, group = connected_components(sparse.coo_array((np.ones(len(tied)), tied.T), shape=(order, order)))
@@ -133,7 +136,11 @@ class NuclearNorm(Term):
         return Minorant.linear(self.M, clipped.reshape(at.shape), point.tasks)
 
     def safe_minorant(self, point: Point) -> Minorant:
-        return self.affine_minorant(point, (0 * point[self.M] + np.eye(point.tasks.n_features)) / EPSILON, point)
+        at = point[self.M]
+        return self.affine_minorant(point, (0 * at + np.eye(at.shape[-1])) / EPSILON, point)
+
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return (self.M,)
 
     def latex(self) -> str:
         return rf"\big\|[\operatorname{{vec}} {self.M.bracketed()}]_t\big\|_*"

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from mtml_convex.formulations.data.distances import Distances, Line, star_pairs
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
@@ -75,6 +76,9 @@ class Loss(Term):
 
     def _measured_pairs(self, tasks: Tasks, index: int) -> tuple[Floats, Floats]:
         return star_pairs(tasks.X[tasks.members[index].rows])
+
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return ()
 
     @property
     def per_task(self) -> bool:

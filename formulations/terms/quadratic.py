@@ -57,7 +57,11 @@ class Frobenius(Term):
             picks = {True: np.eye(len(weights)), False: np.ones((len(weights), 1))}
             mixings = add_slopes(mixings, {v.name: sign * factor * picks[v.per_task] for v, factor in found.items()})
         zeros = {v.name: np.zeros(v.item_shape(tasks)) for v in self.variables if v.name not in fixed.values}
-        return Squares(weights, mixings, self._difference(fixed.moved(zeros)).reshape(-1, tasks.n_features**2))
+        offsets = self._difference(fixed.moved(zeros))
+        return Squares(weights, mixings, offsets.reshape(-1, offsets.shape[-1] ** 2))
+
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return (self.A if self.B is None else self.A - self.B,)
 
     def _difference(self, point: Point) -> Floats:
         return point[self.A] if self.B is None else point[self.A] - point[self.B]
@@ -99,6 +103,9 @@ class Trace(Term):
     def weighted_gradient(self, point: Point) -> Slopes:
         return self.A.pull_back(self.weights(point.tasks)[:, None, None] * point[self.L])
 
+    def _idle_outside(self) -> tuple[Affine, ...] | None:
+        return (self.A,) if self.L is identity and self.A.is_psd else None
+
     def latex(self) -> str:
         inside = self.A.latex() if self.L is identity else f"{self.L.bracketed()} {self.A.bracketed()}"
         return rf"\operatorname{{tr}}({inside})"
@@ -134,6 +141,9 @@ class GraphCoupling(Term):
     def quadratic_parts(self, fixed: Point) -> Squares:
         values, rows = laplacian_root(self.laplacian)
         return Squares(2 * self.sole_weight(fixed.tasks) * values, {self.M.name: rows})
+
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return ()
 
     def latex(self) -> str:
         own = self.M.latex()

@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD, TaskCovariance
 from mtml_convex.formulations.numerics import checks
@@ -76,6 +77,9 @@ class TaskRelationship(Term):
 
     def conjugate(self, slope: Floats) -> float:
         return (1 + ROUNDING) * float(np.linalg.norm(self.stacked(slope), 2) ** 2 / 4)
+
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return (self.M,)
 
     def latex(self) -> str:
         columns = self.M.latex()

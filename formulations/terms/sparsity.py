@@ -211,6 +211,9 @@ class TaskSparsity(_MatrixNorm):
 
     group_axes = (-2, -1)
 
+    def _idle_outside(self) -> tuple[Affine, ...]:
+        return (self.M,)
+
     def latex(self) -> str:
         return rf"\|{self.M.latex()}\|_F"
 

@@ -29,7 +29,7 @@ class Certificate:
     """The lower bounds of one convex problem.
 
     Attributes:
-        form: The objective's quadratic terms.
+        forms: The objective's quadratic terms.
         floor: The bound that needs no multipliers. It is exact if no term varies.
     """
 
@@ -43,7 +43,7 @@ class Certificate:
         self._terms = problem.terms | {n: indicator(one) for n, one in constraints.items() if n not in self._curved}
         self._safe_losses: dict[Term, Minorant | None] = {}
         self._unpriced = self._bounds(dict.fromkeys(self._curved, np.zeros(1)))
-        self.form, self.floor = self._unpriced.form, self._unpriced.floor
+        self.forms, self.floor = self._unpriced.forms, self._unpriced.floor
 
     @property
     def is_limited(self) -> bool:

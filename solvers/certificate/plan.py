@@ -1,6 +1,6 @@
 """Which terms a bound keeps whole, and the minimum that they leave of an affine function."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Plan:
 
     def __init__(
         self,
-        form: QuadraticForm,
+        forms: Sequence[QuadraticForm],
         conjugates: Mapping[str, Conjugate],
         prefer_quadratic: bool,
         spans: Spans,
@@ -32,10 +32,14 @@ class Plan:
     ) -> None:
         """With `is_flat` the quadratic terms' curvature is not used."""
         self.is_flat = is_flat
-        self._problem, primary = form.problem, form.problem.primary.values()
-        matrices = [variable for variable in primary if variable.is_matrix]
-        self.quadratic = QuadraticMinimum(form, matrices, spans, is_flat)
-        held = {variable for variable in matrices if prefer_quadratic and self.quadratic.holds(variable)}
+        self._problem, primary = forms[0].problem, forms[0].problem.primary.values()
+
+        def minima(spent: set[Variable]) -> list[QuadraticMinimum]:
+            left = [variable for variable in primary if variable not in spent]
+            return [QuadraticMinimum(form, [v for v in left if v.name in form.slots], spans, is_flat) for form in forms]
+
+        self.quadratics = minima(set())
+        held = {v for one in self.quadratics for v in one.variables if prefer_quadratic and one.holds(v)}
         spent: set[Variable] = set()
         self.whole: dict[str, Conjugate] = {}
         for name, conjugate in sorted(conjugates.items(), key=lambda item: not item[1].hands_on):
@@ -43,15 +47,14 @@ class Plan:
                 self.whole[name] = conjugate
                 spent.update(conjugate.variables)
         self._vectors = [variable for variable in primary if variable not in spent and not variable.is_matrix]
-        if not spent.isdisjoint(matrices):
-            self.quadratic = QuadraticMinimum(
-                form, [variable for variable in matrices if variable not in spent], spans, is_flat
-            )
+        if any(variable.is_matrix for variable in spent):
+            self.quadratics = minima(spent)
 
     @property
     def is_limited(self) -> bool:
         """Whether slopes that are nearly optimal can leave the minimum at −∞."""
-        return bool(self._vectors) or self.quadratic.is_limited or any(c.is_limited for c in self.whole.values())
+        limited = [one.is_limited for one in self.quadratics] + [one.is_limited for one in self.whole.values()]
+        return bool(self._vectors) or any(limited)
 
     def cone_multipliers(self, given: Multipliers) -> Slopes:
         """Those that `minimum` takes off the slopes before a conjugate sees them."""
@@ -71,9 +74,9 @@ class Plan:
                 return -np.inf
         if not all(variable.in_dual_cone(total.sure_slope(variable), point.tasks) for variable in self._vectors):
             return -np.inf
-        slopes = total.slopes | {variable.name: total.sure_slope(variable) for variable in self.quadratic.variables}
+        slopes = total.slopes | {v.name: total.sure_slope(v) for one in self.quadratics for v in one.variables}
         fixed = {name: value for name, value in self._problem.fixed.items() if name in slopes}
-        summands = [total.constant, self.quadratic.minimum(slopes, point, multipliers)]
+        summands = [total.constant, *(one.minimum(slopes, point, multipliers) for one in self.quadratics)]
         summands += [float(np.vdot(slopes[name], value)) for name, value in fixed.items()]
         sizes = [float(np.vdot(total.sizes[name], np.abs(value))) for name, value in fixed.items()]
         # Tangents taken far from the optimum cancel each other, so their rounding is taken off the bound.

@@ -20,7 +20,7 @@ from mtml_convex.solvers.certificate.quadratic import cone_multiplier
 from mtml_convex.solvers.certificate.spans import Spans
 from mtml_convex.solvers.certificate.thresholds import balanced_minorant, with_free_threshold
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.quadratic_form import quadratic_forms
 
 #: The range of log(safe share/other share) that is searched, and how often it is halved.
 _ODDS, _HALVINGS = (-40.0, 8.0), 10
@@ -35,31 +35,32 @@ class Bounds:
         """`safe_losses` is a cache, which outlives this object."""
         self.problem, self._fixed = problem, problem.fixed_point
         self._primary, terms = problem.primary, problem.varying_terms
-        self.form = QuadraticForm(problem, terms)
+        self.forms = quadratic_forms(problem, terms)
+        self._squared = {name for form in self.forms for name in form.terms}
         self._start = problem.point(problem.start())
         self.settled = sum(term.weighted_value(self._start) for n, term in problem.terms.items() if n not in terms)
         #: The bound that needs no multipliers. It is exact if no term varies.
         self.floor = self.settled + sum(term.floor_minorant(problem.tasks).constant for term in terms.values())
-        self._terms = {name: term for name, term in terms.items() if name not in self.form.terms}
+        self._terms = {name: term for name, term in terms.items() if name not in self._squared}
         self._losses, self._balanced = losses_among(self._terms), with_free_threshold(problem)
         self._safe_losses = safe_losses
         self._spans = Spans(problem)
         conjugates = {name: found for name, term in self._terms.items() if (found := term.conjugate_map(self._fixed))}
         first, second = (
-            Plan(self.form, conjugates, prefer_quadratic, self._spans) for prefer_quadratic in (True, False)
+            Plan(self.forms, conjugates, prefer_quadratic, self._spans) for prefer_quadratic in (True, False)
         )
         # Where a prox already finds the best multiplier, the conjugate can do no better.
         is_same = first.whole.keys() == second.whole.keys() or second.whole.keys() <= self._ridged.keys()
         self._plans = [first] if is_same else [first, second]
         # Of several orders that hold a symmetric variable, any may be the one that can take up its slope.
         for name in (name for name in conjugates if isinstance(terms[name], Indicator) and name not in second.whole):
-            self._plans.append(Plan(self.form, {name: conjugates[name]} | conjugates, True, self._spans))
+            self._plans.append(Plan(self.forms, {name: conjugates[name]} | conjugates, True, self._spans))
         # Against features this large a ridge is lost in rounding, and the slopes have to be PSD as if there were none.
-        ridge = np.diag(self.form.K)[np.diag(self.form.K) > 0].min(initial=np.inf)
+        ridge = min(np.diag(form.K)[np.diag(form.K) > 0].min(initial=np.inf) for form in self.forms)
         self._is_swamped = bool(len(problem.tasks.X) * problem.tasks.extents.max() ** 4 > _SWAMPED * ridge)
         if self._is_swamped:
             in_cones = {name: found for name, found in conjugates.items() if not found.ignores_cone}
-            self._plans.append(Plan(self.form, in_cones, True, self._spans, is_flat=True))
+            self._plans.append(Plan(self.forms, in_cones, True, self._spans, is_flat=True))
 
     @property
     def is_limited(self) -> bool:
@@ -75,7 +76,7 @@ class Bounds:
 
     def _follow(self, plan: Plan, known: dict[str, Minorant], point: Point, multipliers: Multipliers) -> float:
         zeros = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
-        base = zeros + self.form.tangent(point.values)
+        base = sum((form.tangent(point.values) for form in self.forms), zeros)
         parts, ridged = {}, {} if plan.is_flat else self._ridged
         for name, term in self._terms.items():
             if name not in plan.whole and name not in ridged:
@@ -94,8 +95,9 @@ class Bounds:
         ends = [sum((parts | of_losses).values(), base)]
         if (each := self._mixed_by_task(ends[0], wanted)) is not None:
             least = plan.minimum(each, cones, point, multipliers)
-        if len(safer) > len(of_losses) or (self.form.terms and plan.quadratic.is_limited):
-            ends.append(sum((parts | safer).values(), zeros + plan.quadratic.safe_tangent(point)))
+        if len(safer) > len(of_losses) or (self._squared and any(one.is_limited for one in plan.quadratics)):
+            tangents = [one.safe_tangent(point) for one in plan.quadratics]
+            ends.append(sum([*tangents, *(parts | safer).values()], zeros))
         for safe in ends[np.isfinite(least) * 1 :]:
             absorbed = plan.cone_multipliers(safe.slopes) if np.isfinite(safe.constant) else cones
 
@@ -112,7 +114,7 @@ class Bounds:
         variable, tasks = self.problem.metric.variables[0], self.problem.tasks
         if variable != self.problem.metric or not variable.per_task or list(self._primary) != [variable.name]:
             return None
-        if self.form.K.any() or any(plan.whole for plan in self._plans):
+        if any(form.K.any() for form in self.forms) or any(plan.whole for plan in self._plans):
             return None
 
         def share(index: int, start: Floats, end: Floats) -> float:
@@ -159,9 +161,10 @@ class Bounds:
                 or (variable := proximal.operand.variables[0]) != proximal.operand
             ):
                 continue
-            if (slots := self.form.slots.get(variable.name)) is not None and proximal.is_over_symmetric:
-                ridge = self.form.K[slots.start, slots.start]
-                if ridge > 0 and np.array_equal(self.form.K[slots], ridge * np.eye(self.form.size)[slots]):
+            for form in (form for form in self.forms if variable.name in form.slots and proximal.is_over_symmetric):
+                slots = form.slots[variable.name]
+                ridge = form.K[slots.start, slots.start]
+                if ridge > 0 and np.array_equal(form.K[slots], ridge * np.eye(form.size)[slots]):
                     found[name] = (proximal, variable, float(ridge))
         alone = len({variable for _, variable, _ in found.values()}) == len(found)
         return found if alone else {}

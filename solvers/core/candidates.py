@@ -119,4 +119,4 @@ def _lifted(variable: Variable, value: Floats, tasks: Tasks) -> Floats:
         return value
     spectrum = np.linalg.eigvalsh(value)
     lift = np.where(spectrum[..., :1] < -4 * EPSILON * spectrum[..., -1:], -spectrum[..., :1], 0.0)
-    return value + (lift * value.any(axis=-1))[..., None] * np.eye(tasks.n_features)
+    return value + (lift * value.any(axis=-1))[..., None] * np.eye(value.shape[-1])

@@ -12,7 +12,7 @@ from mtml_convex.formulations.terms.offers import Minorant, Squares
 
 
 class QuadraticForm:
-    """Σ_r weights_r ‖Σ_a mixing_ra X_a + offsets_r‖², over the stack X of all free PSD matrices.
+    """Σ_r weights_r ‖Σ_a mixing_ra X_a + offsets_r‖², over the stack X of the free matrices of one order.
 
     Attributes:
         slots: Where each PSD variable lies in the stack.
@@ -20,16 +20,17 @@ class QuadraticForm:
         K: The form's matrix, so that its Hessian is 2K ⊗ I.
     """
 
-    def __init__(self, problem: Problem, terms: Mapping[str, Term]) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, terms: Mapping[str, Term], order: int | None = None) -> None:
+        self.problem, self.order = problem, order or problem.tasks.n_features
         self.slots: dict[str, slice] = {}
         self.size = 0
         for name, variable in problem.primary.items():
-            if variable.is_matrix:
+            if variable.is_matrix and variable.shape(problem.tasks)[-1] == self.order:
                 count = len(problem.tasks) if variable.per_task else 1
                 self.slots[name] = slice(self.size, self.size + count)
                 self.size += count
         squares = {name: own for name, term in terms.items() if (own := term.quadratic_parts(problem.fixed_point))}
+        squares = {name: own for name, own in squares.items() if own.mixings.keys() <= self.slots.keys()}
         self.terms, found = set(squares), [Squares(np.empty(0), {}), *squares.values()]
         self._weights = np.concatenate([square.weights for square in found])
         self._mixing = np.concatenate([self._laid_out(square) for square in found])
@@ -39,8 +40,7 @@ class QuadraticForm:
         self.K = self._gathering @ self._mixing / 2
 
     def stack(self, values: Values) -> Floats:
-        d = self.problem.tasks.n_features
-        return np.concatenate([np.empty((0, d, d)), *(as_stack(values[name]) for name in self.slots)])
+        return np.concatenate([np.empty((0, self.order, self.order)), *(as_stack(values[name]) for name in self.slots)])
 
     def unstack(self, stack: Floats) -> dict[str, Floats]:
         variables = self.problem.variables
@@ -48,7 +48,7 @@ class QuadraticForm:
 
     def evaluate(self, stack: Floats) -> tuple[float, Floats]:
         """The value and the gradient, from differences so that huge weights cancel nothing."""
-        residuals = np.dot(self._mixing, stack.reshape(self.size, self.problem.tasks.n_features**2))
+        residuals = np.dot(self._mixing, stack.reshape(self.size, self.order**2))
         for rows, offsets in self._offsets:
             residuals[rows] += offsets
         value = np.dot(self._weights, np.vecdot(residuals, residuals))
@@ -63,3 +63,9 @@ class QuadraticForm:
         for name, own in square.mixings.items():
             mixing[:, self.slots[name]] = own
         return mixing
+
+
+def quadratic_forms(problem: Problem, terms: Mapping[str, Term]) -> list[QuadraticForm]:
+    """One for each order that the matrices have, which is one unless the problem is held in spans."""
+    orders = {variable.shape(problem.tasks)[-1] for variable in problem.primary.values() if variable.is_matrix}
+    return [QuadraticForm(problem, terms, order) for order in sorted(orders or {problem.tasks.n_features})]

@@ -8,7 +8,9 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.spanned import Compact
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.reduction import reduction_of
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.sensitivity import sensitivities
 
@@ -113,7 +115,10 @@ class Result:
         """
         if self.variables is None:
             return None
-        return sensitivities(self.problem, self.problem.point(self.variables), self.multipliers or {})
+        problem, values = self.problem, self.variables
+        if isinstance(values, Compact) and (reduction := reduction_of(problem)):
+            problem, values = reduction.problem, reduction.restrict(values)
+        return sensitivities(problem, problem.point(values), self.multipliers or {})
 
     def kkt(
         self, variables: Mapping[str, object] | None = None, multipliers: Mapping[str, object] | None = None

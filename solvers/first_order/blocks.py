@@ -140,13 +140,12 @@ class BlockMatrix:
         return packed[: layout.shared], packed[layout.shared :].reshape(layout.groups, layout.own)
 
     def _pack(self, flat: Floats) -> Floats:
-        flat = self.layout.space.into_bases(flat)
         return (flat[self._upper] + flat[self._lower]) * (self._scale / 2)
 
     def _unpack(self, packed: Floats) -> Floats:
         flat = np.zeros(self.layout.space.size)
         flat[self._upper] = flat[self._lower] = packed / self._scale
-        return self.layout.space.out_of_bases(flat)
+        return flat
 
 
 def _cholesky(matrix: Floats) -> None:

@@ -43,9 +43,6 @@ class ConePenalty(ABC):
     def rescale(self, roots: Floats, rho: float) -> None:
         """Take the scaling from a `Stiffness`, and the penalty in those units."""
 
-    def confine(self, x: Floats) -> None:  # noqa: B027
-        """Move `x`, in place, into the subspace that the frame covers."""
-
     @abstractmethod
     def evaluate(self, x: Floats) -> float: ...
 
@@ -66,20 +63,13 @@ class ConePenalty(ABC):
 
 
 class MatrixCone(ConePenalty):
-    """If the variable has a basis, its matrices stay in the span of that and the frame fills only a corner."""
-
     def __init__(self, space: Space, variable: Variable, workers: Workers) -> None:
         super().__init__(space, variable)
-        self._blocks, self._workers = space.blocks(variable), workers
-        span = space.bases.get(variable.name)
-        self._span, self._corner = span, slice(None if span is None else span.shape[2])
-        if len(self._blocks) > 1 or span is not None:
-            self.present = np.zeros(variable.item_shape(space.tasks))
-            for block in self._blocks:
-                self.present[block, block] = 1
+        self._blocks, self._workers = variable.blocks(space.tasks), workers
+        if len(self._blocks) > 1:
+            self.present = variable.present(space.tasks).astype(np.float64)
 
     def rescale(self, roots: Floats, rho: float) -> None:
-        roots = roots if self._span is None else self._congruence(self._span, roots)
         # A feature with no curvature counts as stiff. Scaled up like the others, its rounding would move the matrix.
         diagonal = np.diagonal(roots, axis1=1, axis2=2)
         top = diagonal.max(axis=1, keepdims=True)
@@ -87,13 +77,7 @@ class MatrixCone(ConePenalty):
         values, vectors = self._eigh(roots / (units * units.mT))
         scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
         self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho
-        if self._span is not None:
-            self._scaling, self._unscaling = (self._product(self._span, s) for s in (self._scaling, self._unscaling))
         self._centre = self._congruence(self._unscaling, self.old) / rho
-
-    def confine(self, x: Floats) -> None:
-        if self._span is not None:
-            x[:] = symmetrise(self._congruence(self._span.mT, self._congruence(self._span, x)))
 
     def evaluate(self, x: Floats) -> float:
         self._values, self._vectors = self._eigh(self._congruence(self._scaling, x) - self._centre)
@@ -109,10 +93,7 @@ class MatrixCone(ConePenalty):
     @property
     def curvature(self) -> Floats:  # type: ignore[override]
         below, size = np.maximum(-self._values, 0.0), np.abs(self._values) + 1e-300
-        found = np.zeros_like(self.old)
-        shares = (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
-        found[:, self._corner, self._corner] = self._rho * shares
-        return found
+        return self._rho * (below[:, :, None] + below[:, None]) / (size[:, :, None] + size[:, None])
 
     def spectrum(self) -> tuple[Floats, Floats, Floats]:
         """The frame's basis, and in it the eigenvalues of the feasible point and of the multiplier."""
@@ -126,17 +107,16 @@ class MatrixCone(ConePenalty):
     def frame(self, dtype: type, inverse: bool = False) -> tuple[Callable[..., None], Callable[..., None]]:
         factors = (self._scaling if inverse else self._unscaling, self._vectors)
         basis = self._product(*(factor.astype(dtype, copy=False) for factor in factors))
-        turned, corner = np.ascontiguousarray(basis.mT), self._corner
+        turned = np.ascontiguousarray(basis.mT)
         return (
-            lambda given, out, t: np.matmul(basis[t] @ given[t, corner, corner], turned[t], out=out[t]),
-            lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t, corner, corner]),
+            lambda given, out, t: np.matmul(basis[t] @ given[t], turned[t], out=out[t]),
+            lambda given, out, t: np.matmul(turned[t] @ given[t], basis[t], out=out[t]),
         )
 
     def add_blocks(self, matrix: BlockMatrix, damping: Floats) -> None:
         first, second = self.space.entries[self.variable.name]
         weights = (self.curvature + damping)[:, first, second] * np.where(first == second, 1.0, 2.0)
-        scaling = self._scaling if self._span is None else self._span.mT @ self._scaling
-        for t, basis in enumerate(self._vectors.mT @ scaling.mT):
+        for t, basis in enumerate(self._vectors.mT @ self._scaling.mT):
             features = packed_products(basis[first], basis[second], weights[t], first, second)
             matrix.add((self.variable.name, t), (self.variable.name, t), features.T @ features)
 
@@ -227,5 +207,5 @@ def cone_penalty(space: Space, variable: Variable, workers: Workers, is_held: bo
         return VectorCone(space, variable, enforced=variable.cone is Cone.NON_NEGATIVE and not is_held)
     if variable.cone is Cone.FREE:
         return FreeMatrix(space, variable, workers)
-    is_diagonal = len(variable.blocks(space.tasks)) == space.tasks.n_features > 1
+    is_diagonal = len(variable.blocks(space.tasks)) == space.orders[variable.name] > 1
     return DiagonalCone(space, variable) if is_diagonal else MatrixCone(space, variable, workers)

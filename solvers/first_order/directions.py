@@ -36,7 +36,7 @@ class DirectionFinder:
         self._matrix: BlockMatrix | None = None
         self._uses_blocks = False
         self._frame: tuple[int, Frame] | None = None
-        self._is_single = space.tasks.n_features >= tuning.SINGLE_FROM
+        self._is_single = max([space.tasks.n_features, *space.orders.values()]) >= tuning.SINGLE_FROM
         self._is_single &= all(p.allows_single for p in lagrangian.pieces)
 
     def gradient_size(self) -> float:
@@ -104,7 +104,8 @@ class DirectionFinder:
         lagrangian, layout, space = self._lagrangian, self._layout, self._lagrangian.space
         if layout.entries > tuning.MOST_BLOCK_ENTRIES:
             return np.iinfo(np.int64).max
-        iteration = tuning.ITERATION_COST + 8.0 * space.matrix_count * space.tasks.n_features**3
+        cubes = sum(space.count(space.variables[name]) * order**3 for name, order in space.orders.items())
+        iteration = tuning.ITERATION_COST + 8.0 * cubes
         building = layout.factor_cost
         for name, (first, _) in space.entries.items():
             each = len(first) ** 2 * (len(first) + tuning.ENTRY_COST) + tuning.CALL_COST

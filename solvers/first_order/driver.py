@@ -3,12 +3,15 @@
 The first rounds minimise over low-rank factors where the problem allows it, and the rest by Newton's method.
 """
 
+from math import prod
+
 import numpy as np
 
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.reduction import reduction_of
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import unbounded_because
 from mtml_convex.solvers.certificate.tilt import tilted
@@ -24,6 +27,7 @@ from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.phase_one import seek_anchor
 from mtml_convex.solvers.first_order.schedule import Round, Schedule
+from mtml_convex.solvers.first_order.spans import lifted, restricted
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers, workers
 
@@ -32,6 +36,13 @@ _NO_ROUND = "No round fitted in the time, so this is the starting point. Fewer r
 
 def solve(problem: Problem, options: Options) -> Result:
     """One iteration is one round. The one option, `threads`, defaults to BLAS's limit."""
+    reduction = reduction_of(problem)
+    if reduction is None:
+        return _solve(problem, options)
+    return lifted(reduction, _solve(reduction.problem, restricted(reduction, options)))
+
+
+def _solve(problem: Problem, options: Options) -> Result:
     threads = options.settings(threads=None)["threads"]
     threads = None if threads is None else checks.integer("threads", threads)
     _check(problem)
@@ -57,12 +68,15 @@ def solve(problem: Problem, options: Options) -> Result:
 
 def _check(problem: Problem) -> None:
     tasks = problem.tasks
-    matrices = len(tasks) + sum(not variable.per_task for variable in problem.free.values())
-    needed = tuning.BYTES_PER_ENTRY * matrices * tasks.n_features**2
+    shapes = [variable.shape(tasks) for variable in problem.primary.values() if variable.is_matrix]
+    entries = sum(prod(shape) for shape in shapes if len(shape) == 2)
+    entries += max([len(tasks) * tasks.n_features**2, *map(prod, shapes)])
+    needed = tuning.BYTES_PER_ENTRY * entries
     if needed > tuning.MOST_BYTES:
         raise TooLargeError(
-            f"The first-order solver takes problems of up to {tuning.MOST_BYTES / 1e9:.0f} GB; {matrices} matrices "
-            f"of order {tasks.n_features} need about {needed / 1e9:.0f} GB. Reduce the features with PCA, or use a "
+            f"The first-order solver takes problems of up to {tuning.MOST_BYTES / 1e9:.0f} GB; these matrices "
+            f"need about {needed / 1e9:.0f} GB. Use mt_lmnn or online_smdm on standardised features, which hold each "
+            "task's own part in the span of its rows if those are few; or reduce the features with PCA; or use a "
             "low-rank method (mtmlcs, cp_mtml)."
         )
 
@@ -81,7 +95,7 @@ def _decomposition_seconds(monitor: Monitor) -> float:
 class _Run:
     def __init__(self, monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
         self._monitor, self._candidates, self._certificate = monitor, candidates, Certificate(monitor.problem)
-        self._lagrangian = Lagrangian(monitor.problem, self._certificate.form, pool)
+        self._lagrangian = Lagrangian(monitor.problem, self._certificate.forms, pool)
         self._start_seconds: list[float] = []
 
     def finish(self) -> None:
@@ -95,7 +109,7 @@ class _Run:
         if monitor.step():
             return
         monitor.reserve = tuning.CLOSING_WORK * work
-        is_cold, features = options.start_multipliers is None, lagrangian.space.tasks.n_features
+        is_cold, features = options.start_multipliers is None, max(lagrangian.space.orders.values(), default=1)
         schedule = Schedule(is_cold, lagrangian.allows_factors, features)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), options.start_multipliers, schedule.penalty)
@@ -113,7 +127,7 @@ class _Run:
     def _tilted_rounds(self, best: Values) -> None:
         monitor, before = self._monitor, self._lagrangian
         problem = tilted(monitor.problem, best, monitor.options.allowance(monitor.objective))
-        self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.form, before.workers)
+        self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.forms, before.workers)
         schedule, lagrangian.size = Schedule(False, False, problem.tasks.n_features), before.size
         lagrangian.begin(before.x, before.multipliers(), schedule.penalty)
         lagrangian.penalise_cones(schedule.rho)

@@ -33,7 +33,7 @@ class _Factor:
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
         self.inverse_scales = 1 / scales
-        if len(cone.space.blocks(cone.variable)) > 1 and isinstance(cone.present, np.ndarray):
+        if isinstance(cone.present, np.ndarray):
             self.inverse_scales *= cone.present[:, used]
 
 

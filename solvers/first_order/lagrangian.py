@@ -1,6 +1,7 @@
 """The augmented Lagrangian of a problem, assembled from its terms."""
 
 import operator
+from collections.abc import Sequence
 from functools import partial, singledispatch
 
 import numpy as np
@@ -24,7 +25,6 @@ from mtml_convex.solvers.first_order.losses import LossPiece, SoftmaxPiece, comp
 from mtml_convex.solvers.first_order.piece import Piece, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
-from mtml_convex.solvers.first_order.spans import row_spans
 from mtml_convex.solvers.first_order.workers import Workers
 
 
@@ -71,13 +71,12 @@ _piece.register(VonNeumann, DivergencePiece)
 class Lagrangian:
     """The sum of the pieces and the cones' penalties. `x`, `value` and `gradient` are those last evaluated."""
 
-    def __init__(self, problem: Problem, form: QuadraticForm, workers: Workers) -> None:
+    def __init__(self, problem: Problem, forms: Sequence[QuadraticForm], workers: Workers) -> None:
         terms, moving = problem.varying_terms, _moving_terms(problem)
-        bases = {name: row_spans(v, form, moving) for name, v in problem.primary.items() if v.is_matrix}
-        self.space = space = Space(problem, {name: basis for name, basis in bases.items() if basis is not None})
-        self.workers = workers
-        pieces: list[Piece] = [_piece(term, space, workers) for name, term in terms.items() if name not in form.terms]
-        pieces += [QuadraticPiece(space, form)] if form.terms else []
+        self.space = space = Space(problem)
+        self.workers, squared = workers, {name for form in forms for name in form.terms}
+        pieces: list[Piece] = [_piece(term, space, workers) for name, term in terms.items() if name not in squared]
+        pieces += [QuadraticPiece(space, form) for form in forms if form.terms]
         held = [p.proximal.operand for p in pieces if isinstance(p, EnvelopePiece) and p.proximal.keeps_feasible]
         for constraint in problem.open_constraints.values():
             inner = [_piece(term, space, workers) for term in terms_of(constraint) if term.name in moving]
@@ -174,8 +173,6 @@ class Lagrangian:
                 given = multipliers.get(cone.variable.name)
                 if isinstance(given, np.ndarray) and given.size == cone.old.size and np.isfinite(given).all():
                     cone.old = given.reshape(cone.old.shape) * cone.present
-        for cone in self.cones:
-            cone.confine(self.space.items(x, cone.variable))
         self.x, self.gradient, self.value = x, np.zeros_like(x), self._settled
         for place, piece in enumerate(self.pieces):
             piece.set_penalty(penalty, partial(self._stiffness, place))

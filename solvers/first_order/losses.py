@@ -8,6 +8,7 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.in_spans import InSpans
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import symmetrise
@@ -76,9 +77,9 @@ class LossPiece(TermPiece):
             np.sqrt(self.prices), np.array(self._workers.map(lambda part: part.root_curvature(), self.parts))
         )
         sizes = np.trace(roots, axis1=1, axis2=2)
-        pooled = np.tensordot(sizes / (np.linalg.norm(sizes) or 1.0), roots, 1)[None]
+        pooled = roots * (sizes / (np.linalg.norm(sizes) or 1.0))[:, None, None]
         for summand in self._summands:
-            ((name, pulled),) = pulled_roots(summand, roots if summand.per_task else pooled).items()
+            ((name, pulled),) = pulled_roots(summand, roots if summand.variables[0].per_task else pooled).items()
             stiffness.roots[name] += pulled
 
     def cost(self) -> tuple[float, float]:
@@ -199,7 +200,9 @@ class HingePiece(LossPiece):
             factors = left, right, self.prices[t] * weights
             features = {kind: self._features(summand, t, *factors) for kind, summand in kinds.items()}
             blocks = {(a, b): features[a].T @ features[b] for a in kinds for b in kinds}
-            placed = [((s.variables[0].name, t if s.per_task else 0), self._kind(s)) for s in self._summands]
+            placed = [
+                ((s.variables[0].name, t if s.variables[0].per_task else 0), self._kind(s)) for s in self._summands
+            ]
             for (row, a), (column, b) in itertools.product(placed, placed):
                 matrix.add(row, column, blocks[a, b])
 
@@ -214,18 +217,16 @@ class HingePiece(LossPiece):
     def _kind(self, summand: Affine) -> Hashable:
         """Summands of one kind have the same features."""
         variable = summand.variables[0]
-        is_plain = summand == variable and variable.name not in self.space.bases
-        return len(variable.blocks(self.space.tasks)) if is_plain else summand
+        return len(variable.blocks(self.space.tasks)) if summand == variable else summand
 
     def _features(self, summand: Affine, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
+        if isinstance(summand, InSpans):
+            left, right, summand = left @ summand.bases[t].T, right @ summand.bases[t].T, summand.whole
         factor, core = summand.unscaled
         left = factor * left
         if isinstance(core, BasisMetric):
             return np.sqrt(weights)[:, None] * (left @ core.basis.T) * (right @ core.basis.T)
-        name = summand.variables[0].name
-        if name in self.space.bases:
-            left, right = left @ self.space.bases[name][t], right @ self.space.bases[name][t]
-        return packed_products(left, right, weights, *self.space.entries[name])
+        return packed_products(left, right, weights, *self.space.entries[summand.variables[0].name])
 
 
 class ThresholdPiece(HingePiece):

@@ -23,7 +23,7 @@ from mtml_convex.solvers.certificate.bound import Conflict, find_conflict
 from mtml_convex.solvers.core.candidates import adopt_plain_point
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.multipliers import Multipliers
-from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.core.quadratic_form import quadratic_forms
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
@@ -68,7 +68,7 @@ def _while_progressing(problem: Problem, rounds: _Rounds, least: int) -> _Rounds
 
 
 def _rounds(problem: Problem, workers: Workers, out_of_time: Callable[[], bool]) -> _Rounds:
-    lagrangian = Lagrangian(problem, QuadraticForm(problem, problem.varying_terms), workers)
+    lagrangian = Lagrangian(problem, quadratic_forms(problem, problem.varying_terms), workers)
     space, schedule = lagrangian.space, Schedule(True, False, problem.tasks.n_features)
     lagrangian.begin(space.flatten(problem.start()), None, schedule.penalty)
     lagrangian.penalise_cones(schedule.rho)

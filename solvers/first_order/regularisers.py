@@ -28,8 +28,8 @@ class QuadraticPiece(Piece):
         self.couples_tasks = bool(form.K[(task[:, None] != task) & (task[:, None] >= 0) & (task >= 0)].any())
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
-        value, slope = self._form.evaluate(self.space.matrices(x))
-        self.space.matrices(gradient)[:] += slope
+        value, slope = self._form.evaluate(self.space.stack(x, self._form))
+        self.space.stack(gradient, self._form)[:] += slope
         return value
 
     def exact_value(self, x: Floats) -> float:
@@ -41,8 +41,8 @@ class QuadraticPiece(Piece):
         diagonal = np.diag(twice)[:, None] if np.count_nonzero(twice) == np.count_nonzero(np.diag(twice)) else None
 
         def apply(direction: Floats, out: Floats) -> None:
-            stack = self.space.matrices(direction)
-            self.space.matrices(out)[:] += twice @ stack if diagonal is None else diagonal * stack
+            stack = self.space.stack(direction, self._form)
+            self.space.stack(out, self._form)[:] += twice @ stack if diagonal is None else diagonal * stack
 
         return apply
 

@@ -1,8 +1,7 @@
 """The primary variables as one flat vector."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -11,17 +10,15 @@ from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.problem import Problem
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 
 class Space:
-    """Lays out the PSD matrices first, in the order of `QuadraticForm`'s stack, and then the other variables.
+    """Lays out the matrices first, as the stacks of the quadratic forms, and then the other variables."""
 
-    `bases` holds, for some PSD variables, each task's orthonormal basis of a span that its matrix stays in.
-    """
-
-    def __init__(self, problem: Problem, bases: Mapping[str, Floats]) -> None:
-        self.problem, self.tasks, self.bases = problem, problem.tasks, bases
-        ordered = sorted(problem.primary.values(), key=lambda variable: not variable.is_matrix)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.tasks = problem, problem.tasks
+        ordered = sorted(problem.primary.values(), key=lambda v: v.shape(self.tasks)[-1] if v.is_matrix else inf)
         self.variables = {variable.name: variable for variable in ordered}
         self.spans: dict[str, slice] = {}
         self._shapes = {variable.name: variable.shape(self.tasks) for variable in ordered}
@@ -34,8 +31,8 @@ class Space:
         #: Where each matrix or vector starts: one of a shared variable, one per task of the others.
         starts = [range(span.start, span.stop, prod(self._item_shapes[n][1:])) for n, span in self.spans.items()]
         self.item_starts = np.array([start for own in starts for start in own], int)
-        self._entries_each = self.tasks.n_features**2
-        self.matrix_count = sum(self.count(variable) for variable in ordered if variable.is_matrix)
+        #: The order of each matrix variable.
+        self.orders = {variable.name: self._shapes[variable.name][-1] for variable in ordered if variable.is_matrix}
 
     def count(self, variable: Variable) -> int:
         return len(self.tasks) if variable.per_task else 1
@@ -47,9 +44,10 @@ class Space:
         """A variable's part of `vector`, with a first axis over its tasks or of length 1."""
         return vector[self.spans[variable.name]].reshape(self._item_shapes[variable.name])
 
-    def matrices(self, vector: Floats) -> Floats:
-        """A row for each PSD matrix."""
-        return vector[: self.matrix_count * self._entries_each].reshape(self.matrix_count, self._entries_each)
+    def stack(self, vector: Floats, form: QuadraticForm) -> Floats:
+        """A row for each of the form's matrices."""
+        start = self.spans[next(iter(form.slots))].start if form.slots else 0
+        return vector[start : start + form.size * form.order**2].reshape(form.size, form.order**2)
 
     def sum_by_item(self, vector: Floats) -> Floats:
         return np.add.reduceat(vector, self.item_starts)
@@ -59,8 +57,9 @@ class Space:
 
     def symmetrised(self, vector: Floats) -> Floats:
         """`vector`, with the rounding that makes its matrices asymmetric removed in place."""
-        stack = self.matrices(vector).reshape(-1, self.tasks.n_features, self.tasks.n_features)
-        stack[:] = (stack + stack.mT) / 2
+        for name in self.orders:
+            stack = self.items(vector, self.variables[name])
+            stack[:] = (stack + stack.mT) / 2
         return vector
 
     def flatten(self, values: Values) -> Floats:
@@ -93,36 +92,12 @@ class Space:
         """How an operand changes along `direction`. It lacks the tasks' axis if no variable of each task moves it."""
         return np.asarray(operand.change(self.views(direction), self.tasks))
 
-    def blocks(self, variable: Variable) -> tuple[slice, ...]:
-        """The diagonal blocks of a variable, or the corner that it fills in its basis."""
-        return (
-            (slice(self.bases[variable.name].shape[2]),) if variable.name in self.bases else variable.blocks(self.tasks)
-        )
-
-    def into_bases(self, vector: Floats) -> Floats:
-        """A copy in which the matrices with a basis have their coordinates in that in their corner."""
-        vector = vector.copy() if self.bases else vector
-        for name, basis in self.bases.items():
-            stack, rank = self.items(vector, self.variables[name]), basis.shape[2]
-            stack[:, :rank, :rank] = basis.mT @ stack @ basis
-        return vector
-
-    def out_of_bases(self, vector: Floats) -> Floats:
-        """Undo `into_bases`, in place."""
-        for name, basis in self.bases.items():
-            stack, rank = self.items(vector, self.variables[name]), basis.shape[2]
-            stack[:] = basis @ stack[:, :rank, :rank] @ basis.mT
-        return vector
-
     @cached_property
     def entries(self) -> dict[str, tuple[Ints, Ints]]:
-        """For each PSD variable, the row and column of the distinct entries that it has, in its basis if any."""
+        """For each PSD variable, the row and column of the distinct entries that it has."""
         found: dict[str, tuple[Ints, Ints]] = {}
         for name, variable in self.variables.items():
             if variable.is_matrix:
-                inside = np.zeros(variable.item_shape(self.tasks), dtype=bool)
-                for block in self.blocks(variable):
-                    inside[block, block] = True
-                first, second = np.nonzero(np.triu(inside))
+                first, second = np.nonzero(np.triu(variable.present(self.tasks)))
                 found[name] = (first.copy(), second.copy())
         return found

@@ -1,49 +1,65 @@
-"""Subspaces that a task's own matrix cannot leave at the optimum."""
+"""Carries a solve's start into the spans of the rows, and its result out of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.base import Cone, Variable
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned, held
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import diagonal_scale
-from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.loss import losses_among
-from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.formulations.reduction import Reduction, within
+from mtml_convex.formulations.terms.comparison_loss import HingeMultipliers
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.result import Result
 
-_LEAST_FEATURES = 16  # with fewer, there is too little to save
-_MOST_SHARE = 0.8
-_LEAST_VARIANCE = 1e-14  # of the largest, once the features' units are taken out
-
-
-def row_spans(variable: Variable, form: QuadraticForm, terms: dict[str, Term]) -> Floats | None:
-    """Orthonormal columns that span the differences of each task's rows, padded with zeros to one width.
-
-    None unless they are much fewer than the features and the optimum lies in their span. It does if only the
-    losses, which see nothing else, and a plain ridge depend on the variable.
-    """
-    tasks, own = form.problem.tasks, form.slots[variable.name]
-    d = tasks.n_features
-    if d < _LEAST_FEATURES or variable.cone is Cone.FREE or not variable.per_task or not variable.present(tasks).all():
-        return None
-    others = [term for name, term in terms.items() if name not in form.terms and name not in losses_among(terms)]
-    coupled = (form.K - np.diag(np.diag(form.K)))[own].any() or form.evaluate(np.zeros((form.size, d, d)))[1][own].any()
-    if coupled or any(term.uses_metric or variable in term.variables for term in others):
-        return None
-    spans = []
-    for task in tasks:
-        spans.append(_span(tasks.X[task.rows] - tasks.X[task.rows[0]]))
-        if spans[-1].shape[1] > _MOST_SHARE * d:
-            return None
-    rank = max(1, *(span.shape[1] for span in spans))
-    return np.array([np.pad(span, ((0, 0), (0, rank - span.shape[1]))) for span in spans])
+_FEW_ENTRIES = 1 << 20  # matrices with fewer in all are simply formed
 
 
-def _span(differences: Floats) -> Floats:
-    if len(differences) < differences.shape[1] / 2:  # the rows' Gram matrix has the same eigenvalues, and is smaller
-        lengths = np.linalg.norm(differences, axis=0)
-        scaled = differences / np.where(lengths > 0, lengths, 1.0)
-        values, vectors = np.linalg.eigh(scaled @ scaled.T)
-        return np.linalg.qr(differences.T @ vectors[:, values > _LEAST_VARIANCE * values[-1]]).Q
-    scatter = differences.T @ differences
-    scale = diagonal_scale(scatter)
-    values, vectors = np.linalg.eigh(scatter / scale)
-    return np.linalg.qr(np.sqrt(np.diag(scatter))[:, None] * vectors[:, values > _LEAST_VARIANCE * values[-1]]).Q
+def restricted(reduction: Reduction, options: Options) -> Options:
+    def cut(matrices: Floats | Spanned, basis: Floats) -> Floats | None:
+        tasks = reduction.original.tasks
+        fits = matrices.shape in ((tasks.n_features,) * 2, (len(tasks), *(tasks.n_features,) * 2))
+        return within(matrices, basis) if fits else None
+
+    return replace(
+        options,
+        start=options.start and reduction.restrict(options.start),
+        start_multipliers=options.start_multipliers and _moved(reduction, options.start_multipliers, cut),
+    )
+
+
+def lifted(reduction: Reduction, result: Result) -> Result:
+    variables = reduction.lift(result.variables or {})
+    is_small = sum(prod(value.shape) for value in variables.values()) <= _FEW_ENTRIES
+
+    def lift(core: Floats, basis: Floats) -> Floats | Spanned:
+        return np.asarray(Spanned(basis, core)) if is_small else Spanned(basis, core)
+
+    kind = (lambda values: dict(Compact(values))) if is_small else Compact
+    return replace(
+        result,
+        problem=reduction.original,
+        variables=result.variables and kind(variables),
+        multipliers=result.multipliers and kind(_moved(reduction, result.multipliers, lift)),
+    )
+
+
+def _moved(reduction: Reduction, multipliers: Multipliers, move: Callable[[Any, Floats], object]) -> dict[str, object]:
+    """A term's multiplier lies in the span of its variables, and a loss's in that of the metrics."""
+    bases = dict(reduction.bases)
+    for name, term in reduction.original.all_terms.items():
+        own = [reduction.bases[variable.name] for variable in term.variables if variable.name in reduction.bases]
+        if own or term.uses_metric:
+            bases[name] = reduction.metric_basis if term.uses_metric else own[0]
+
+    def moved(name: str, given: object) -> object:
+        if isinstance(given, Mapping):  # the point at which a smooth term's tangent is taken
+            return {key: moved(key, value) for key, value in given.items()}
+        if name in bases and isinstance(given, HingeMultipliers) and given.reference is not None:
+            return replace(given, reference=move(given.reference, bases[name]))  # type: ignore[arg-type]
+        return move(given, bases[name]) if name in bases and isinstance(given, np.ndarray | Spanned) else given
+
+    return {name: moved(name, given) for name, given in held(multipliers).items()}

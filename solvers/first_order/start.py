@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 import scipy.linalg
 
+from mtml_convex.formulations.data.spans import OwnSpans
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -58,7 +59,8 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats
     if not np.trace(near) > 0:
         return
     yield np.eye(len(near)) * distance / np.trace(near)
-    if not monitor.has_time_for(3 * seconds_to_decompose(len(near))):
+    in_spans = isinstance(lagrangian.space.tasks, OwnSpans)  # the tasks' coordinates then have nothing in common
+    if in_spans or not monitor.has_time_for(3 * seconds_to_decompose(len(near))):
         return
     spread = 2 * np.mean([part.spread for part in parts], axis=0)
     scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
@@ -77,7 +79,9 @@ def _values(space: Space, metric: Floats, summands: list[Affine]) -> dict[str, F
         if variable.is_matrix:
             # Not quite zero for the other parts, since a divergence may need them positive definite.
             share = 1e-3 if any(variable in part.variables for part in summands[1:]) else 1.0
-            values[name] += share * metric * variable.present(space.tasks)
+            order = space.orders[name]
+            fitting = metric if order == len(metric) else np.eye(order) * np.trace(metric) / len(metric)
+            values[name] += share * fitting * variable.present(space.tasks)
     if summands and isinstance(first := summands[0], BasisMetric) and first.weights.name in values:
         lengths = np.einsum("bi,bi->b", np.linalg.solve(metric, first.basis.T).T, first.basis)
         values[first.weights.name] += len(metric) / len(lengths) / np.where(lengths > 0, lengths, np.inf)

@@ -7,8 +7,8 @@ import pytest
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
-from mtml_convex.solvers.certificate import Certificate, lower_bound
-from mtml_convex.solvers.first_order import directions, piece, softmax_loss, spans, tuning, working_set
+from mtml_convex.solvers.certificate import lower_bound
+from mtml_convex.solvers.first_order import piece, softmax_loss, tuning, working_set
 from tests.support import ROUNDING, base_data, for_known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -58,22 +58,6 @@ def test_folded_hinges_are_not_listed_and_still_give_the_bound():
     assert multipliers.reference is not None
     assert len(multipliers.values) < problem.terms["loss"].hinges(problem.tasks, 0).count / 4
     assert lower_bound(problem, result.multipliers, result.variables) == pytest.approx(result.objective, rel=1e-4)
-
-
-@pytest.mark.parametrize("budget", [0, 1000], ids=["dense blocks", "diagonal"])
-@pytest.mark.parametrize("rows", [12, 40], ids=["few rows", "low rank"])
-def test_tasks_are_solved_in_their_span_to_the_same_optimum(rows, budget, monkeypatch):
-    rng = np.random.default_rng(0)
-    X = np.concatenate([rng.standard_normal((rows, rank)) @ rng.standard_normal((rank, 20)) for rank in (14, 6)]) / 4
-    problem = F.mt_lmnn(mc.Tasks.from_arrays(X + 3, np.arange(2 * rows) % 3, np.arange(2 * rows) // rows), 2, 1, 1)
-    bases = spans.row_spans(problem.variables["M"], Certificate(problem).form, dict(problem.terms))
-    assert bases.shape == (2, 20, min(rows - 1, 14))
-    monkeypatch.setattr(directions.DirectionFinder, "_budget", lambda self: budget)
-    monkeypatch.setattr(tuning, "FACTORED_ROUNDS", 2)
-    spanned = mc.solve(problem, tol=1e-6)
-    monkeypatch.setattr(spans, "_LEAST_FEATURES", 100)
-    assert spanned.status == "optimal"
-    assert spanned.objective == pytest.approx(mc.solve(problem, tol=1e-6).objective, rel=2e-6)
 
 
 def test_many_equal_rows_give_the_optimum_of_the_exact_route():

@@ -18,7 +18,7 @@ def against_bare(problem: mc.Problem) -> Iterator[tuple[str, float, float]]:
     """Each step's name, its seconds near the optimum, and those of its bare products and eigendecompositions."""
     with warnings.catch_warnings(action="ignore"):
         near = mc.solve(problem, tol=1e-2)
-    lagrangian = Lagrangian(problem, Certificate(problem).form, Workers())
+    lagrangian = Lagrangian(problem, Certificate(problem).forms, Workers())
     x = lagrangian.space.flatten(near.variables)
     lagrangian.begin(x, near.multipliers, 8.0)
     lagrangian.penalise_cones(30.0)

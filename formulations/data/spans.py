@@ -1,0 +1,73 @@
+"""Tasks in the coordinates of a span that holds the differences of their rows.
+
+No direction is ever dropped for being small: a span has as many columns as there are differences.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class JointSpan(Tasks):
+    """All tasks in one span, whose orthonormal columns in the features before are `basis`."""
+
+    basis: Floats = field(kw_only=True)
+
+    @classmethod
+    def width(cls, tasks: Tasks) -> int:
+        return max(int((_origins(tasks) != np.arange(len(tasks.X))).sum()), 1)
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> Self:
+        origins = _origins(tasks)
+        differences = tasks.X - tasks.X[origins]
+        basis = _basis(differences[origins != np.arange(len(origins))], cls.width(tasks))
+        return cls(differences @ basis, tasks.members, (basis.shape[1],), groups=tasks.groups, basis=basis)
+
+    @cached_property
+    def extents(self) -> Floats:
+        """A rotation's rounding is as large in a small coordinate as in any, so the certificate must allow for that."""
+        longest = [np.linalg.norm(self.X[task.rows], axis=1).max(initial=0.0) for task in self]
+        return np.maximum(super().extents, 2 * np.array(longest)[:, None] / np.sqrt(self.n_features))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnSpans(JointSpan):
+    """Each task in a span of its own, so that `basis` has one for each. No two tasks may share a row."""
+
+    @classmethod
+    def width(cls, tasks: Tasks) -> int:
+        return max(max(len(task.rows) for task in tasks) - 1, 1) if _are_apart(tasks) else tasks.n_features
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> Self:
+        width = cls.width(tasks)
+        rows, bases = np.zeros((len(tasks.X), width)), np.empty((len(tasks), tasks.n_features, width))
+        for task, basis in zip(tasks, bases, strict=True):
+            differences = tasks.X[task.rows[1:]] - tasks.X[task.rows[:1]]
+            basis[:] = _basis(differences, width)
+            rows[task.rows[1:]] = differences @ basis
+        return cls(rows, tasks.members, (width,), groups=tasks.groups, basis=bases)
+
+
+def _basis(differences: Floats, width: int) -> Floats:
+    return np.linalg.qr(np.pad(differences, ((0, width - len(differences)), (0, 0))).T).Q
+
+
+def _are_apart(tasks: Tasks) -> bool:
+    return bool(np.bincount(np.concatenate([task.rows for task in tasks])).max(initial=0) <= 1)
+
+
+def _origins(tasks: Tasks) -> Ints:
+    """The row that each is measured from: its task's first, or one for all if tasks overlap, or itself if unused."""
+    origins = np.arange(len(tasks.X))
+    sets = [task.rows for task in tasks]
+    for rows in sets if _are_apart(tasks) else [np.unique(np.concatenate(sets))]:
+        origins[rows] = rows[:1]
+    return origins

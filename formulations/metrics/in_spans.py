@@ -1,0 +1,71 @@
+"""Matrices over all features, in a problem whose tasks each have coordinates of their own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import as_stack
+from mtml_convex.formulations.numerics.slopes import Slopes
+
+
+@dataclass(frozen=True)
+class WidePSD(PSD):
+    """A PSD matrix whose order is not that of the tasks' coordinates."""
+
+    order: int = 1
+
+    def item_shape(self, tasks: Tasks) -> tuple[int, ...]:
+        return (self.order, self.order)
+
+
+@dataclass(frozen=True, eq=False)
+class InSpans(Affine):
+    """B_tᵀ · `whole` · B_t for each task's basis B_t: all that the task's rows see of a matrix."""
+
+    whole: Affine
+    bases: Floats
+    per_task = True
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.whole.variables
+
+    def evaluate(self, values: Values, tasks: Tasks) -> Floats:
+        whole = self.whole.evaluate(values, tasks)
+        rows = self._rows(whole.dtype)
+        # As one product, which is several times quicker than one for each task.
+        mapped = rows @ whole if whole.ndim == 3 else (rows.reshape(-1, len(whole)) @ whole).reshape(rows.shape)
+        return mapped @ rows.mT
+
+    def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
+        return self.bases[index].T @ self.whole.matrix(values, tasks, index) @ self.bases[index]
+
+    def pull_back(self, slopes: Floats) -> Slopes:
+        return self.whole.adjoint(self._spread(slopes, self._rows(slopes.dtype)))
+
+    def adjoint_sizes(self, slope: Floats) -> Slopes:
+        return self.whole.adjoint_sizes(self._spread(np.abs(as_stack(slope)), np.abs(self._double)))
+
+    def latex(self) -> str:
+        return rf"B_t^\top {self.whole.bracketed()} B_t"
+
+    def _spread(self, slopes: Floats, rows: Floats) -> Floats:
+        mapped, order = slopes @ rows, rows.shape[2]
+        return rows.mT @ mapped if self.whole.per_task else rows.reshape(-1, order).T @ mapped.reshape(-1, order)
+
+    def _rows(self, dtype: np.dtype) -> Floats:
+        return self._single if dtype == np.float32 else self._double
+
+    @cached_property
+    def _double(self) -> Floats:
+        return np.ascontiguousarray(self.bases.mT)
+
+    @cached_property
+    def _single(self) -> Floats:
+        return self._double.astype(np.float32)

@@ -1,0 +1,193 @@
+"""A problem on few rows of many features, restated exactly in the span of the rows.
+
+Losses see only that span. If the other terms are unchanged by rotations, an optimum is a block on the span and a
+multiple of I outside it. Likewise a task's own part lies in that task's span, unless a term ties it to another matrix.
+"""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtml_convex.formulations.data.geometry import column_spreads
+from mtml_convex.formulations.data.spans import JointSpan, OwnSpans
+from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.base import Variable
+from mtml_convex.formulations.metrics.expressions import Affine, Constant, Sum
+from mtml_convex.formulations.metrics.in_spans import InSpans, WidePSD
+from mtml_convex.formulations.metrics.spanned import Spanned, held
+from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.term import Limit, Term
+
+_LEAST_FEATURES = 32  # with fewer, there is too little to save
+_JOINT_SHARE, _OWN_SHARE = 0.8, 0.5  # of the features; in their own spans, tasks pay for seeing the shared matrices
+# A rotation mixes the features, so its rounding is that of the largest. Past these it could show in a distance.
+_MOST_GRADING, _MOST_SQUARE = 1e3, 1e10
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """`problem` has the optimum of `original`, and each of its terms the same value at a point and at its lift.
+
+    Attributes:
+        bases: For each matrix variable that is cut down, the orthonormal columns of its span.
+        levels: Its multiple of I outside that span.
+        metric_basis: The same columns for the tasks' metrics.
+    """
+
+    original: Problem
+    problem: Problem
+    bases: Mapping[str, Floats]
+    levels: Mapping[str, float]
+    metric_basis: Floats
+
+    def restrict(self, values: Values) -> dict[str, Floats]:
+        """The part of these values that lies in the spans."""
+        return {name: within(value, self.bases.get(name)) for name, value in held(values).items()}
+
+    def lift(self, values: Values) -> dict[str, Floats | Spanned]:
+        return {
+            name: Spanned(self.bases[name], value, self.levels.get(name, 0.0)) if name in self.bases else value
+            for name, value in values.items()
+        }
+
+
+def within(matrices: Floats | Spanned, basis: Floats | None) -> Floats:
+    if basis is None:
+        return np.asarray(matrices)
+    return matrices.within(basis) if isinstance(matrices, Spanned) else symmetrise(basis.mT @ matrices @ basis)
+
+
+def reduction_of(problem: Problem) -> Reduction | None:
+    """None if the terms do not allow one, or if it would save little."""
+    tasks, d = problem.tasks, problem.tasks.n_features
+    if d < _LEAST_FEATURES or min(JointSpan.width(tasks) / _JOINT_SHARE, OwnSpans.width(tasks) / _OWN_SHARE) > d:
+        return None
+    if not (_suits_spans(problem) and _bears_rotation(tasks)):
+        return None
+    reduced, bases = problem, dict[str, Floats]()
+    levels = _levels(problem) if JointSpan.width(tasks) <= _JOINT_SHARE * d and not problem.fixed else None
+    if levels is not None:
+        reduced = copy(problem)
+        reduced.tasks = joint = JointSpan.of(tasks)
+        basis = joint.basis
+        bases = dict.fromkeys(levels, basis)
+    own = _own_variables(problem)
+    if own and OwnSpans.width(tasks) <= _OWN_SHARE * reduced.tasks.n_features:
+        spans = OwnSpans.of(tasks)
+        inner = spans.basis if levels is None else joint.basis.T @ spans.basis
+        reduced, basis = _in_own_spans(reduced, own, spans, inner), spans.basis
+        bases |= {variable.name: basis for variable in own}
+    return Reduction(problem, reduced, bases, levels or {}, basis) if bases else None
+
+
+def _suits_spans(problem: Problem) -> bool:
+    """Without a ridge a slope has to be PSD exactly, which a rotation's rounding would keep from being proven."""
+    terms, matrices = problem.all_terms.values(), [v for v in problem.variables.values() if v.is_matrix]
+    ridges = [t for t in problem.terms.values() if t.offers("quadratic_parts") and t.weights(problem.tasks).all()]
+    return (
+        isinstance(problem.metric, Affine)
+        and problem.metric.coefficients(()) is not None
+        and all(isinstance(one, Limit) and one.sense == "<=" for one in problem.constraints.values())
+        and all(term._idle_outside() is not None for term in terms)
+        and all(matrix.coefficients(()) is not None for term in terms for matrix in _matrices(term).values())
+        and all(variable == PSD(variable.name, variable.per_task) for variable in matrices)
+        and all(any(v in term.variables for term in ridges) for v in matrices if v.name not in problem.fixed)
+    )
+
+
+def _bears_rotation(tasks: Tasks) -> bool:
+    spreads = column_spreads(tasks)
+    longest = np.square(np.ptp(tasks.X[np.concatenate([task.rows for task in tasks])], axis=0)).sum()
+    return bool(spreads.any() and spreads.max() <= _MOST_GRADING * np.median(spreads[spreads > 0])) and bool(
+        longest <= _MOST_SQUARE
+    )
+
+
+def _levels(problem: Problem) -> dict[str, float] | None:
+    """Multiples of I outside the span at which no term counts anything there, if there are any."""
+    matrices = [variable for variable in problem.variables.values() if variable.is_matrix]
+    terms = problem.all_terms.values()
+    stated = [problem.fixed_point.affine, *(matrix for term in terms for matrix in _matrices(term).values())]
+    if any(not part.variables and not _is_identity(part) for one in stated for part in one.summands):
+        return None
+    # Each idle matrix is an equation. One with a single unknown left is solved, so that the levels are exact.
+    equations = [
+        (idle.coefficients(()) or {}, sum(part.unscaled[0] for part in idle.summands if not part.variables))
+        for term in terms
+        for idle in term._idle_outside() or ()
+    ]
+    levels: dict[Variable, float] = {}
+    for _ in matrices:
+        for multiples, offset in equations:
+            unknown = [variable for variable, multiple in multiples.items() if multiple and variable not in levels]
+            if len(unknown) == 1:
+                rest = offset + sum(multiples.get(variable, 0.0) * level for variable, level in levels.items())
+                levels[unknown[0]] = abs(rest / multiples[unknown[0]])
+    for multiples, offset in equations:
+        parts = [offset, *(multiple * levels.get(variable, 0.0) for variable, multiple in multiples.items())]
+        if abs(sum(parts)) > 1e-15 * max(map(abs, parts)):
+            return None
+    return {variable.name: levels.get(variable, 0.0) for variable in matrices}
+
+
+def _own_variables(problem: Problem) -> list[Variable]:
+    """Those of each task on which every term but the losses acts alone, task by task, and with no given matrix."""
+
+    def is_alone(variable: Variable, term: Term) -> bool:
+        parts = [part for idle in term._idle_outside() or () for part in idle.summands]
+        return term.per_task and all(part.variables == (variable,) for part in parts)
+
+    return [
+        variable
+        for variable in problem.primary.values()
+        if variable.is_matrix and variable.per_task
+        if all(is_alone(variable, term) for term in problem.all_terms.values() if variable in term.variables)
+    ]
+
+
+def _in_own_spans(problem: Problem, own: list[Variable], spans: OwnSpans, bases: Floats) -> Problem:
+    """The other matrices keep their order, and the metric holds what each task sees of them."""
+    order = problem.tasks.n_features
+    wide: dict[object, Affine] = {}
+    for variable in problem.variables.values():
+        if variable.is_matrix and variable not in own:
+            wide[variable] = WidePSD(variable.name, variable.per_task, order=order)
+
+    def widened(part: Affine) -> Affine:
+        factor, core = part.unscaled
+        return factor * (Constant(np.eye(order), "I") if _is_identity(core) else wide.get(core, core))
+
+    def seen(part: Affine) -> Affine:
+        if _is_identity(part) or part.unscaled[1] in own:
+            return part
+        matrix = InSpans(widened(part), bases)
+        return matrix if part.variables else Constant(matrix.evaluate({}, spans))
+
+    def restated(term: Term) -> Term:
+        if any(variable in own for variable in term.variables):
+            return term
+        return term._with(**{key: _sum([*map(widened, one.summands)]) for key, one in _matrices(term).items()})
+
+    changed = copy(problem)
+    changed.tasks, changed.metric = spans, _sum([*map(seen, problem.fixed_point.affine.summands)])
+    changed.variables = {name: wide.get(one, one) for name, one in problem.variables.items()}  # type: ignore[misc]
+    changed.terms = {name: restated(term) for name, term in problem.terms.items()}
+    changed.constraints = {n: replace(one, terms=tuple(map(restated, one.terms))) for n, one in problem.limits.items()}
+    return changed
+
+
+def _matrices(term: Term) -> dict[str, Affine]:
+    return {key: value for key, value in vars(term).items() if isinstance(value, Affine)}
+
+
+def _is_identity(part: Affine) -> bool:
+    return isinstance(core := part.unscaled[1], Constant) and core.value is None
+
+
+def _sum(parts: list[Affine]) -> Affine:
+    return parts[0] if len(parts) == 1 else Sum(tuple(parts))
