@@ -3,7 +3,7 @@
 `driver` runs the rounds. Each minimises the `lagrangian`, a sum of pieces (`losses`, `regularisers`, `divergence`,
 `limits`):
 at first over low-rank factors (`factored`, by `lbfgs`), and then with the penalties of the `cones`, by `newton` along
-`directions` from conjugate gradients.
+`directions` from conjugate gradients. A loss reaches its tasks through a `group`, of a kind that `grouping` chooses.
 """
 
 from mtml_convex.solvers.first_order.driver import solve

@@ -198,6 +198,8 @@ class TermPiece(Piece):
     """
 
     prices: Floats
+    movements: Floats
+    shortfalls: Floats
     sloped: list[tuple[Operand, Floats]]
 
     def __init__(self, space: Space, term: Term) -> None:

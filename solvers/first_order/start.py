@@ -53,16 +53,14 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats
     """The identity, and a discriminant metric, scaled to put near pairs at a distance that suits the loss."""
     if not lagrangian.losses or monitor.seconds_left <= 0:
         return
-    parts = lagrangian.losses[0].parts
-    scatters, distances = zip(*(part.near_scatter() for part in parts), strict=True)
-    near, distance = np.mean(scatters, axis=0), np.mean(distances)
+    near, distance, covariance = (stack.mean(axis=0) for stack in lagrangian.losses[0].group.scatters())
     if not np.trace(near) > 0:
         return
     yield np.eye(len(near)) * distance / np.trace(near)
     in_spans = isinstance(lagrangian.space.tasks, OwnSpans)  # the tasks' coordinates then have nothing in common
     if in_spans or not monitor.has_time_for(3 * seconds_to_decompose(len(near))):
         return
-    spread = 2 * np.mean([part.spread for part in parts], axis=0)
+    spread = 2 * covariance
     scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
     floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))
     ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)

@@ -12,12 +12,14 @@ class TaskLoss(ABC):
 
     Attributes:
         constant, slope: The affine minorant of the true loss that the current multipliers give.
+        takes_factors: Whether `evaluate_factor` is there.
     """
 
     constant: float
     slope: Floats
     movement = 0.0
     shortfall = 0.0
+    takes_factors = False
 
     def __init__(self, rows: Floats, weight: float) -> None:
         self.rows, self.weight = rows, weight
@@ -26,6 +28,10 @@ class TaskLoss(ABC):
     @abstractmethod
     def evaluate(self, metric: Floats) -> float:
         """The value. The gradient is left in `slope`."""
+
+    def evaluate_factor(self, factor: Floats) -> float:
+        """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

@@ -10,7 +10,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.numerics import shapes
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import losses, working_set
+from mtml_convex.solvers.first_order import grouping, working_set
 from tests.language.support import M0, RIDGES, M, solved
 from tests.support import swept
 from validation.transcriptions import language as plain
@@ -90,7 +90,7 @@ def test_working_sets_of_weighted_rows_lead_to_the_optimum_of_the_whole_list(cas
     term = F.LMNNLoss(1, **options) if loss == "LMNNLoss" else 1000 * F.PairLoss(**options)
     problem = F.Problem(tasks, M0 + M, term + RIDGES)
     with monkeypatch.context() as patch:
-        patch.setattr(losses, "suits_kernels", lambda hinges: False)
+        patch.setattr(grouping, "suits_kernels", lambda hinges: False)
         whole = solved(problem, tol=1e-5)
     for changes in SHORTCUTS.values():
         with monkeypatch.context() as patch:

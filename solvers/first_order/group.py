@@ -1,0 +1,169 @@
+"""A group of tasks, which is all that a loss piece sees of them.
+
+Stacks go in and come out, with a first axis over the group's tasks. So it does not matter to the piece whether they
+are taken one by one, all at once or on other machines.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mtml_convex.formulations.data.hinges import Hinges
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.terms.mcml import SoftNeighbours
+from mtml_convex.solvers.first_order.kernels import packed_products
+
+
+class HingeTask(NamedTuple):
+    """One task's ⟨pull, M⟩ + hinges, times `weight`. `pulled` is the total weight of the pairs in `pull`."""
+
+    rows: Floats
+    weight: float
+    hinges: Hinges
+    pull: Floats
+    pulled: float
+
+
+class SoftmaxTask(NamedTuple):
+    rows: Floats
+    weight: float
+    sets: SoftNeighbours
+
+
+class Measure(NamedTuple):
+    """The smoothed losses, their slopes in the metrics and thresholds, and their parts of a piece's attributes."""
+
+    values: Floats
+    slopes: Floats
+    in_thresholds: Floats
+    movements: Floats
+    shortfalls: Floats
+
+
+class Listing(NamedTuple):
+    """Distinct hinges in runs by task, as positions in the group and in the task's rows, and their multipliers."""
+
+    task: Ints
+    triples: Ints
+    alpha: Floats
+
+    @classmethod
+    def of_tasks(cls, triples: Sequence[Ints], alpha: Sequence[Floats]) -> "Listing":
+        task = np.repeat(np.arange(len(alpha), dtype=np.int32), [len(own) for own in alpha])
+        return cls(task, np.concatenate(triples), np.concatenate(alpha))
+
+
+class Evidence(NamedTuple):
+    """The multipliers and the minorants that they give. They come together, so that they are of one evaluation.
+
+    Attributes:
+        lines: A stack of each field of the tasks' `Line`s.
+        loads: The listing's multipliers, with their hinges' weights.
+        references: For each task that folds hinges, the metric under which those are the violated ones not listed.
+    """
+
+    lines: tuple[Floats, ...]
+    in_thresholds: Floats
+    listing: Listing
+    loads: Floats
+    references: dict[int, Floats]
+
+
+class Features(NamedTuple):
+    """How the variable of one of the metric's summands enters ⟨u vᵀ, M⟩.
+
+    Attributes:
+        basis: If the variable weighs vectors, those.
+        spans: If the tasks have coordinates of their own, each task's basis in the variable's.
+        entries: If it is a matrix, the rows and columns of its distinct entries.
+    """
+
+    factor: float
+    basis: Floats | None
+    spans: Floats | None
+    entries: tuple[Ints, Ints] | None
+
+    def of(self, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
+        """A row for each u and v of a task, times the root of its weight."""
+        if self.spans is not None:
+            left, right = left @ self.spans[t].T, right @ self.spans[t].T
+        left = self.factor * left
+        if self.basis is not None:
+            return np.sqrt(weights)[:, None] * (left @ self.basis.T) * (right @ self.basis.T)
+        assert self.entries is not None
+        return packed_products(left, right, weights, *self.entries)
+
+
+#: A task's place in the group, and its Hessian's block for each two kinds of features.
+Blocks: TypeAlias = tuple[int, list[list[Floats]]]
+NO_LISTING = Listing(np.empty(0, np.int32), np.empty((0, 3), np.int32), np.empty(0))
+
+
+def blocks_of(kinds: Sequence[Features], t: int, left: Floats, right: Floats, weights: Floats) -> Blocks:
+    features = [kind.of(t, left, right, weights) for kind in kinds]
+    return t, [[row.T @ column for column in features] for row in features]
+
+
+class TaskGroup(ABC):
+    """Smooth stand-ins for some tasks' weighted losses. `measure` moves them, and the rest speak of that point.
+
+    A threshold is what that of a task's pairs is raised by. Where it is no variable, it is 0 and has the slope 0.
+    """
+
+    #: Whether `factor_jobs` is there, and whether some task works from a list of hinges that `expire` renews.
+    takes_factors = keeps_lists = False
+
+    @abstractmethod
+    def measure(self, metrics: Floats, thresholds: Floats) -> Measure: ...
+
+    @abstractmethod
+    def factor_jobs(self, factors: Floats) -> list[Callable[[], float]]:
+        """Jobs that add up to the value at Y Yᵀ, and overwrite the stack Y with half the gradient in it."""
+
+    @abstractmethod
+    def exact_values(self, metrics: Floats, thresholds: Floats) -> Floats:
+        """The losses themselves, over all pairs. It does not move the group."""
+
+    @abstractmethod
+    def multiply(self, changes: Floats, in_thresholds: Floats) -> tuple[Floats, Floats]:
+        """The change of the slopes in the metrics and thresholds, at the precision of `changes`."""
+
+    @abstractmethod
+    def curvatures(self) -> tuple[Floats, Floats]:
+        """Matrices A for which Δ ↦ A Δ A resembles the Hessian, and the curvature in the thresholds."""
+
+    @abstractmethod
+    def costs(self) -> tuple[Floats, Floats]:
+        """Rough floating-point operations of `multiply`, and the number of hinges that have curvature."""
+
+    @abstractmethod
+    def scatters(self) -> tuple[Floats, Floats, Floats]:
+        """The mean z zᵀ of pairs that should be close, a distance that suits them, and the rows' covariance."""
+
+    @abstractmethod
+    def evidence(self) -> Evidence: ...
+
+    # The rest concerns hinges, and means what it does for a piece.
+
+    def blocks(self, kinds: Sequence[Features]) -> Iterable[Blocks]:
+        raise NotImplementedError
+
+    def has_drifted(self) -> bool:
+        return False
+
+    def set_penalty(self, penalty: float) -> None:  # noqa: B027
+        pass
+
+    def expire(self, insist: bool) -> None:  # noqa: B027
+        pass
+
+    def update_multipliers(self) -> None:  # noqa: B027
+        pass
+
+    def shift_multipliers(self) -> None:  # noqa: B027
+        pass
+
+    def remember(self, listing: Listing) -> None:  # noqa: B027
+        """Centre the envelopes on these multipliers, and on 0 for all other hinges."""
