@@ -14,7 +14,7 @@ Surface: TypeAlias = Axes | Sequence[Axes] | np.ndarray | Figure | None
 
 #: Text properties under which a dollar sign is a dollar sign.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-INK, FAINT = "#222222", "#999999"
+INK, FAINT, IMPOSTOR = "#222222", "#999999", "#C1121F"
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#666666")
 _MARKERS = "os^Dv<>PXp*"

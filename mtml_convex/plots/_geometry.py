@@ -1,7 +1,6 @@
 """Plots of the rows themselves, seen in a plane."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,30 +11,15 @@ from matplotlib.patches import Ellipse, Patch
 
 from mtml_convex._fitted import Fit
 from mtml_convex.formulations.data.columns import MISSING
-from mtml_convex.formulations.data.neighbours import nearest
-from mtml_convex.formulations.data.task import Task
-from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.plots import _canvas as canvas
 from mtml_convex.plots import _fits as fits
 from mtml_convex.plots._multipliers import pressed_hinges
+from mtml_convex.plots._plane import View, view_of
 
-_MOST_POINTS, _MOST_ELLIPSES, _MOST_LINES = 1500, 6, 300
-_IMPOSTOR = "#C1121F"
+_MOST_POINTS, _MOST_LINES = 1500, 300
 #: A multiplier below this share of its hinge's weight is zero but for the solver's tolerance.
 _ACTIVE = 1e-3
-
-
-@dataclass(frozen=True)
-class _View:
-    """One task in a plane. Positions count within the task's rows; `flat` is the metric within the plane."""
-
-    task: Task
-    rows: Floats
-    metric: Floats
-    points: Floats
-    flat: Floats
-    axis_names: tuple[str, ...]
 
 
 def metrics(fit: Fit, *, tasks: Iterable[Hashable] | None = None, ax: canvas.Surface = None) -> Figure:
@@ -54,11 +38,11 @@ def metrics(fit: Fit, *, tasks: Iterable[Hashable] | None = None, ax: canvas.Sur
         ax: An Axes for each task.
     """
     result = fits.solved(fit)
-    views = [_view(fit, name) for name in fits.chosen_tasks(result.problem.tasks, tasks)]
+    views = [view_of(fit, name) for name in fits.chosen_tasks(result.problem.tasks, tasks)]
     axes, neighbours = canvas.panels(ax, len(views), (3.3, 3.3)), result.problem.neighbours
     for one, view in zip(axes, views, strict=True):
         _draw_points(one, view)
-        for anchor in _central_rows(view):
+        for anchor in view.central_rows():
             _draw_neighbourhood(one, view, anchor, neighbours)
         if not view.task.has_labels:
             _draw_ellipse(one, view, view.points.mean(axis=0), 1.0, canvas.colour(0))
@@ -82,13 +66,13 @@ def triplets(fit: Fit, task: Hashable | None = None, *, ax: canvas.Surface = Non
     """
     result = fits.solved(fit)
     name = result.problem.tasks.names[0] if task is None else task
-    view = _view(fit, name)
+    view = view_of(fit, name)
     triples, residuals, shares = pressed_hinges(result, name)
     left, right = canvas.panels(ax, 2, (4.2, 3.6))
     _draw_points(left, view)
     active = np.argsort(-shares)[: min(_MOST_LINES, int((shares > _ACTIVE).sum()))]
     handles = []
-    for column, shade in ((1, canvas.INK), (2, _IMPOSTOR)):
+    for column, shade in ((1, canvas.INK), (2, canvas.IMPOSTOR)):
         ends = view.points[triples[active][:, [0, column]]]
         left.add_collection(LineCollection(list(ends), colors=shade, linewidths=0.3 + 1.3 * shares[active], alpha=0.45))
         handles.append(Line2D([], [], color=shade))
@@ -101,24 +85,9 @@ def triplets(fit: Fit, task: Hashable | None = None, *, ax: canvas.Surface = Non
     return canvas.figure_of(left)
 
 
-def _view(fit: Fit, name: Hashable) -> _View:
-    result = fits.solved(fit)
-    tasks = result.problem.tasks
-    metric, rows = fits.matrix(result, name), tasks.X[tasks[name].rows]
-    if tasks.n_features < 2 or not len(rows):
-        raise UnsupportedError(f"This plot needs some rows and two features or more; got a table of {rows.shape}.")
-    if tasks.n_features == 2:
-        return _View(tasks[name], rows, metric, rows, metric, fits.feature_names(fit))
-    values, vectors = np.linalg.eigh(metric)
-    strongest = np.argsort(-values * (rows @ vectors).var(axis=0), kind="stable")[:2]
-    names = ("strongest direction", "second direction")
-    return _View(tasks[name], rows, metric, rows @ vectors[:, strongest], np.diag(values[strongest]), names)
-
-
-def _draw_points(ax: Axes, view: _View) -> None:
+def _draw_points(ax: Axes, view: View) -> None:
     codes, many = view.task.labels.codes, len(view.points) > 200
-    shown = np.zeros(len(codes), dtype=bool)
-    shown[np.random.default_rng(0).permutation(len(codes))[:_MOST_POINTS]] = True
+    shown = view.some_rows(_MOST_POINTS)
     for code in np.unique(codes):
         shade, shape = (canvas.FAINT, ".") if code == MISSING else (canvas.colour(code), canvas.marker(code))
         x, y = view.points[shown & (codes == code)].T
@@ -130,51 +99,29 @@ def _draw_points(ax: Axes, view: _View) -> None:
     ax.tick_params(labelsize="small")
 
 
-def _central_rows(view: _View) -> list[int]:
-    """The anchor nearest the middle of each of the first few classes."""
-    anchors = view.task.local(view.task.anchors)
-    codes, central = view.task.labels.codes[anchors], []
-    for code in np.unique(codes[codes != MISSING])[:_MOST_ELLIPSES]:
-        own = anchors[codes == code]
-        central.append(int(own[np.square(view.points[own] - view.points[own].mean(axis=0)).sum(axis=1).argmin()]))
-    return central
-
-
-def _draw_neighbourhood(ax: Axes, view: _View, anchor: int, neighbours: dict[Hashable, Ints] | None) -> None:
-    task, codes = view.task, view.task.labels.codes
-    candidates = task.local(task.candidates)
-    mates = codes[candidates] == codes[anchor]
-    if neighbours is None:
-        targets, margin = nearest(view.rows, np.array([anchor]), candidates[mates], 3)[:, 1], 0.0
-    else:
-        pairs = task.local(neighbours[task.name])
-        targets, margin = pairs[pairs[:, 0] == anchor, 1], 1.0
+def _draw_neighbourhood(ax: Axes, view: View, anchor: int, neighbours: dict[Hashable, Ints] | None) -> None:
+    codes, candidates = view.task.labels.codes, view.task.local(view.task.candidates)
+    targets, reach = view.reach(anchor, neighbours)
     if not len(targets):
         return
-    differences = view.rows - view.rows[anchor]
-    distances = np.einsum("ij,ij->i", differences @ view.metric, differences)
-    reach, shade = distances[targets].max() + margin, canvas.colour(codes[anchor])
+    mates, distances, shade = codes[candidates] == codes[anchor], view.distances(anchor), canvas.colour(codes[anchor])
     ends = view.points[np.column_stack([np.full(len(targets), anchor), targets])]
     ax.add_collection(LineCollection(list(ends), colors=canvas.INK, linewidths=0.9, zorder=1.5))
     _draw_ellipse(ax, view, view.points[anchor], reach, shade)
     impostors = candidates[~mates & (distances[candidates] < reach * (1 - _ACTIVE))][:_MOST_LINES]
     x, y = view.points[impostors].T
-    ax.scatter(x, y, s=85, facecolors="none", edgecolors=_IMPOSTOR, zorder=3, gid="impostors")
+    ax.scatter(x, y, s=85, facecolors="none", edgecolors=canvas.IMPOSTOR, zorder=3, gid="impostors")
 
 
-def _draw_ellipse(ax: Axes, view: _View, centre: Floats, level: float, shade: str) -> None:
-    """The points at squared distance `level` from `centre`. Along a direction that the metric ignores, a strip."""
-    values, vectors = np.linalg.eigh(view.flat)
-    longest = 100 * max(float(np.ptp(view.points)), 1e-12)
-    width, height = 2 * np.minimum(np.sqrt(level / np.maximum(values, 1e-150)), longest)
-    angle = float(np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0])))
+def _draw_ellipse(ax: Axes, view: View, centre: Floats, level: float, shade: str) -> None:
+    first, second, angle = view.ellipse(level)
     # Added as an artist, not a patch, so that a long ellipse does not stretch the axes.
-    ax.add_artist(Ellipse(tuple(centre), width, height, angle=angle, facecolor=(shade, 0.12), edgecolor=shade))
+    ax.add_artist(Ellipse(tuple(centre), 2 * first, 2 * second, angle=angle, facecolor=(shade, 0.12), edgecolor=shade))
 
 
 def _key() -> list[Line2D | Patch]:
     return [
         Line2D([], [], color=canvas.INK, linewidth=0.9),
         Patch(facecolor=(canvas.FAINT, 0.2), edgecolor=canvas.FAINT),
-        Line2D([], [], linestyle="", marker="o", markersize=9, markerfacecolor="none", color=_IMPOSTOR),
+        Line2D([], [], linestyle="", marker="o", markersize=9, markerfacecolor="none", color=canvas.IMPOSTOR),
     ]

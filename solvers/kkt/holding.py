@@ -18,7 +18,7 @@ from mtml_convex.solvers.kkt.lagrangian import Lagrangian
 _SURELY_ACTIVE = 1e-3
 _MOST_LISTED = 100_000
 _KINDS = np.array(["dissimilar pair", "triplet", "similar pair"])
-_COMPARISONS = ["term", "task", "kind", "i", "j", "l", "residual", "multiplier", "limit"]
+_COMPARISONS = ["term", "task", "kind", "i", "j", "l", "residual", "multiplier", "limit", "at_limit"]
 _CONSTRAINTS = ["constraint", "part", "slack", "multiplier"]
 
 
@@ -74,7 +74,7 @@ def comparisons_of(lagrangian: Lagrangian) -> tuple[pd.DataFrame, dict[str, Coun
 def _frame(term: str, task: Hashable, rows: Ints, found: Active) -> pd.DataFrame:
     i, j, l = rows[found.triples].T
     names = pd.Series([task] * len(i), dtype=object)
-    columns = (term, names, _KINDS[found.signs.astype(int) + 1], i, j, l, *found[2:])
+    columns = (term, names, _KINDS[found.signs.astype(int) + 1], i, j, l, *found[2:], found.at_limit)
     return pd.DataFrame(dict(zip(_COMPARISONS, columns, strict=True)))
 
 

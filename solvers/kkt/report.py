@@ -43,7 +43,9 @@ class KKT:
             objective's units, against the objective.
         comparisons: A DataFrame of the pairs and triplets that have a multiplier, nearest their margin first, up to
             100,000. It has the `term`, `task` and `kind`; the table rows `i`, `j` and `l`, as in `HingeMultipliers`;
-            the `residual`, which is positive where the margin is violated; the `multiplier` and its upper `limit`.
+            the `residual`, which is positive where the margin is violated; the `multiplier`, its upper `limit`, and
+            whether it is `at_limit`.
+        counts: For each loss, how many `comparisons` it has in all, how many are `active`, and how many `at_limit`.
         constraints: A DataFrame of the constraints and the variables' cones that bind: the `constraint`, the `part`
             (a task or a pair), its `slack` and its `multiplier`. For a matrix these are the least eigenvalue of the
             slack and the trace of the multiplier.
@@ -60,7 +62,7 @@ class KKT:
         with np.errstate(invalid="ignore", over="ignore"):  # a term may be infinite at a point of the user's
             lagrangian = Lagrangian(problem, problem.point(values), multipliers)
             self._formula, self._conditions = lagrangian.latex(), conditions_of(lagrangian)
-            self.comparisons, self._counts = comparisons_of(lagrangian)
+            self.comparisons, self.counts = comparisons_of(lagrangian)
             self.constraints = constraints_of(lagrangian)
         self.slopes, self.cones = lagrangian.slopes, lagrangian.cones
         rows = [(one.kind, one.of, one.residual, one.relative) for one in self._conditions]
@@ -84,7 +86,7 @@ class KKT:
     def _repr_html_(self) -> str:
         rows = self._rows(_typeset(one.latex) for one in self._conditions)
         parts = [f'<div style="overflow-x:auto;padding:0.3em 0">{_typeset(self._formula)}</div>']
-        parts += [f"<p>{_typeset(_SYMBOLS)}</p>"] * bool(self._counts)
+        parts += [f"<p>{_typeset(_SYMBOLS)}</p>"] * bool(self.counts)
         parts.append(_html_table(_HEADER, rows, markup=2))
         parts += [f"<p>{escape(words)}</p>{_html_table(header, rows)}" for words, header, rows in self._holding()]
         # The two further classes keep a notebook from reading the dollar signs in a name as a formula.
@@ -103,11 +105,11 @@ class KKT:
 
     def _holding(self) -> Iterable[tuple[str, tuple[str, ...], list[tuple[str, ...]]]]:
         rows: list[tuple[str, ...]]
-        for name, count in self._counts.items():
+        for name, count in self.counts.items():
             own = self.comparisons[self.comparisons["term"] == name].head(_SHOWN)
             rows = [
                 (str(task), kind, _ends(i, j, l), _residual(residual), f"{multiplier:.4g}", f"{limit:.4g}")
-                for _, task, kind, i, j, l, residual, multiplier, limit in own.itertuples(index=False)
+                for _, task, kind, i, j, l, residual, multiplier, limit, _ in own.itertuples(index=False)
             ]
             words = f"{name}: {count.active:,} of {count.comparisons:,} comparisons have a multiplier"
             words += f", {count.at_limit:,} of them at its limit." if count.at_limit else "."
@@ -148,7 +150,9 @@ def _html_table(header: tuple[str, ...], rows: list[tuple[str, ...]], markup: in
     def line(tag: str, cells: tuple[str, ...]) -> str:
         styles = ("text-align:right;white-space:nowrap" if name in _NUMBERS else "text-align:left" for name in header)
         inside = (cell if place == markup else escape(cell) for place, cell in enumerate(cells))
-        return "".join(f'<{tag} style="{s}">{cell}</{tag}>' for s, cell in zip(styles, inside, strict=True))
+        return "".join(
+            f'<{tag} style="padding:0.25em 0.6em;{s}">{cell}</{tag}>' for s, cell in zip(styles, inside, strict=True)
+        )
 
     body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
     return f"<table><thead><tr>{line('th', header)}</tr></thead><tbody>{body}</tbody></table>" if rows else ""
