@@ -2,6 +2,9 @@
 
 A point y of the dual cone with (c + Aᵀy)_u = 0 gives g(x) ≥ −b·y + (c + Aᵀy)_x · x. A solver meets those equations
 only nearly, and u has no bound, so its y counts only if it lies deeper inside the cone than an exact solution is far.
+
+So y is projected onto the equations and mixed with an interior dual point. The rest of the rounding is taken off the
+constant.
 """
 
 from collections.abc import Callable, Iterator
