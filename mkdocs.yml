@@ -52,30 +52,36 @@ markdown_extensions:
 nav:
   - Start:
       - index.md
-      - quick-start.md
-      - automatic.md
       - choosing.md
       - limits.md
-  - Guides:
-      - Your data:
-          - tasks.md
-          - tables.md
-          - command-line.md
-          - estimators.md
-          - model-files.md
-          - serving.md
-      - Judging a fit:
-          - scores.md
-          - compare.md
-          - plots.md
-          - report.md
-      - How to:
-          - verify.md
-          - proofs.md
-          - export.md
-          - builder.md
-          - new-term.md
+  - How to:
+      - tasks.md
+      - command-line.md
+      - estimators.md
+      - compare.md
+      - builder.md
+      - verify.md
+      - proofs.md
+      - export.md
+  - Explanation:
+      - certificate.md
+      - first-order.md
+      - solvers.md
+      - validation.md
+      - benchmarks.md
+      - architecture.md
+  - Reference:
+      - defaults.md
+      - data.md
+      - API:
+          - api/core.md
+          - api/formulations.md
+          - api/estimators.md
+          - api/scores.md
+          - api/plots.md
+          - api/formats.md
   - Methods:
+      - methods/index.md
       - A shared part:
           - methods/mt-lmnn.md
           - methods/m2sl.md
@@ -109,23 +115,3 @@ nav:
       - lessons/6-bregman.md
       - lessons/7-without-convexity.md
       - lessons/8-negative-transfer.md
-  - Solvers:
-      - certificate.md
-      - first-order.md
-      - exact-route.md
-      - papers-solvers.md
-      - nonconvex.md
-  - Evidence:
-      - validation.md
-      - reproductions.md
-      - benchmarks.md
-      - defaults.md
-      - data.md
-  - Reference:
-      - api/core.md
-      - api/formulations.md
-      - api/estimators.md
-      - api/scores.md
-      - api/plots.md
-      - architecture.md
-      - contributing-docs.md

@@ -8,7 +8,8 @@ from typing import Any
 import mtml_convex as mc
 from validation.cases import Case
 
-GENERATED = Path(__file__).parents[1] / "docs" / "generated"
+#: Whole records of runs. The tables that the manual includes are in docs/generated.
+RESULTS = Path(__file__).parent / "results"
 #: The relative room for rounding. The known optima have nine digits.
 SLACK = 1e-8
 _ATOL = 1e-9  # the default of `solve`

@@ -91,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--cases", nargs="+", metavar="NAME", help="only these cases")
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     parser.add_argument("--max-iter", type=int, help="stop each solve after this many iterations")
-    parser.add_argument("--out", type=Path, help="where to write the table; a full run updates the docs")
+    parser.add_argument("--out", type=Path, help="where to write the table; a full run updates validation/results")
     options = parser.parse_args(arguments)
     cases = {case.name: case for case in all_cases()}
     if unknown := set(options.cases or ()) - set(cases):
@@ -102,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"{name}: {'; '.join(outcomes[-1].problems) or 'agrees'}", flush=True)
     is_full = (options.cases, options.routes, options.max_iter) == (None, ROUTES, None)
     if options.out or is_full:
-        audit.write(options.out or audit.GENERATED / "cross-check.md", table(outcomes, options.routes))
+        audit.write(options.out or audit.RESULTS / "cross-check.md", table(outcomes, options.routes))
     failed = sum(bool(outcome.problems) for outcome in outcomes)
     print(f"{len(outcomes) - failed} of {len(outcomes)} cases agree.")
     return int(failed > 0)

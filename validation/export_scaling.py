@@ -1,6 +1,6 @@
 """Measures an export's CPU time and peak memory at two sizes, whose files are about ten times apart.
 
-    python -m validation.export_scaling [--rows 50] [--out docs/generated/export-scaling.md]
+    python -m validation.export_scaling [--rows 50] [--out validation/results/export-scaling.md]
 
 Fails if either grows more than 1.5 times as fast as the file. Runs on Linux.
 """
@@ -72,7 +72,7 @@ def _in_new_process(suffix: str, rows: int) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, default=50, help="rows a task at the smaller size")
-    parser.add_argument("--out", type=Path, default=Path("docs/generated/export-scaling.md"))
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "export-scaling.md")
     arguments = parser.parse_args()
     rows = arguments.rows, round(arguments.rows * 10**0.5)  # the triplets grow with the square of the rows
     suffixes = [".cbf", ".cbf.gz", ".dat-s", *[".ptf", ".task"] * bool(importlib.util.find_spec("mosek")), ".py"]

@@ -25,7 +25,7 @@ SETS = {
 }
 #: The rule was worked out on the seeds below this.
 FIRST_SEED = 20
-PAGE = Path(__file__).parents[1] / "docs" / "generated" / "halves.md"
+PAGE = Path(__file__).parent / "results" / "halves.md"
 
 
 def draw(name: str, folder: Path, rng: np.random.Generator, copies: int = 1) -> tuple[np.ndarray, np.ndarray]:

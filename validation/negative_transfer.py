@@ -18,7 +18,7 @@ from validation import data
 FAULTS = ("shuffled labels", "scrambled features")
 INTRUDER = 99
 ALLOWED_RISE = 0.3
-PAGE = Path(__file__).parents[1] / "docs" / "generated" / "negative-transfer.md"
+PAGE = Path(__file__).parent / "results" / "negative-transfer.md"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 Run `python -m validation.random_problems`; add `--methods tml --seeds 17` for one problem. It exits with 1
 if any claim is false, or if fewer than 98% reach the gap.
+
+Each of the peers gets a few seconds. How many finish depends on the machine, but an unfinished one's point is compared
+too. GPmtML is compared with QICS instead. `random_instances.instance("tml", 17).problem()` rebuilds a problem.
 """
 
 from argparse import ArgumentParser
@@ -103,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="the routes to compare with")
     parser.add_argument("--seconds", type=float, default=5.0, help="the time limit of each peer")
     parser.add_argument("--jobs", type=int, default=1, help="how many problems to solve at once")
-    parser.add_argument("--out", type=Path, help="where to write the tables; a full run updates the docs")
+    parser.add_argument("--out", type=Path, help="where to write the tables; a full run updates validation/results")
     options = parser.parse_args(arguments)
     work = (delayed(check)(m, seed, options.peers, options.seconds) for seed in options.seeds for m in options.methods)
     outcomes = []
@@ -114,7 +117,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     text = summary(outcomes, options.peers)
     print(f"\n{text}")
     if options.out or (options.methods, options.seeds, options.peers) == (list(WEIGHTS), SEEDS, PEERS):
-        audit.write(options.out or audit.GENERATED / "random-problems.md", text)
+        audit.write(options.out or audit.RESULTS / "random-problems.md", text)
     return int(not passes(outcomes))
 
 

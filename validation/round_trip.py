@@ -1,6 +1,6 @@
 """Takes every convex method and known model through every format: export, an independent reader, read_solution, verify.
 
-    python -m validation.round_trip [--commercial] [--out docs/generated/round-trip.md]
+    python -m validation.round_trip [--commercial] [--out validation/results/round-trip.md]
 
 Programs that are not installed are left out. COPT, Gurobi, CPLEX and Xpress run only when asked for, since the
 licences that their packages carry limit their use.

@@ -1,4 +1,4 @@
-"""The file beside an export, which is all that is needed to read and verify a solution. See docs/export.md."""
+"""The file beside an export, which is all that is needed to read and verify a solution. See docs/api/formats.md."""
 
 import hashlib
 from collections.abc import Mapping

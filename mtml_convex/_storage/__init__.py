@@ -1,4 +1,4 @@
-"""Model files: a zip of one JSON document and NumPy arrays. docs/model-files.md gives the format."""
+"""Model files: a zip of one JSON document and NumPy arrays. docs/api/formats.md gives the format."""
 
 import os
 from io import BytesIO

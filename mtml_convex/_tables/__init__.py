@@ -1,4 +1,4 @@
-"""Reads users' tables. docs/tables.md gives the rules."""
+"""Reads users' tables. docs/tasks.md gives the rules."""
 
 from mtml_convex._tables.table import Table, read_table
 

@@ -1,4 +1,4 @@
-"""A proof file's problem in CVXPY, written from docs/proofs.md with no code of the package."""
+"""A proof file's problem in CVXPY, written from docs/api/formats.md with no code of the package."""
 
 import warnings
 

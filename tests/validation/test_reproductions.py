@@ -151,12 +151,17 @@ def test_the_command_writes_its_table_and_fails_on_a_false_claim(method, rival, 
     tried = experiment([learners.EUCLIDEAN, *learners.kissme_family([0.1])], claims=[Claim(method, rival, [ERROR])])
     monkeypatch.setattr(command, "EXPERIMENTS", {"toy": tried})
     monkeypatch.setattr(command, "DOCS", tmp_path)
+    monkeypatch.setattr(command, "RESULTS", tmp_path)
+    monkeypatch.setattr(command, "IN_THE_MANUAL", ["toy"] if status else [])
     (tmp_path / "generated").mkdir()
-    page = tmp_path / "generated" / "reproduction-toy.md"
+    page, included = tmp_path / "reproduction-toy.md", tmp_path / "generated" / "reproduction-toy.md"
     assert command.main(["toy", "--seeds", "0", "1"]) == status
     assert not page.exists()
     assert command.main(["toy"]) == status
     assert ("**no**" in page.read_text(encoding="utf-8")) == bool(status)
+    assert included.exists() == bool(status)
+    if status:
+        assert included.read_text(encoding="utf-8") == page.read_text(encoding="utf-8").split("\n###")[0]
 
 
 def test_curves_are_drawn(tmp_path):

@@ -1,13 +1,15 @@
 """Run `python -m validation.reproductions NAME...`. It exits with 1 if a method misses what is claimed for it.
 
-A run on the test rows with all five seeds rewrites its tables in docs/generated/. To work on an experiment, pass
---validation, which shows only rows that no seed tests on.
+A run on the test rows with all five seeds rewrites its record in validation/results/, and its table in docs/generated/
+if the manual has one. With other --seeds it writes nothing, and one seed has no standard error, so its checks allow no
+slack. To work on an experiment, pass --validation, which shows only rows that no seed tests on.
 """
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from validation.audit import RESULTS
 from validation.data import add_data_argument
 from validation.reproductions import (
     cameras,
@@ -52,12 +54,14 @@ CURVES = {
     "curve-landmine": ("Landmine", "AUC (higher is better)", curves.LANDMINE),
     "curve-letters": ("Letter pairs", "Error", curves.LETTERS),
 }
+IN_THE_MANUAL = ("isolet-different", "curve-letters", "omniglot-tree")
 SEEDS = [0, 1, 2, 3, 4]
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    names = [*EXPERIMENTS, "curves"]
+    experiments = EXPERIMENTS | {name: curve for name, (_, _, curve) in CURVES.items()}
+    names = [*experiments, "curves"]
     parser = ArgumentParser(prog="python -m validation.reproductions", description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*names, "all"], metavar="NAME", help=f"{', '.join(names)} or all")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
@@ -67,16 +71,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     options.write = not options.validation and options.seeds == SEEDS
     failures = []
-    for name in names if "all" in options.names else options.names:
+    for name in [*EXPERIMENTS, "curves"] if "all" in options.names else options.names:
         if name == "curves":
             panels = {(title, score): _report(key, curve, options) for key, (title, score, curve) in CURVES.items()}
             if options.write:
-                plot.draw(panels, DOCS / "images" / "learning-curves.png")
+                plot.draw(panels, RESULTS / "learning-curves.png")
             continue
-        standings = _report(name, EXPERIMENTS[name], options)
+        standings = _report(name, experiments[name], options)
         failures += [
             f"FAILED {name}: {tables.stated(claim, case)}"
-            for claim in EXPERIMENTS[name].claims
+            for claim in experiments[name].claims
             for case in claim.cases
             if not standings.holds(claim, case)
         ]
@@ -92,7 +96,10 @@ def _report(name: str, experiment: Experiment, options: Namespace) -> Standings:
     section = tables.section(experiment, standings)
     print(f"\n{section}", flush=True)
     if options.write:
-        (DOCS / "generated" / f"reproduction-{name}.md").write_text(section, encoding="utf-8")
+        file = f"reproduction-{name}.md"
+        (RESULTS / file).write_text(section, encoding="utf-8")
+        if name in IN_THE_MANUAL:
+            (DOCS / "generated" / file).write_text(tables.summary(experiment, standings), encoding="utf-8")
     return standings
 
 

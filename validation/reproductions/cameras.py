@@ -1,4 +1,10 @@
-"""Re-identification: finding a person seen by one camera among those seen by another."""
+"""Re-identification: finding a person seen by one camera among those seen by another.
+
+VIPeR's features come already reduced by PCA, which may have seen the test rows, and its one pair of cameras leaves
+nothing to share. Signatures on four devices stand in for a network of cameras. There a class is one name by one
+writer: pulling all of a writer's names together spends the metric on pairs that do not decide the first rank. The
+classes overlap so much that LMNN loses rank at ordinary weights, so its grid is far stronger.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

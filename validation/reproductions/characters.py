@@ -1,4 +1,7 @@
-"""Handwritten characters that training never sees, with the alphabet as an auxiliary label."""
+"""Handwritten characters that training never sees, with the alphabet as an auxiliary label.
+
+They stand in for mtDCML's pedestrians and their attributes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Customers of an insurer, with six of the columns as six tasks on the same rows."""
+"""Customers of an insurer, with six of the columns as six tasks on the same rows.
+
+Only 6% of the customers bought CARAVAN, so always answering no is hard to beat there.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -69,7 +69,7 @@ def _auc(parts: dict[str, mc.Tasks], case: str, embed: Embed, rows: HeldOut) -> 
 
 _ROWS, _ERROR = "Rows a task", f"on {_COMPONENTS} principal components. The figure is the 3-NN error."
 ISOLET = Experiment(f"Each task has its own {LETTERS_A_TASK} letters, {_ERROR}", _isolet, _ROWS)
-SENTIMENT = Experiment(f"The four tasks are prepared as above, {_ERROR}", _sentiment, _ROWS)
+SENTIMENT = Experiment(f"The four tasks are prepared as for `sentiment`, {_ERROR}", _sentiment, _ROWS)
 LETTERS = Experiment(f"The seven pairs of letters are the tasks, {_ERROR}", _letters, _ROWS)
 LANDMINE = Experiment(
     "The 29 minefields are the tasks, with 9 standardised features; 30% of the rows validate and 30% test. Training "

@@ -1,4 +1,7 @@
-"""Face retrieval, with three collections as the tasks."""
+"""Face retrieval, with three collections as the tasks.
+
+They are a small stand-in for CP-mtML's large collections, and all three tasks are identity.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

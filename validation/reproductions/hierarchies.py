@@ -1,4 +1,12 @@
-"""Classification down a tree of classes, whose nodes are the tasks."""
+"""Classification down a tree of classes, whose nodes are the tasks.
+
+Both sets are small stand-ins for HMML's thousand image categories. "Per task" gives each node its own LMNN metric, and
+predicts down the tree as HMML does. "Shared" is one LMNN metric with no tree, and a vote of three neighbours. A built
+tree comes from the training rows.
+
+A species of frog has only 3 to 11 recordings, and most of a call's nearest class-mates are from its own. So a metric
+learns how calls vary within a recording, and a split that leaks recordings flatters it.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Spoken letters, with five groups of speakers as the tasks."""
+"""Spoken letters, with five groups of speakers as the tasks.
+
+HMML is left out: it pools the tasks' rows, and so answers another question. With no auxiliary label mtDCML is one
+network for all tasks, and counts as shared. M2SL has a single view, and online-SMDM no unlabelled rows.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Signature verification, with each writer as a task, against skilled forgeries that training never sees."""
+"""Signature verification, with each writer as a task, against skilled forgeries that training never sees.
+
+Scaling by writer measures a writer's spread on the very signatures that the metric was fitted to pull together. Under
+weak regularisation new genuine ones lie much further off than that, by a factor that differs from writer to writer.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

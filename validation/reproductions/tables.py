@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from textwrap import indent
 
 import numpy as np
 
@@ -12,11 +11,14 @@ from validation.reproductions.standings import Estimate, Standings
 
 
 def section(experiment: Experiment, standings: Standings) -> str:
-    folded = {"Every method": _every_method(experiment, standings), "Settings tried": _settings(standings)}
+    details = {"Every method": _every_method(experiment, standings), "Settings tried": _settings(standings)}
     if experiment.claims:
-        folded["What the command checks"] = _checks(experiment.claims, standings)
-    blocks = [f'??? note "{title}"\n\n{indent(body, "    ")}' for title, body in folded.items()]
-    return "\n\n".join([experiment.description, _summary(experiment, standings), *blocks]) + "\n"
+        details["What the command checks"] = _checks(experiment.claims, standings)
+    return summary(experiment, standings) + "".join(f"\n### {title}\n\n{body}\n" for title, body in details.items())
+
+
+def summary(experiment: Experiment, standings: Standings) -> str:
+    return f"{experiment.description}\n\n{_against_baselines(experiment, standings)}\n"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -50,7 +52,7 @@ def _names(baselines: Sequence[Sharing]) -> str:
     return " and ".join(name if name == Sharing.EUCLIDEAN else name.lower() for name in baselines)
 
 
-def _summary(experiment: Experiment, standings: Standings) -> str:
+def _against_baselines(experiment: Experiment, standings: Standings) -> str:
     kinds, rivals = [*BASELINES, Sharing.MULTI_TASK], [Sharing.PER_TASK, Sharing.SHARED]
     header = [experiment.heading, *kinds, *experiment.published, *(f"Gain on {r.lower()}" for r in rivals), "Verdict"]
     rows = [

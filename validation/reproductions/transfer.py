@@ -1,4 +1,8 @@
-"""Transfer TML: one task with few rows learns from the finished metrics of others."""
+"""Transfer TML: one task with few rows learns from the finished metrics of others.
+
+The paper gives neither its weights nor its scaling, so expect only loose agreement. We take its first task to be the
+red wines. Duplicate wines flatter every method. A letter in two pairs has different images in each.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
