@@ -30,6 +30,8 @@ class Options:
     progress: bool | None = None
     device: str | None = None
     solver_options: Mapping[str, object] = field(default_factory=dict)
+    #: Whether the principal axes may be used. Their bound can be tighter than `Problem.objective` is accurate.
+    may_turn: bool = False
 
     def __post_init__(self) -> None:
         checks.number("tol", self.tol, least=0)

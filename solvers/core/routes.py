@@ -8,7 +8,7 @@ from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate.bound import Conflict
-from mtml_convex.solvers.core import interrupts
+from mtml_convex.solvers.core import interrupts, turning
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
@@ -94,4 +94,7 @@ def route_for(problem: Problem, solver: str, user: str | None = None) -> Route:
 def run(problem: Problem, options: Options) -> Result:
     options = replace(options, solver=choose(problem)) if options.solver == "auto" else options
     with interrupts.held():
-        return route_for(problem, options.solver).solve(problem, options)
+        route = route_for(problem, options.solver)
+        if options.may_turn and options.solver == "first-order":
+            return turning.solve(problem, options, route.solve)
+        return route.solve(problem, options)

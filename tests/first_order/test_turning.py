@@ -1,0 +1,129 @@
+"""Nearly dependent columns, solved on the principal axes. The checker and exact fractions judge the answers."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mtml_convex as mc
+from mtml_convex import formulations as F
+from mtml_convex._proof.writer import bracket
+from mtml_convex.solvers.core.axes import Axes
+from tests.support import swept
+
+pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
+M = F.PSD("M", per_task=True)
+exact = np.vectorize(Fraction, otypes=[object])
+
+
+def times(bits=18, unit=2.0**20):
+    """A start, an end that is 2^-bits of a tame column later, and a third column; and those tame columns."""
+    rng, y, task = np.random.default_rng(0), np.arange(24) % 2, np.arange(24) // 8
+    Z = (rng.integers(-8, 9, (24, 3)) + np.outer(y, [1, 6, 2])) / 4
+    X = unit * np.c_[Z[:, 0], Z[:, 0] + 2.0**-bits * Z[:, 1], Z[:, 2]]
+    return mc.Tasks.from_arrays(X, y, task), mc.Tasks.from_arrays(Z, y, task)
+
+
+def is_turned(result):
+    return any("principal axes" in note for note in result.notes)
+
+
+def limited(*constraints):
+    return lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2) + F.Frobenius(M), constraints=constraints)
+
+
+MODELS = {
+    "mt_lmnn": lambda tasks: F.mt_lmnn(tasks, 2, 1.0, 2.0),
+    "tml": F.tml,
+    "mtmcml": F.mtmcml,
+    "gpmtml": lambda tasks: F.gpmtml(tasks, 2, 1.0, 2.0),
+    "trace": limited(F.Trace(M) <= 0.01),
+    "equality": limited(F.Trace(M) == 0.01),
+    "order": limited(M << 0.01 * F.identity),
+    "nuclear": lambda tasks: F.Problem(tasks, M, F.TripletLoss(2, 3) + F.Frobenius(M) + 0.1 * F.NuclearNorm(M)),
+    "threshold": lambda tasks: F.Problem(tasks, M, F.PairLoss(threshold=F.Free("b", per_task=True)) + F.Frobenius(M)),
+}
+
+
+@pytest.mark.parametrize("name", swept(MODELS, ["mt_lmnn", "tml", "trace"]))
+def test_the_checker_confirms_what_is_proven_on_the_axes(name):
+    result = mc.solve(MODELS[name](times()[0]))
+    assert result.status == "optimal"
+    assert is_turned(result)
+    found = bracket(result)
+    assert result.lower_bound <= found.upper
+    assert found.lower <= result.objective == pytest.approx(found.upper, rel=1e-4)
+
+
+def test_with_no_ridge_the_optimum_is_that_of_the_tame_columns():
+    nasty, tame = times(16)
+    plain = F.lmnn(tame, 2)
+    known, result = mc.solve(plain, tol=1e-6), mc.solve(F.lmnn(nasty, 2, neighbours=plain.neighbours))
+    assert result.status == "optimal"
+    assert result.lower_bound <= known.objective
+    A = exact(2.0**20 * np.array([[1, 1, 0], [0, 2.0**-16, 0], [0, 0, 1]]))
+    moved = np.array([A @ one @ A.T for one in exact(result.variables["M"])], dtype=float)
+    assert plain.objective({"M": moved}) == pytest.approx(result.objective, rel=1e-10)
+
+
+def test_an_optimum_that_floats_cannot_hold_is_not_called_optimal():
+    nasty, tame = times(30)
+    plain = F.lmnn(tame, 2)
+    with pytest.warns(mc.ConvergenceWarning, match="more digits than float64"):
+        result = mc.solve(F.lmnn(nasty, 2, neighbours=plain.neighbours))
+    assert result.status == "inaccurate"
+    assert result.lower_bound == pytest.approx(mc.solve(plain).objective, rel=2e-4)
+
+
+def test_a_warm_start_is_turned_too():
+    problem = MODELS["mt_lmnn"](times()[0])
+    cold = mc.solve(problem, tol=1e-5)
+    assert mc.solve(problem, warm_start=cold).history[0].objective == pytest.approx(cold.objective, rel=1e-4)
+
+
+class OwnRidge(F.Frobenius):
+    pass
+
+
+W, UNEVEN = F.PSD("W", diagonal=True), np.diag([1.0, 2.0, 3.0])
+WITH_AXES = {
+    "prior": (M, F.Frobenius(M, UNEVEN), []),
+    "price": (M, F.Frobenius(M) + F.Trace(M, UNEVEN), []),
+    "metric": (M + UNEVEN, F.Frobenius(M), []),
+    "order": (M, F.Frobenius(M), [M << UNEVEN]),
+    "limit": (M, F.Frobenius(M), [F.L1(M) <= 1]),
+    "diagonal": (W, F.Frobenius(W), []),
+    "subclass": (M, OwnRidge(M), []),
+}
+
+
+@pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning")
+@pytest.mark.parametrize("name", [*WITH_AXES, "fixed", "tame"])
+def test_a_problem_with_axes_of_its_own_is_left_as_it_is(name):
+    metric, ridge, constraints = WITH_AXES.get(name, (M + F.PSD("M0"), F.Frobenius(M), []))
+    problem = F.Problem(times()[name == "tame"], metric, F.PairLoss() + ridge, constraints=constraints)
+    assert not is_turned(mc.solve(problem.fix(M0=UNEVEN) if name == "fixed" else problem, max_iter=0))
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(2, 6), st.integers(2, 9))
+def test_the_axes_keep_every_distance_and_the_cone(seed, d, n):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-9, 10, (n, d)).astype(float)
+    X[:, 1] = X[:, 0] + rng.choice([0, 2.0**-30]) * X[:, 1]
+    X *= 2.0 ** rng.integers(-40, 41, d)
+    axes, z = Axes(X, np.tile(X[0], (n, 1))), exact(X) - exact(X[0])
+    assert axes.is_sound
+    half = rng.normal(size=(d, 1)) / (np.abs(axes.rows).max(axis=0)[:, None] + 1e-3)
+    left = axes.leave_in_cone(half @ half.T)
+    on_axes = axes.enter(left)
+    sizes = np.vecdot(np.abs(axes.rows) @ np.abs(on_axes), np.abs(axes.rows))
+    true = ((z @ exact(left)) * z).sum(axis=1).astype(float)
+    assert (np.abs(np.vecdot(axes.rows @ on_axes, axes.rows) - true) <= 1e-14 * sizes).all()
+    assert np.linalg.norm(on_axes) == pytest.approx(np.linalg.norm(left), rel=1e-14)
+    rest = exact(left)
+    while len(rest):  # Gaussian elimination in fractions
+        assert rest[0, 0] > 0 or not rest[0].any()
+        rest = rest[1:, 1:] - np.outer(rest[0, 1:], rest[0, 1:]) / (rest[0, 0] or 1)
