@@ -233,9 +233,13 @@ class Tasks:
 
     def index(self, name: Hashable) -> int:
         """The position of a task in `names`."""
-        if name not in self.names:
+        if not isinstance(name, Hashable) or name not in self._positions:
             raise KeyError(f"There is no task {name!r}; the tasks are {checks.listing(self.names)}.")
-        return self.names.index(name)
+        return self._positions[name]
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {name: position for position, name in enumerate(self.names)}
 
     def select(self, names: Iterable[Hashable]) -> Self:
         """Some of the tasks, in the order given, over the same table."""
