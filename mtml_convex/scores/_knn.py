@@ -4,17 +4,18 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 
-from mtml_convex.formulations.data.neighbours import nearest
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.scores._inputs import Embed, Metrics, as_embedding, check_alike, codes_of, rounding_slack
+from mtml_convex.scores._shortlists import shortlists
 
 #: Added to the winner of a tied vote, so that the largest share is always the prediction's.
 _TIE_BREAK = 1e-9
+#: Neighbours whose distances differ by this share are listed in the order of their rows.
+_TIE = 5e-13
 
 
 def knn_predict(train: Tasks, test: Tasks, metrics: Metrics = None, n_neighbors: int = 3) -> dict[Hashable, np.ndarray]:
@@ -52,10 +53,18 @@ def knn_accuracy(
 
 
 def nearest_rows(gallery: Floats, queries: Floats, k: int) -> Ints:
-    """Each query's k nearest gallery rows, nearest first; all of them if there are fewer."""
-    table = np.vstack([gallery, queries])
-    found = nearest(table, np.arange(len(gallery), len(table)), np.arange(len(gallery)), k)
-    return found[:, 1].reshape(len(queries), min(k, len(gallery)))
+    """Each query's k nearest gallery rows, nearest first; all of them if there are fewer. Ties go to the lower row."""
+    k = min(k, len(gallery))
+    found = np.empty((len(queries), k), dtype=np.int64)
+    for part, rows, distance in shortlists(gallery, queries, k, np.zeros(len(queries))):
+        last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
+        query, place = np.nonzero(distance <= last * (1 + _TIE))
+        place = place[np.lexsort((distance[query, place], query))]
+        row, ranked = rows[query, place], distance[query, place]
+        rank = np.cumsum(np.diff(ranked, prepend=0.0) > _TIE * ranked)
+        row = row[np.lexsort((row, rank, query))]
+        found[part] = row[np.searchsorted(query, np.arange(len(part)))[:, None] + np.arange(k)]
+    return found
 
 
 def vote_shares(
@@ -76,30 +85,40 @@ def vote_shares(
     """
     shares, k = np.zeros((len(queries), classes)), min(k, len(gallery))
     slack = rounding_slack(gallery, queries)
-    for part in row_blocks(len(queries), len(gallery)):
-        distance, near = cdist(queries[part], gallery), slack[part]
+    barred = 0 if owners is None else np.unique(owners[1], return_counts=True)[1].max()
+    weights = None if weights is None else weights / weights.mean()
+    for part, rows, distance in shortlists(gallery, queries, min(k + barred, len(gallery)), slack):
+        near = slack[part]
         if owners is not None:
-            distance[owners[0][part, None] == owners[1]] = np.inf
+            distance[owners[0][part, None] == owners[1][rows]] = np.inf
         last = np.partition(distance, k - 1, axis=1)[:, k - 1]
-        query, row = np.nonzero((distance <= (last + near)[:, None]) & np.isfinite(distance))
-        found = distance[query, row]
+        voting = (distance <= (last + near)[:, None]) & np.isfinite(distance)
+        query, row, found = np.flatnonzero(voting) // voting.shape[1], rows[voting], distance[voting]
         tied = found >= (last - near)[query]
         sharing = np.bincount(query, tied, len(last))
         left = k - np.bincount(query, ~tied, len(last))
-        votes, closest = np.zeros((len(last), classes)), np.full((len(last), classes), np.inf)
         say = np.where(tied, (left / np.maximum(sharing, 1))[query], 1.0)
-        say *= 1.0 if weights is None else weights[row] / weights.mean()
+        say *= 1.0 if weights is None else weights[row]
         if by_distance:
             floored = np.maximum(found, near[query] + 1e-100)
             say *= (np.maximum(last, near) + 1e-100)[query] / floored
-        np.add.at(votes, (query, codes[row]), say)
-        np.minimum.at(closest, (query, codes[row]), found)
-        leading = votes >= votes.max(axis=1, keepdims=True) - _TIE_BREAK / 2
-        closest[~leading] = np.inf
-        winner = (closest <= (closest.min(axis=1) + near)[:, None]).argmax(axis=1)
-        votes[np.arange(len(votes)), winner] += _TIE_BREAK * (leading.sum(axis=1) > 1)
-        shares[part] = votes / votes.sum(axis=1, keepdims=True)
+        shares[part] = _count_votes(query, codes[row], say, found, near, classes)
     return shares
+
+
+def _count_votes(query: Ints, code: Ints, say: Floats, distance: Floats, slack: Floats, classes: int) -> Floats:
+    """The shares, from a list of votes. Of the leading classes, the first that has a nearest row gets a little more."""
+    count, cell = len(slack), query * classes + code
+    votes = np.bincount(cell, say, count * classes)
+    most, closest, winner = np.zeros(count), np.full(count, np.inf), np.full(count, classes - 1)
+    np.maximum.at(most, query, votes[cell])
+    leading = votes[cell] >= most[query] - _TIE_BREAK / 2
+    np.minimum.at(closest, query[leading], distance[leading])
+    first = leading & (distance <= (closest + slack)[query])
+    np.minimum.at(winner, query[first], code[first])
+    extra = _TIE_BREAK * (np.bincount(query, leading & (code != winner[query]), count) > 0)
+    votes[np.arange(count) * classes + winner] += extra
+    return votes.reshape(count, classes) / (np.bincount(query, say, count) + extra)[:, None]
 
 
 def label_array(labels: tuple[Hashable, ...]) -> np.ndarray:
