@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.spanned import Spanned, held
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.core.result import Result
 
@@ -15,12 +16,11 @@ _ROUNDING = 1e-12  # of a matrix's size
 
 def own_sizes(result: Result) -> dict[Hashable, float]:
     """For each task, the norm of the metric's per-task variables."""
-    problem, values = result.problem, result.variables or {}
-    own = [values[variable.name] for variable in problem.metric.variables if variable.per_task]
-    return {
-        name: float(np.sqrt(sum(np.square(stack[index]).sum() for stack in own)))
-        for index, name in enumerate(problem.tasks.names)
-    }
+    problem, values = result.problem, held(result.variables or {})
+    squares = np.zeros(len(problem.tasks))
+    for stack in (values[variable.name] for variable in problem.metric.variables if variable.per_task):
+        squares += stack.norms**2 if isinstance(stack, Spanned) else [np.square(own).sum() for own in stack]
+    return dict(zip(problem.tasks.names, np.sqrt(squares).tolist(), strict=True))
 
 
 def equal_groups(matrices: Mapping[_Name, Floats]) -> tuple[tuple[_Name, ...], ...]:

@@ -159,6 +159,10 @@ class Metric(Expression):
         """`rows` mapped to where the task's distance is Euclidean."""
         return rows @ square_root(self.matrix(values, tasks, index))
 
+    def coordinates(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
+        """Points with the lengths and distances that `embed` gives, along whichever axes cost least."""
+        return self.embed(values, tasks, index, rows)
+
     def distances(self, values: Values, tasks: Tasks, index: int) -> Distances:
         return Distances.under(tasks.centred(index), self.matrix(values, tasks, index))
 

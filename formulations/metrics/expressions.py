@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError
+from mtml_convex.formulations.metrics import spanned
 from mtml_convex.formulations.metrics.base import Cone, Expression, Metric, Operand, Variable
+from mtml_convex.formulations.metrics.spanned import Compact, Held, Spanned
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import as_stack, is_nearly_psd, symmetrise
@@ -49,6 +51,9 @@ class Affine(Operand, Metric):
 
     def is_diagonal(self, tasks: Tasks) -> bool:
         """Whether the matrix is diagonal by construction."""
+        for factor, core in (part.unscaled for part in self.summands):
+            if factor and isinstance(core, Variable) and len(core.blocks(tasks)) < tasks.n_features:
+                return False  # found with no d × d array, for which there may be no room
         ones = {variable.name: variable.in_span(np.ones(variable.shape(tasks)), tasks) for variable in self.variables}
         off_diagonal = 1 - np.eye(tasks.n_features)
         are_matrices = all(variable.is_matrix for variable in self.variables)
@@ -66,6 +71,31 @@ class Affine(Operand, Metric):
     def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
         value = self.evaluate(values, tasks)
         return value[index] if self.per_task else value
+
+    def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
+        """`matrix`, left in a span if its variables are held in one."""
+        return self.matrix(values, tasks, index)
+
+    def embed(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
+        return spanned.product(rows, spanned.root(self.held_matrix(values, tasks, index)))
+
+    def coordinates(self, values: Values, tasks: Tasks, index: int, rows: Floats) -> Floats:
+        """Each summand's embedding side by side, since the root of their sum would cost d³ for every task."""
+        parts = [part.unscaled for part in self.summands]
+        apart = (factor >= 0 and (core is identity or (core.variables and core.is_psd)) for factor, core in parts)
+        if not (isinstance(values, Compact) and all(apart)):
+            return self.embed(values, tasks, index, rows)
+        sides = []
+        for factor, core in parts:
+            if isinstance(core, Variable) and not core.per_task:
+                root = values.root(core.name)
+            else:
+                root = spanned.root(core.held_matrix(values, tasks, index))
+            if isinstance(root, Spanned) and not root.level:
+                root = root.basis @ root.core
+            sides.append(spanned.product(rows, root))
+            sides[-1] *= np.sqrt(factor)
+        return np.hstack(sides)
 
     def matrices(self, values: Values, tasks: Tasks) -> Floats:
         """Every task's matrix, shape (T, d, d)."""
@@ -153,6 +183,11 @@ class Constant(Affine):
     def evaluate(self, values: Values, tasks: Tasks) -> Floats:
         return np.eye(tasks.n_features) if self.value is None else np.asarray(self.value)
 
+    def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
+        if self.value is None and isinstance(values, Compact):
+            return spanned.multiple_of_identity(tasks.n_features, 1.0)
+        return self.matrix(values, tasks, index)
+
     def pull_back(self, slopes: Floats) -> Slopes:
         return {}
 
@@ -194,6 +229,9 @@ class Scaled(Affine):
 
     def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
         return self.factor * self.core.matrix(values, tasks, index)
+
+    def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
+        return self.factor * self.core.held_matrix(values, tasks, index)
 
     def pull_back(self, slopes: Floats) -> Slopes:
         return scale_slopes(self.factor, self.core.pull_back(slopes))
@@ -241,8 +279,10 @@ class Sum(Affine):
         return sum(rest, first)
 
     def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
-        first, *rest = (part.matrix(values, tasks, index) for part in self.parts)
-        return sum(rest, first)
+        return np.asarray(self.held_matrix(values, tasks, index))
+
+    def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
+        return spanned.total([part.held_matrix(values, tasks, index) for part in self.parts])
 
     def pull_back(self, slopes: Floats) -> Slopes:
         return add_slopes(*(part.pull_back(slopes) for part in self.parts))

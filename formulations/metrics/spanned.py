@@ -1,14 +1,19 @@
 """Matrices that are held by their part in a span, since d × d numbers for each would be too many."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.numerics.arrays import Floats, row_blocks
+from mtml_convex.formulations.numerics.linalg import as_stack, square_root, symmetrise
+
+#: The most that is spent on forming matrices in full, and on working with them.
+MOST_BYTES = 4e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +21,8 @@ class Spanned:
     """One symmetric matrix, or one per task, that is `core` on the span of `basis` and `level` times I outside it.
 
     Attributes:
-        basis: Orthonormal columns: (d, r), or (T, d, r) if each task has a span of its own.
+        basis: Orthonormal columns: (d, r), or (T, d, r) if each task has a span of its own. Columns of zeros may fill
+            it up; the core is zero between those and the others.
         core: The coordinates in that basis: (r, r), or (T, r, r) for a matrix per task.
     """
 
@@ -38,13 +44,38 @@ class Spanned:
         return symmetrise(overlap.mT @ self._excess @ overlap) + self.level * np.eye(basis.shape[-1])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
-        matrices = symmetrise(self.basis @ self._excess @ self.basis.mT)
+        check_room(math.prod(self.shape), "An array of all the entries")
+        matrices = (self.basis @ self._excess) @ self.basis.mT
+        for matrix in as_stack(matrices):
+            for part in row_blocks(*matrix.shape):  # in place, since there may be no room for a second copy
+                mean = (matrix[part, part.start :] + matrix[part.start :, part].T) / 2
+                matrix[part, part.start :], matrix[part.start :, part] = mean, mean.T
         np.einsum("...ii->...i", matrices)[:] += self.level
         return np.asarray(matrices, dtype)
+
+    def __rmul__(self, factor: float) -> "Spanned":
+        return Spanned(self.basis, factor * self.core, factor * self.level)
+
+    def apply(self, rows: Floats) -> Floats:
+        """rows · matrix."""
+        product = (rows @ self.basis @ self._excess) @ self.basis.mT
+        for part in row_blocks(*rows.shape):
+            product[part] += self.level * rows[part]
+        return product
+
+    @property
+    def norms(self) -> Floats:
+        """The Frobenius norm of each matrix."""
+        used = np.einsum("...ij,...ij->...j", self.basis, self.basis) > 0.5
+        inside = np.square(self.core * used[..., None, :]).sum(axis=(-2, -1))
+        return np.sqrt(inside + self.level**2 * (self.shape[-1] - used.sum(axis=-1)))
 
     @property
     def _excess(self) -> Floats:
         return self.core - self.level * np.eye(self.core.shape[-1])
+
+
+Held: TypeAlias = Floats | Spanned
 
 
 class Compact(Mapping[str, Any]):
@@ -52,6 +83,16 @@ class Compact(Mapping[str, Any]):
 
     def __init__(self, held: Mapping[str, Any]) -> None:
         self.held = dict(held)
+        self._roots: dict[str, Held] = {}
+
+    def root(self, name: str) -> Held:
+        """The square root of a shared variable, which is kept, since every task needs it."""
+        if name not in self._roots:
+            self._roots[name] = root(self.held[name])
+        return self._roots[name]
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return Compact, (self.held,)
 
     def __getitem__(self, name: str) -> Any:
         value = self.held[name]
@@ -82,3 +123,70 @@ class Compact(Mapping[str, Any]):
 def held(values: Mapping[str, Any]) -> Mapping[str, Any]:
     """The values as they are stored, with no matrix formed."""
     return values.held if isinstance(values, Compact) else values
+
+
+def gathered(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The inverse of `held`."""
+    return Compact(values) if any(isinstance(value, Spanned) for value in values.values()) else values
+
+
+def of_task(stack: Held, index: int) -> Held:
+    return stack.of_task(index) if isinstance(stack, Spanned) else stack[index]
+
+
+def as_one_task(value: Held) -> Held:
+    """The value with a first axis, for a single task."""
+    return Spanned(value.basis, value.core[None], value.level) if isinstance(value, Spanned) else value[None]
+
+
+def multiple_of_identity(order: int, level: float) -> Spanned:
+    return Spanned(np.zeros((order, 0)), np.zeros((0, 0)), level)
+
+
+def total(parts: Sequence[Held]) -> Held:
+    """The sum of single matrices: in the span of all their bases, if that is smaller than the whole space."""
+    spanned = [part for part in parts if isinstance(part, Spanned)]
+    bases = list({id(part.basis): part.basis for part in spanned if part.basis.size}.values())
+    if len(spanned) < len(parts) or sum(basis.shape[1] for basis in bases) >= parts[0].shape[0]:
+        matrix = np.array(parts[0], dtype=float)
+        for part in parts[1:]:
+            matrix += np.asarray(part)
+        return matrix
+    basis = np.linalg.qr(np.hstack(bases)).Q if len(bases) > 1 else (bases or [spanned[0].basis])[0]
+    cores = (part.core if part.basis is basis else part.within(basis) for part in spanned)
+    return Spanned(basis, sum(cores, next(cores)), sum(part.level for part in spanned))
+
+
+def task_mean(stack: Held) -> Held:
+    if not isinstance(stack, Spanned):
+        return stack.mean(axis=0)
+    if stack.basis.ndim == 2:
+        return Spanned(stack.basis, stack.core.mean(axis=0), stack.level)
+    return 1 / len(stack.core) * total([stack.of_task(index) for index in range(len(stack.core))])
+
+
+def root(matrix: Held) -> Held:
+    """The symmetric square root of one matrix."""
+    if isinstance(matrix, Spanned):
+        return Spanned(matrix.basis, square_root(matrix.core), math.sqrt(max(matrix.level, 0.0)))
+    return square_root(matrix)
+
+
+def product(rows: Floats, matrix: Held) -> Floats:
+    return matrix.apply(rows) if isinstance(matrix, Spanned) else rows @ matrix
+
+
+def check_room(entries: float, purpose: str, bytes_each: float = 8) -> None:
+    """Refuse to form so many entries, each of which costs this much by the time that the work is done."""
+    if entries * bytes_each > MOST_BYTES:
+        raise TooLargeError(
+            f"{purpose} would take about {entries * bytes_each / 1e9:,.0f} GB, for matrices of {entries:,.0f} entries; "
+            f"the limit is {MOST_BYTES / 1e9:g} GB. predict, transform, the scores and save need no such matrices. For "
+            "anything else, fit on fewer tasks, or on fewer features, as with preprocessor=PCA(...)."
+        )
+
+
+def check_formable(values: Mapping[str, Any] | None, purpose: str, bytes_each: float) -> None:
+    """`check_room` for all the variables that are held in a span."""
+    spanned = [value for value in held(values or {}).values() if isinstance(value, Spanned)]
+    check_room(sum(math.prod(value.shape) for value in spanned), purpose, bytes_each)

@@ -8,7 +8,7 @@ import numpy as np
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.expressions import Affine
-from mtml_convex.formulations.metrics.spanned import Spanned, held
+from mtml_convex.formulations.metrics.spanned import Held, held, of_task
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
 from mtml_convex.formulations.numerics.linalg import project_psd, symmetrise
@@ -30,10 +30,11 @@ class Symmetric(Variable, Affine):
         return symmetrise(value)
 
     def matrix(self, values: Values, tasks: Tasks, index: int) -> Floats:
+        return np.asarray(self.held_matrix(values, tasks, index))
+
+    def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
         value = held(values)[self.name]
-        if isinstance(value, Spanned):
-            return np.asarray(value.of_task(index))
-        return value[index] if self.per_task else value
+        return of_task(value, index) if self.per_task else value
 
     def coefficients(self, fixed: Container[str]) -> dict[Variable, float]:
         return {} if self.name in fixed else {self: 1.0}

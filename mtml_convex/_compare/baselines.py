@@ -1,9 +1,8 @@
 """What a multi-task method has to beat: no learning, no sharing, and sharing everything."""
 
-from collections.abc import Hashable
-
 from mtml_convex._estimators.base import MetricEstimator
 from mtml_convex._estimators.learner import parameters
+from mtml_convex._estimators.predictor import Group
 from mtml_convex.formulations import PSD, Frobenius, Hierarchy, LMNNLoss, Problem, Weight, identity
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -40,5 +39,5 @@ class Euclidean(MetricEstimator):
     def _solve(self, problem: Problem | Hierarchy, **solving: object) -> Result:
         return Result(problem, Status.CLOSED_FORM, "none", variables={})
 
-    def _embed(self, name: Hashable, rows: Floats) -> Floats:
+    def _embed(self, group: Group, rows: Floats) -> Floats:
         return rows

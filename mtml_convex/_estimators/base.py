@@ -19,6 +19,7 @@ from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import quiet
+from mtml_convex.formulations.metrics.spanned import Compact, Held, Spanned, multiple_of_identity
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Bools, Floats
 from mtml_convex.formulations.numerics.types import TaskIds
@@ -48,6 +49,9 @@ class MetricEstimator(Predictor):
 
         The metric is fitted again in `cv` folds. Features that can stand in for each other may all look unimportant.
         """
+        check_is_fitted(self)
+        if isinstance(self.result_.variables, Compact):
+            judging.check_features(self.result_.problem.tasks.n_features)
         return judging.importances(self._examine_folds(cv), self._seed())
 
     @property
@@ -73,8 +77,9 @@ class MetricEstimator(Predictor):
         """
         check_is_fitted(self)
         name = self.task_names_[0] if task is None and len(self.task_names_) == 1 else task
-        group, width = self._group(name, np.arange(1)), self.n_features_in_ - (self.task_position_ is not None)
-        matrix, offset = linear.affine_parts(lambda X: self._reduced(group, self._rows(X, task_given=True)[0]), width)
+        group, width = self._group(name), self.n_features_in_ - (self.task_position_ is not None)
+        reduced = self._reduction(group)
+        matrix, offset = linear.affine_parts(lambda X: reduced(self._rows(X, task_given=True)[0]), width)
         return {"matrix": matrix, "offset": offset}
 
     def __dir__(self) -> list[str]:
@@ -82,8 +87,9 @@ class MetricEstimator(Predictor):
         return [name for name in object.__dir__(self) if name != "feature_importances_" and hasattr(self, name)]
 
     def _linear_map(self, name: Hashable, reduced: bool = True) -> Floats:
-        units = np.eye(self.result_.problem.tasks.n_features)
-        return (self._reduced if reduced else self._embed_group)(Group(name, np.arange(len(units))), units)
+        group = self._group(name)
+        function = self._reduction(group) if reduced else partial(self._embed, group)
+        return linear.unit_images(function, self.result_.problem.tasks.n_features)
 
     def _examine_folds(self, cv: int) -> list[Examination]:
         """Each fold's rows, before the model of the other folds. All keep the features that `fit` prepared."""
@@ -108,9 +114,9 @@ class MetricEstimator(Predictor):
         for task in tasks:
             if not len(task.anchors):
                 continue
-            group = self._group(task.name, task.anchors)
+            group = self._group(task.name)
             possible = self._possible(group)
-            known = (label for label, is_known in zip(self._classes_of(group), possible, strict=True) if is_known)
+            known = (label for label, is_known in zip(group.classes, possible, strict=True) if is_known)
             places, codes = {label: place for place, label in enumerate(known)}, codes_of(task, task.anchors)
             truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes]
             weights = task.row_weights[task.local(task.anchors)]
@@ -125,8 +131,12 @@ class MetricEstimator(Predictor):
 class AdditiveEstimator(MetricEstimator):
     """A method whose metric is a shared part plus each task's own."""
 
-    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
-        return {name: np.zeros_like(value) for name, value in super()._typical_task(values).items()}
+    def _typical_task(self, values: Mapping[str, Held]) -> Mapping[str, Held]:
+        own = {v.name: values[v.name] for v in self.result_.problem.metric.variables if v.per_task}
+        return {
+            name: multiple_of_identity(stack.shape[-1], 0.0) if isinstance(stack, Spanned) else np.zeros_like(stack[0])
+            for name, stack in own.items()
+        }
 
 
 def _some(parts: list[Examination]) -> list[Examination]:

@@ -10,6 +10,8 @@ from mtml_convex._estimators.inputs import Checked, Raw
 from mtml_convex.formulations.data.geometry import are_rounding_noise
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.metrics.embedding import Embedding
+from mtml_convex.formulations.metrics.expressions import Affine
+from mtml_convex.formulations.metrics.spanned import product
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.core.result import Result
@@ -71,6 +73,9 @@ def _probes(result: Result) -> Iterator[tuple[Hashable, Floats, Floats]]:
             steps = np.diff(rows, axis=0)
             if isinstance(metric, Embedding):
                 yield task.name, steps, np.square(np.diff(metric.embed(values, tasks, index, rows), axis=0))
+            elif isinstance(metric, Affine):
+                matrices = (summand.held_matrix(values, tasks, index) for summand in metric.summands)
+                yield task.name, steps, sum(product(steps, matrix) for matrix in matrices) * steps
             else:
                 yield task.name, steps, steps @ metric.matrix(values, tasks, index) * steps
 

@@ -53,18 +53,15 @@ class HMML(MetricEstimator):
             raise ValueError(f"HMML pools the tasks' rows already, so borrow must be 0; got {self.borrow!r}.")
         return super()._problem(tasks, **changes)
 
-    def _embed(self, name: Hashable, rows: Floats) -> Floats:
-        return rows @ _mean_root(self._homes[name])
-
-    def _embed_shared(self, rows: Floats) -> Floats:
-        return rows @ _mean_root(self.result_)
+    def _embed(self, group: Group, rows: Floats) -> Floats:
+        return rows @ _mean_root(group.home)
 
     def _probabilities(self, group: Group, rows: Floats) -> Floats:
-        result = self._homes[group.name] if group.fitted else self.result_
-        hierarchy, places = result.problem, {label: place for place, label in enumerate(self._classes)}
+        result = group.home
+        hierarchy, places = result.problem, {label: place for place, label in enumerate(group.classes)}
         scores = np.full((len(rows), len(places)), -np.inf)
         scores[:, [places[c] for c in hierarchy.classes]] = hierarchy.log_scores(result.metrics, rows, self.n_neighbors)
-        allowed = self._task(group.name).labels.classes if group.fitted else ()
+        allowed = group.task.labels.classes if group.fitted else ()
         if allowed:
             scores[:, [place for label, place in places.items() if label not in allowed]] = -np.inf
         return softmax(scores, axis=1)

@@ -7,11 +7,14 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from mtml_convex._estimators.votes import fit_sharpness, stacked
+from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 
 _FLOORS = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-6, 1e-12)
 #: About how many rows each feature is shuffled in: fewer are repeated, and more are sampled.
 _SHUFFLED_ROWS = 2000
+#: Every feature's shuffled rows are whole rows, so the work grows with the square of this.
+_MOST_FEATURES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,14 @@ def fit_calibration(parts: Sequence[Examination]) -> tuple[float, float]:
 
 def calibrated(shares: Floats, possible: Bools, floor: float, power: float) -> Floats:
     return softmax(np.where(possible, power * np.log(shares + floor), -np.inf), axis=1)
+
+
+def check_features(count: int) -> None:
+    if count > _MOST_FEATURES:
+        raise TooLargeError(
+            f"Importances predict {_SHUFFLED_ROWS:,} rows for each feature, so a model that is held in the span of its "
+            f"rows may have up to {_MOST_FEATURES:,}; got {count:,}. Fit on fewer, as with preprocessor=PCA(...)."
+        )
 
 
 def importances(examinations: Iterable[Examination], seed: int) -> Floats:

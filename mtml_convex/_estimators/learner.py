@@ -24,6 +24,7 @@ from mtml_convex._subsets import has_both_kinds_of_pair, share_rows
 from mtml_convex.formulations import Hierarchy, Problem, Task, Weight
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
+from mtml_convex.formulations.metrics.spanned import Held, as_one_task, gathered, held, task_mean
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import (
@@ -288,16 +289,20 @@ class Learner(TableReader):
     def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
         return problem.fix(**{name: solution(fitted)[name] for name, v in problem.variables.items() if not v.per_task})
 
-    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
-        """What stands in for each per-task variable in the shared metric."""
+    def _typical_task(self, values: Mapping[str, Any]) -> Mapping[str, Held]:
+        """What stands in for each per-task variable in the shared metric, given the values as they are held."""
         variables = self.result_.problem.metric.variables
-        return {variable.name: values[variable.name].mean(axis=0) for variable in variables if variable.per_task}
+        return {variable.name: task_mean(values[variable.name]) for variable in variables if variable.per_task}
+
+    def _shared_values(self) -> Mapping[str, Floats]:
+        """The metric's variables for a single task that takes the shared metric."""
+        fitted = held(solution(self.result_))
+        values = {variable.name: fitted[variable.name] for variable in self.result_.problem.metric.variables}
+        return gathered(values | {name: as_one_task(value) for name, value in self._typical_task(fitted).items()})
 
     def _shared_result(self, tasks: Tasks) -> Result:
         """One new task under the shared metric. Its problem has no term, since nothing is minimised."""
-        problem, fitted = self.result_.problem.with_parts({}, {}), solution(self.result_)
-        values = {name: fitted[name] for name in problem.variables}
-        values |= {name: value[None] for name, value in self._typical_task(fitted).items()}
+        problem, values = self.result_.problem.with_parts({}, {}), self._shared_values()
         problem.tasks, problem.fixed = tasks, values
         return Result(problem, Status.CLOSED_FORM, "closed-form", variables=values, notes=("It is the shared metric.",))
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.errors import TooLargeError, UnsupportedError
+from mtml_convex.formulations.metrics.spanned import check_room
 from mtml_convex.formulations.numerics.arrays import Floats, row_blocks
 
 #: The weight of all tasks' spread beside one's own. It orders the directions that a few rows do not reach.
@@ -33,14 +34,27 @@ def leading_directions(own: Floats, everyone: Floats, count: int) -> Floats:
     """As columns, the directions in which a task's embedded rows vary most, each with its largest entry positive."""
     if count > own.shape[1]:
         raise ValueError(f"n_components must be at most {own.shape[1]}, the width of the embedding; got {count}.")
-    spread = _covariance(own) + _OTHERS * _covariance(everyone)
-    vectors = np.linalg.eigh(spread)[1][:, ::-1][:, :count]
+    spread = np.vstack([_deviations(own), np.sqrt(_OTHERS) * _deviations(everyone)])
+    if len(spread) < spread.shape[1]:  # rows of zeros bring any further directions that are asked for
+        vectors = np.linalg.svd(np.pad(spread, ((0, max(count - len(spread), 0)), (0, 0))).T, False).U[:, :count]
+    else:
+        vectors = np.linalg.eigh(spread.T @ spread)[1][:, ::-1][:, :count]
     return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
 
 
-def _covariance(rows: Floats) -> Floats:
-    rows = rows - rows.mean(axis=0)
-    return rows.T @ rows / len(rows)
+def _deviations(rows: Floats) -> Floats:
+    return (rows - rows.mean(axis=0)) / np.sqrt(len(rows))
+
+
+def unit_images(function: Callable[[Floats], Floats], width: int) -> Floats:
+    """function(I), a few rows at a time."""
+    for part in row_blocks(width, width, 1 << 23):
+        found = function(np.eye(part.stop - part.start, width, part.start))
+        if not part.start:
+            check_room(width * found.shape[1], "Without n_components, the map")
+            images = np.empty((width, found.shape[1]))
+        images[part] = found
+    return images
 
 
 def affine_parts(function: Callable[[Floats], Floats], width: int) -> tuple[Floats, Floats]:
@@ -52,9 +66,10 @@ def affine_parts(function: Callable[[Floats], Floats], width: int) -> tuple[Floa
         offset = function(np.zeros((1, width)))[0]
         # A long step keeps the slope from being lost in the rounding of the offset.
         step = 1.0 + np.abs(offset).max()
-        units = (np.eye(len(range(width)[part]), width, part.start) for part in row_blocks(width, width))
-        matrix = (np.vstack([function(step * rows) for rows in units]) - offset) / step
+        matrix = unit_images(lambda units: (function(step * units) - offset) / step, width)
         expected = function(probes)
+    except TooLargeError:
+        raise
     except (ValueError, TypeError) as error:
         raise UnsupportedError(f"{refusal}; this one refused plain numbers ({error}). {advice}") from None
     errors = np.linalg.norm(probes @ matrix + offset - expected, axis=1)

@@ -1,6 +1,6 @@
 """The predicting part of every estimator: embeddings, neighbours, votes and pair decisions within a task."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeGuard
@@ -22,12 +22,14 @@ from mtml_convex.formulations.data.columns import MISSING
 from mtml_convex.formulations.data.frames import familiar
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.spanned import Compact
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
 from mtml_convex.formulations.numerics.types import Features, TaskIds
 from mtml_convex.scores import verification
 from mtml_convex.scores._inputs import codes_of
 from mtml_convex.scores._knn import label_array, nearest_rows
+from mtml_convex.solvers.core.result import Result
 
 #: How many rows show the directions for `n_components`.
 _SAMPLED_ROWS = 2000
@@ -35,11 +37,26 @@ _SAMPLED_ROWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Some rows of a new table, and their task. A task that was not `fitted` takes the shared metric."""
+    """Some rows of a new table, and their task. A task that was not `fitted` takes the shared metric.
+
+    Attributes:
+        home: The result that holds the task, or else the shared metric.
+        classes: Those that its vote has a column for.
+    """
 
     name: Hashable
     rows: Ints
-    fitted: bool = True
+    home: Result
+    classes: tuple[Hashable, ...]
+    fitted: bool
+
+    @property
+    def task(self) -> Task:
+        task: Task = self.home.problem.tasks[self.name]
+        return task
+
+    def among(self, table: Floats) -> Floats:
+        return table if len(self.rows) == len(table) else table[self.rows]
 
 
 class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Learner):
@@ -58,7 +75,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
     def classes_(self) -> Any:
         """The classes of all tasks, sorted; with label columns, a list of each column's."""
         if self._has_label_columns:
-            return [label_array(self._task(name).labels.classes) for name in self.task_names_]
+            return [label_array(home.problem.tasks[name].labels.classes) for name, home in self._homes.items()]
         return label_array(self._classes)
 
     def transform(self, X: Features, task: TaskIds = None) -> Floats:
@@ -67,7 +84,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         With label columns and no `task`, every task's embedding stands side by side.
         """
         rows, groups = self._locate(X, task)
-        parts = [self._reduced(group, rows[group.rows]) for group in groups]
+        parts = [self._reduction(group)(group.among(rows)) for group in groups]
         return np.hstack(parts) if self._by_column(task) else _in_row_order(groups, parts)
 
     def fit_transform(self, X: Features, y: Target = None, task: TaskIds = None, **columns: Any) -> Floats:
@@ -82,10 +99,10 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         nearest row. With label columns there is a column per task.
         """
         rows, groups = self._locate(X, task)
-        winners = [self._probabilities(group, rows[group.rows]).argmax(axis=1) for group in groups]
+        winners = [self._probabilities(group, group.among(rows)).argmax(axis=1) for group in groups]
         if not self._has_label_columns:
             return self.classes_[_in_row_order(groups, winners)]
-        parts = [label_array(self._classes_of(group))[won] for group, won in zip(groups, winners, strict=True)]
+        parts = [label_array(group.classes)[won] for group, won in zip(groups, winners, strict=True)]
         if len({part.dtype.kind for part in parts}) > 1:
             parts = [part.astype(object) for part in parts]
         return np.column_stack(parts) if task is None else parts[0]
@@ -93,7 +110,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
     def predict_proba(self, X: Features, task: TaskIds = None) -> Any:
         """Each class's share of the vote, in the order of `classes_`; with label columns, a list of those."""
         rows, groups = self._locate(X, task)
-        parts = [self._calibrated(group, rows[group.rows]) for group in groups]
+        parts = [self._calibrated(group, group.among(rows)) for group in groups]
         return parts if self._by_column(task) else _in_row_order(groups, parts)
 
     def score(self, X: Features, y: Target, sample_weight: ArrayLike | None = None, task: TaskIds = None) -> float:
@@ -122,7 +139,8 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         distances, numbers = [], []
         for group in groups:
             sources = self._sources(group)
-            gallery, queries = self._embed_with_gallery(group, rows[group.rows])
+            known = np.vstack([tasks.X[source.candidates] for tasks, source in sources])
+            gallery, queries = np.split(self._measured(group, np.vstack([known, group.among(rows)])), [len(known)])
             if len(gallery) < k:
                 raise ValueError(
                     f"n_neighbors must be at most {len(gallery)}, the rows of task {group.name!r}; got {k}."
@@ -145,7 +163,9 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         The threshold balances false accepts and false rejects, or else keeps to `false_accept_rate`.
         """
         tasks = self.held_out(X, y, task)
-        curves = verification(tasks, self.embed, random_state=self._seed())
+        curves = verification(
+            tasks, lambda name, rows: self._measured(self._group(name), rows), random_state=self._seed()
+        )
         self.thresholds_ = self.thresholds_ | {name: c.threshold(false_accept_rate) for name, c in curves.items()}
         return self
 
@@ -172,14 +192,14 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
 
     def hits(self, held_out: Tasks, task: Task) -> Bools:
         """Whether each anchor of a task of `held_out` is predicted rightly."""
-        group = self._group(task.name, task.anchors)
-        places = {label: place for place, label in enumerate(self._classes_of(group))}
+        group = self._group(task.name)
+        places = {label: place for place, label in enumerate(group.classes)}
         truth = np.array([places.get(label, MISSING) for label in task.labels.classes])[codes_of(task, task.anchors)]
         return self._probabilities(group, held_out.X[task.anchors]).argmax(axis=1) == truth
 
     def embed(self, name: Hashable, rows: Floats) -> Floats:
         """Preprocessed rows, as `held_out` gives them, mapped by the metric of the task `name`."""
-        return self._embed_group(self._group(name, np.arange(len(rows))), rows)
+        return self._embed(self._group(name), rows)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -187,40 +207,39 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         tags.input_tags.sparse = self.preprocessor is None and self.task_column is None
         return tags
 
-    def _embed(self, name: Hashable, rows: Floats) -> Floats:
-        result = self._homes[name]
-        tasks = result.problem.tasks
-        return result.problem.metric.embed(solution(result), tasks, tasks.index(name), rows)
+    def _embed(self, group: Group, rows: Floats) -> Floats:
+        return group.home.problem.metric.embed(*self._at(group), rows)
 
-    def _embed_shared(self, rows: Floats) -> Floats:
-        problem, values = self.result_.problem, solution(self.result_)
-        own = self._typical_task(values)
-        stacked = {name: np.broadcast_to(value, values[name].shape) for name, value in own.items()}
-        return problem.metric.embed({**values, **stacked}, problem.tasks, 0, rows)
+    def _measured(self, group: Group, rows: Floats) -> Floats:
+        """`_embed`, for where only distances matter."""
+        if not isinstance(group.home.variables, Compact):
+            return self._embed(group, rows)
+        return group.home.problem.metric.coordinates(*self._at(group), rows)
 
-    def _embed_group(self, group: Group, rows: Floats) -> Floats:
-        return self._embed(group.name, rows) if group.fitted else self._embed_shared(rows)
+    def _at(self, group: Group) -> tuple[Values, Tasks, int]:
+        """What the metric needs to know of a task."""
+        tasks = group.home.problem.tasks
+        return (
+            (solution(group.home), tasks, tasks.index(group.name))
+            if group.fitted
+            else (self._shared_values(), tasks, 0)
+        )
 
-    def _embed_with_gallery(self, group: Group, rows: Floats) -> tuple[Floats, Floats]:
-        gallery = [tasks.X[source.candidates] for tasks, source in self._sources(group)]
-        both = self._embed_group(group, np.vstack([*gallery, rows]))
-        return both[: -len(rows)], both[-len(rows) :]
-
-    def _reduced(self, group: Group, rows: Floats) -> Floats:
+    def _reduction(self, group: Group) -> Callable[[Floats], Floats]:
         """The embedding, in its `n_components` leading directions."""
         if self.n_components is None:
-            return self._embed_group(group, rows)
+            return partial(self._embed, group)
         table = self.result_.problem.tasks.X
-        own = self._homes[group.name].problem.tasks.X[self._task(group.name).rows] if group.fitted else table
+        own = group.home.problem.tasks.X[group.task.rows] if group.fitted else table
         samples = [part[:: len(part) // _SAMPLED_ROWS + 1] for part in (own, table)]
-        ends = np.cumsum([len(part) for part in samples])
-        own, table, rows = np.split(self._embed_group(group, np.vstack([*samples, rows])), ends)
-        return rows @ linear.leading_directions(own, table, checks.integer("n_components", self.n_components))
+        own, table = np.split(self._embed(group, np.vstack(samples)), [len(samples[0])])
+        directions = linear.leading_directions(own, table, checks.integer("n_components", self.n_components))
+        return lambda rows: self._embed(group, rows) @ directions
 
     def _probabilities(self, group: Group, rows: Floats) -> Floats:
-        """The vote shares, with a column for each of `_classes_of(group)`."""
-        voters, shares = self._voters(group), np.zeros((len(rows), len(self._classes_of(group))))
-        shares[:, voters.classes] = self._vote(*voters.mapped(partial(self._embed_group, group), rows))
+        """The vote shares, with a column for each of the group's classes."""
+        voters, shares = self._voters(group), np.zeros((len(rows), len(group.classes)))
+        shares[:, voters.classes] = self._vote(*voters.mapped(partial(self._measured, group), rows))
         return shares
 
     def _vote(self, voters: Voters, queries: Floats) -> Floats:
@@ -237,14 +256,14 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         for _, source in sources:
             codes_of(source, source.candidates)  # refuses pairs and triplets
         if len(sources) > 1 or not self._borrows:
-            return Pool(sources, self._classes_of(group)).voters(None, False)
+            return Pool(sources, group.classes).voters(None, False)
         others = [(tasks, task) for tasks, task in self._labelled if task is not sources[0][1] and task.has_labels]
-        return Pool(sources + others, self._classes_of(group)).voters(0, True)
+        return Pool(sources + others, group.classes).voters(0, True)
 
     def _sources(self, group: Group) -> list[tuple[Tasks, Task]]:
         """Whose training rows are searched: the task's own, or for one unseen or without labels everyone's."""
-        if group.fitted and (len(self._task(group.name).candidates) or self._has_label_columns):
-            return [(self._homes[group.name].problem.tasks, self._task(group.name))]
+        if group.fitted and (len(group.task.candidates) or self._has_label_columns):
+            return [(group.home.problem.tasks, group.task)]
         return self._labelled
 
     @property
@@ -253,9 +272,9 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         return [(tasks, task) for tasks in every for task in tasks if len(task.candidates)]
 
     def _possible(self, group: Group) -> Bools:
-        """Which of `_classes_of(group)` may be predicted."""
+        """Which of the group's classes may be predicted."""
         known = {label for _, source in self._sources(group) for label in source.labels.classes}
-        return np.array([label in known for label in self._classes_of(group)])
+        return np.array([label in known for label in group.classes])
 
     def _calibrated(self, group: Group, rows: Floats) -> Floats:
         shares = self._probabilities(group, rows)
@@ -263,17 +282,11 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
             return shares
         return judging.calibrated(shares, self._possible(group), *self.calibration_)
 
-    def _task(self, name: Hashable) -> Task:
-        return self._homes[name].problem.tasks[name]
-
     @property
     def _classes(self) -> tuple[Hashable, ...]:
         results = (self.result_, *self.added_)
         every = [label for result in results for task in result.problem.tasks for label in task.labels.classes]
         return columns.read_labels("y", every, len(every)).classes
-
-    def _classes_of(self, group: Group) -> tuple[Hashable, ...]:
-        return self._task(group.name).labels.classes if self._has_label_columns else self._classes
 
     @property
     def _has_label_columns(self) -> bool:
@@ -291,7 +304,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
     def _n_features_out(self) -> int:
         row = self.result_.problem.tasks.X[:1]
         copies = len(self.task_names_) if self._has_label_columns else 1
-        return int(copies * (self.n_components or self._embed(self.task_names_[0], row).shape[1]))
+        return int(copies * (self.n_components or self._embed(self._group(self.task_names_[0]), row).shape[1]))
 
     def _locate(self, X: Features, task: TaskIds, *, each_column: bool = True) -> tuple[Floats, list[Group]]:
         """The preprocessed rows of a new table, and which of them belong to which task."""
@@ -302,23 +315,35 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         if self._has_label_columns:
             if (task is None and not each_column) or not (task is None or (_is_name(task, names) and task in names)):
                 raise ValueError(f"task must be one of the label columns {checks.listing(names)}; got {task!r}.")
-            return rows, [Group(name, everyone) for name in (names if task is None else [task])]
+            chosen = names if task is None else [task]
+            return rows, self._groups(chosen, [everyone] * len(chosen))
         ids = column if task is None else task
         if ids is None and len(names) == 1:
             ids = names[0]
         if _is_name(ids, names):
-            return rows, [self._group(ids, everyone)]
-        return rows, list(self._groups(columns.read_labels("task", ids, len(rows))))
+            return rows, self._groups([ids], [everyone])
+        given = columns.read_labels("task", ids, len(rows))
+        codes, counts = np.unique(given.codes, return_counts=True)
+        members = np.split(np.argsort(given.codes, kind="stable"), np.cumsum(counts)[:-1])
+        return rows, self._groups([None if code == MISSING else given.classes[code] for code in codes], members)
 
-    def _groups(self, ids: columns.Labels) -> Iterator[Group]:
-        for code in np.unique(ids.codes):
-            yield self._group(None if code == MISSING else ids.classes[code], np.flatnonzero(ids.codes == code))
+    def _groups(self, names: Iterable[Hashable], rows: Iterable[Ints]) -> list[Group]:
+        homes, classes, groups = self._homes, None if self._has_label_columns else self._classes, []
+        for name, own in zip(names, rows, strict=True):
+            if name not in homes:
+                self._check_unseen(name, own)
+            home = homes.get(name, self.result_)
+            known = home.problem.tasks[name].labels.classes if classes is None and name in homes else classes
+            groups.append(Group(name, own, home, known or (), name in homes))
+        return groups
 
-    def _group(self, name: Hashable, rows: Ints) -> Group:
-        if name in self._homes:
-            return Group(name, rows)
+    def _group(self, name: Hashable) -> Group:
+        """A task, for rows that are all its own."""
+        return self._groups([name], [np.arange(1)])[0]
+
+    def _check_unseen(self, name: Hashable, rows: Ints) -> None:
         if checks.choice("unseen_task", self.unseen_task, ["error", "shared"]) == "shared":
-            return Group(name, rows, fitted=False)
+            return
         if name is None:
             column = "" if self.task_column is None else f"the column {self.task_column!r} or "
             fault, remedy = f"it is missing at row {checks.listing(rows.tolist())}", f"Give it in {column}task="
@@ -337,7 +362,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
             raise ValueError("Both rows of a pair must be of one task; the task columns differ. Choose with task=.")
         parts = []
         for group in groups:
-            a, b = np.split(self._embed_group(group, np.vstack([first[group.rows], second[group.rows]])), 2)
+            a, b = np.split(self._measured(group, np.vstack([first[group.rows], second[group.rows]])), 2)
             parts.append(np.linalg.norm(a - b, axis=1))
         return _in_row_order(groups, parts), groups
 
@@ -360,4 +385,6 @@ def _is_name(task: TaskIds, names: tuple[Hashable, ...]) -> TypeGuard[Hashable]:
 
 
 def _in_row_order(groups: list[Group], parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts)[np.argsort(np.concatenate([group.rows for group in groups]))]
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts)[np.argsort(np.concatenate([group.rows for group in groups]), kind="stable")]

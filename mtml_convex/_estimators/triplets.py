@@ -9,7 +9,7 @@ from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
 from mtml_convex._estimators.learner import defaults, parameters, solution
 from mtml_convex.formulations import Problem, common_metric, gpmtml, mt_lmnn, mt_scml
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.metrics.spanned import Held
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
 from mtml_convex.solvers.core.result import Result
 
@@ -43,7 +43,7 @@ class MTLMNN(AdditiveEstimator):
 class _NearCommon(MetricEstimator):
     _path = GAMMA_PATH
 
-    def _typical_task(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
+    def _typical_task(self, values: Mapping[str, Held]) -> Mapping[str, Held]:
         return {"M": values["Mc"]}
 
 

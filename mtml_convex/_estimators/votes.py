@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -82,7 +83,10 @@ class Pool:
         self.rows, self.codes, self.weights = np.vstack(rows), np.concatenate(codes), np.concatenate(weights)
         cells, self.cell = np.unique(self.owner * len(classes) + self.codes, return_inverse=True)
         self._cell_owner, self._cell_code = np.divmod(cells, len(classes))
-        self.means = class_means(self.rows, self.cell, self.weights)
+
+    @cached_property
+    def means(self) -> Floats:
+        return class_means(self.rows, self.cell, self.weights)
 
     def voters(self, index: int | None, borrowing: bool) -> Voters:
         """Those of the task at `index`. For None, or a task that has no rows here, every row is its own."""

@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned, held
 
 MODULE = "torch_module"
 #: What an estimator may hold besides its arguments. The last is the choice made with `set_output`.
@@ -67,6 +70,35 @@ class _Tasks(Stored):
 
     def build(self, state: Mapping[str, Any]) -> object:
         state["X"].flags.writeable = False
+        return super().build(state)
+
+
+class _Spanned(Stored):
+    def build(self, state: Mapping[str, Any]) -> object:
+        basis, core, level = (state[field] for field in self.fields)
+        if not all(isinstance(part, np.ndarray) and part.dtype.kind == "f" for part in (basis, core)):
+            raise ValueError("a spanned matrix needs two arrays of floats")
+        shape = basis.shape[:-2] or core.shape[:-2]
+        if basis.ndim not in (2, 3) or core.ndim > 3 or core.shape != shape + basis.shape[-1:] * 2:
+            raise ValueError(f"a basis of shape {basis.shape} does not fit a core of shape {core.shape}")
+        if not (np.isfinite(core).all() and np.isfinite(float(level))):
+            raise ValueError("a spanned matrix must be finite")
+        if not np.allclose(basis.mT @ basis, np.eye(basis.shape[-1]) * basis.any(axis=-2, keepdims=True), 0, 1e-6):
+            raise ValueError("a basis must be orthonormal")
+        return super().build({**state, "level": float(level)})
+
+
+class _Compact(Stored):
+    def build(self, state: Mapping[str, Any]) -> object:
+        return Compact(vars(super().build(state))["held"])
+
+
+class _Result(Stored):
+    def build(self, state: Mapping[str, Any]) -> object:
+        problem = state["problem"]
+        for name, value in held(state["variables"] or {}).items():
+            if isinstance(value, Spanned) and value.shape != problem.variables[name].shape(problem.tasks):
+                raise ValueError(f"{name} has shape {value.shape}, which does not fit its problem")
         return super().build(state)
 
 
@@ -176,7 +208,9 @@ CLASSES: dict[str, Stored] = {
     "problem": Stored(_F + "problem", "Problem", "tasks name metric variables terms constraints fixed"),
     "hinge_multipliers": Stored(_T + "comparison_loss", "HingeMultipliers", "task rows values reference"),
     "iterate": Stored("solvers.core.result", "Iterate", "iteration seconds objective lower_bound"),
-    "result": Stored(
+    "spanned": _Spanned(_F + "metrics.spanned", "Spanned", "basis core level"),
+    "compact": _Compact(_F + "metrics.spanned", "Compact", "held"),
+    "result": _Result(
         "solvers.core.result",
         "Result",
         "problem status solver objective lower_bound variables multipliers terms history iterations seconds "

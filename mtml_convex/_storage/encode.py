@@ -12,6 +12,7 @@ from mtml_convex._storage.values import KINDS, TYPES
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.base import Expression
 from mtml_convex.formulations.metrics.expressions import identity
+from mtml_convex.formulations.metrics.spanned import Compact
 from mtml_convex.formulations.term import Term
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Encoder:
             return {"scalar": [value.dtype.str, self.encode(value.item(), where)]}
         if isinstance(value, list):
             return [self.encode(item, where) for item in value]
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not isinstance(value, Compact):
             return {"dict": [[self.encode(k, where), self.encode(v, f"{where}[{k!r}]")] for k, v in value.items()]}
         for tag, kind in KINDS.items():
             if isinstance(value, kind.type):

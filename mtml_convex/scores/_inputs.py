@@ -69,7 +69,8 @@ def codes_of(task: Task, rows: Ints, among: Task | None = None) -> Ints:
 
 def rounding_slack(gallery: Floats, queries: Floats) -> Floats:
     """For each query, by how much its distances may differ and yet be equal but for the rounding of the embedding."""
-    return _ROUNDING * np.maximum(np.linalg.norm(queries, axis=1), np.median(np.linalg.norm(gallery, axis=1)))
+    asked, known = (np.sqrt(np.einsum("ij,ij->i", rows, rows)) for rows in (queries, gallery))
+    return _ROUNDING * np.maximum(asked, np.median(known))
 
 
 def _of_result(result: Result, scored: Tasks) -> Embed:
@@ -86,7 +87,7 @@ def _of_result(result: Result, scored: Tasks) -> Embed:
             rows = solved.transform(rows)
         if rows.shape[1] != solved.n_features:
             raise ValueError(f"The rows must have the {solved.n_features} features solved for; got {rows.shape[1]}.")
-        return problem.metric.embed(values, solved, solved.index(name), rows)
+        return problem.metric.coordinates(values, solved, solved.index(name), rows)
 
     return embed
 

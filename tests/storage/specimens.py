@@ -9,6 +9,7 @@ import json
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._compare.baselines import Baseline, Euclidean
 from mtml_convex._estimators import METHODS
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned
 
 _STEP = np.arange(24)
 FRAME = pd.DataFrame(np.sin(np.outer(_STEP + 1, [1.3, 2.9, 4.7])) + (_STEP % 3)[:, None], columns=["a", "b", "c"])
@@ -44,6 +46,13 @@ def fitted(method, **arguments):
     own = {"network": network()} if method == "mtdcml" else SMALL.get(method, {})
     with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
         return METHODS[method](**own | {"max_iter": 2} | arguments).fit(FRAME, LABELS, task=TASK)
+
+
+def in_a_span():
+    model, basis = fitted("mt-lmnn"), np.linalg.qr(FRAME[:2].to_numpy().T).Q
+    M0, M = (basis.T @ model.result_.variables[name] @ basis for name in ("M0", "M"))
+    model.result_ = replace(model.result_, variables=Compact({"M0": Spanned(basis, M0, 1.0), "M": Spanned(basis, M)}))
+    return model
 
 
 def problems():
@@ -82,6 +91,7 @@ def specimens():
     models = {method: fitted(method) for method in METHODS}
     models |= {kind.__name__: kind(tol=0.1).fit(FRAME, LABELS, task=TASK) for kind in (Baseline, Euclidean)}
     models["auto"] = mc.AutoMetric().fit(FRAME, LABELS, task=TASK)
+    models["spanned"] = in_a_span()
     steps = [
         (SimpleImputer(add_indicator=True), make_column_selector("a")),
         (OneHotEncoder(handle_unknown="ignore", max_categories=2), ["b"]),
