@@ -7,11 +7,13 @@ import numpy as np
 from mtml_convex._solve import solve
 from mtml_convex.formulations import Point, Problem
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.spanned import check_formable
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, hinge_sets
 
 #: How near its kink a hinge must be to be kept; a triplet's margin is 1.
 _REACH = 0.25
+_BYTES_PER_ENTRY = 40
 
 
 def choose_working_set(problem: Problem, near: object, fold: bool) -> WorkingSet:
@@ -35,4 +37,5 @@ def _point(problem: Problem, near: object) -> Point:
     values = near.variables if isinstance(near, Result) else near
     if not isinstance(values, Mapping):
         raise TypeError(f"working_set must be True, False, a Result with variables, or a dict of them; got {near!r}.")
+    check_formable(values, "Choosing a working set", _BYTES_PER_ENTRY)
     return problem.point(values)

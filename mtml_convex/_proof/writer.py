@@ -13,8 +13,11 @@ from mtml_convex._proof.multipliers import multiplier_witness
 from mtml_convex._proof.point import point_witness
 from mtml_convex._proof.statement import state
 from mtml_convex.formulations.errors import ConvergenceWarning, NotConvexError, UnsupportedError
+from mtml_convex.formulations.metrics.spanned import check_formable
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.export.atomic import atomic_path, check_writable
+
+_BYTES_PER_ENTRY = 1000  # as text, as Python's numbers and as balls, for the point and its witnesses
 
 
 def prove(result: Fit, path: str | os.PathLike[str]) -> checker.Bracket:
@@ -77,4 +80,5 @@ def _provable(fit: Fit) -> Result:
         raise ValueError(
             f"A proof needs a point or a conflict; this result, which is {result.status.value}, has neither."
         )
+    check_formable(result.variables, "A proof holds whole matrices, and", _BYTES_PER_ENTRY)
     return result

@@ -9,6 +9,7 @@ import numpy as np
 from mtml_convex._verify import whole_metrics
 from mtml_convex._verify.budget import Budget
 from mtml_convex._verify.candidate import Candidate, from_variables
+from mtml_convex.formulations.metrics.spanned import check_formable
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
@@ -16,6 +17,7 @@ from mtml_convex.solvers.core.result import Result
 
 #: The key of all tasks' whole metrics.
 METRICS = "metrics"
+_BYTES_PER_ENTRY = 160  # over the copies that judging an answer holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ def _read_variables(problem: Problem, answer: Any) -> dict[str, Floats]:
             f"answer must be a Result, or map the names {checks.listing(problem.free)} to arrays; got "
             f"{type(answer).__name__}. Pass whole metrics as metrics=."
         )
+    check_formable(answer, "verify works with whole matrices, and", _BYTES_PER_ENTRY)
     if answer and set(answer) == set(problem.tasks.names) and not set(answer) <= set(problem.variables):
         raise ValueError(
             f"answer must name the variables {checks.listing(problem.free)}; got the names of the tasks. "

@@ -9,11 +9,14 @@ from mtml_convex._fitted import Fit, result_in
 from mtml_convex.formulations.data.kernels import KernelTasks
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError, warn
+from mtml_convex.formulations.metrics.spanned import Compact, check_formable, check_room
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.core.result import Result
 
 #: More tasks than this make panels too small to read.
 MOST_PANELS = 12
+#: For each entry of a matrix that a plot works with, over its copies.
+BYTES_PER_ENTRY = 40
 
 
 def result_of(fit: Fit) -> Result:
@@ -36,7 +39,21 @@ def matrix(result: Result, name: Hashable) -> Floats:
     """One task's whole metric."""
     if result.metrics is None:
         raise UnsupportedError("This plot needs a metric given by a matrix; got a neural one. Try cmc or roc.")
+    check_order(result)
     return result.metrics[name]
+
+
+def matrices(result: Result) -> dict[Hashable, Floats]:
+    """Every task's whole metric."""
+    check_formable(result.variables, "This plot", BYTES_PER_ENTRY)
+    return {name: matrix(result, name) for name in result.problem.tasks.names}
+
+
+def check_order(result: Result) -> None:
+    """Refuse a fit that is held in a span, if a few panels' matrices would be too much."""
+    if isinstance(result.variables, Compact):
+        tasks = result.problem.tasks
+        check_room((min(len(tasks), MOST_PANELS) + 1) * tasks.n_features**2, "This plot", BYTES_PER_ENTRY)
 
 
 def chosen_tasks(tasks: Tasks, names: Iterable[Hashable] | None) -> list[Hashable]:

@@ -28,6 +28,7 @@ def parts(fit: Fit, *, tasks: Iterable[Hashable] | None = None, ax: canvas.Surfa
         ax: An Axes for the shared part and one for each task.
     """
     result = fits.solved(fit)
+    fits.check_order(result)
     title, shared = _shared_part(result)
     shown = [(title, shared)]
     for name in fits.chosen_tasks(result.problem.tasks, tasks):
@@ -110,5 +111,5 @@ def _omega(result: Result) -> tuple[list[Hashable], Floats]:
     for name, variable in problem.variables.items():
         if isinstance(variable, TaskCovariance):
             return [f"source {s}" for s in range(variable.sources)] + names, (result.variables or {})[name]
-    step = tml_omega_step([fits.matrix(result, name) for name in names])
+    step = tml_omega_step(list(fits.matrices(result).values()))
     return names, step.point({}).values["Omega"]

@@ -7,8 +7,10 @@ import numpy as np
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import Hinges, ListedHinges
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.spanned import check_formable, of_task
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
+from mtml_convex.plots._fits import BYTES_PER_ENTRY
 from mtml_convex.solvers.core.result import Result
 
 _MOST_UNLISTED = 20_000
@@ -20,6 +22,7 @@ def pressed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats
     """The positions (i, j, l) of the hinges near or past the margin, their residuals, and multiplier / its limit."""
     problem, index = result.problem, result.problem.tasks.index(name)
     term, given = _hinge_loss(result)
+    check_formable(result.variables, "This plot", BYTES_PER_ENTRY)
     point, own = problem.point(result.variables), given.task == index
     hinges, distances = term.hinges_at(point, index), point.distances(index)
     triples = problem.tasks[name].local(given.rows[own])
@@ -29,7 +32,8 @@ def pressed_hinges(result: Result, name: Hashable) -> tuple[Ints, Floats, Floats
     unlisted = _unlisted(hinges, distances, triples)
     implied = np.zeros(unlisted.count)
     if given.reference is not None:
-        implied += unlisted.residuals(Distances.under(problem.tasks.centred(index), given.reference[index])) > 0
+        reference = np.asarray(of_task(given.reference, index))
+        implied += unlisted.residuals(Distances.under(problem.tasks.centred(index), reference)) > 0
 
     every = hinges.join([listed, unlisted])
     shares = np.concatenate([given.values[own] / np.where(limits > 0, limits, 1.0), implied])

@@ -105,7 +105,7 @@ def path(
 
 def _departures(fit: Fit) -> dict[str, float]:
     result = fits.solved(fit)
-    metrics = {name: fits.matrix(result, name) for name in result.problem.tasks.names}
+    metrics = fits.matrices(result)
     mean = np.mean(list(metrics.values()), axis=0)
     size = float(np.linalg.norm(mean)) or 1.0
     return {f"task {name}": float(np.linalg.norm(metric - mean)) / size for name, metric in metrics.items()}

@@ -45,7 +45,7 @@ def task_groups(fit: Fit, *, ax: canvas.Surface = None) -> Axes:
         ax: The Axes to draw in.
     """
     result = fits.solved(fit)
-    metrics = {name: fits.matrix(result, name) for name in result.problem.tasks.names}
+    metrics = fits.matrices(result)
     groups = equal_groups(metrics)
     between = pdist([metrics[group[0]].ravel() for group in groups])
     order = leaves_list(linkage(between, "average")) if len(groups) > 1 else np.zeros(1, dtype=int)

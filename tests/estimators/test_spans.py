@@ -1,0 +1,190 @@
+"""Models whose matrices are held in spans: they act as the whole matrices do, and never form them."""
+
+import pickle
+import tracemalloc
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import mtml_convex as mc
+from mtml_convex import plots
+from mtml_convex._estimators import cautions, warm
+from mtml_convex._storage import dumps, loads
+from mtml_convex._task_structure import own_sizes
+from mtml_convex.formulations.metrics import spanned
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned
+
+LAYOUTS = ("one span", "own spans", "whole shared part")
+
+
+def rows_of(tasks, width, seed=0):
+    """Eight rows of two classes in each task."""
+    y, task = np.arange(8 * tasks) % 2, np.arange(8 * tasks) // 8
+    return np.random.default_rng(seed).normal(size=(len(y), width)) + 0.3 * y[:, None], y, task
+
+
+def made_by_hand(layout, tasks=3, width=60, **arguments):
+    X, y, task = rows_of(tasks, width)
+    rng, model = np.random.default_rng(1), mc.MTLMNN(k=1, **arguments)
+
+    def core(*shape):
+        factor = rng.normal(size=(*shape, 4))
+        return factor @ factor.mT
+
+    basis, own = np.linalg.qr(X.T).Q, np.linalg.qr(X.reshape(tasks, 8, width).mT).Q
+    own[0, :, -1] = 0  # a task whose span is smaller
+    M = Spanned(own, core(tasks, 8) * own.any(axis=1)[:, None] * own.any(axis=1)[..., None])
+    M = Spanned(basis, core(tasks, basis.shape[1])) if layout == "one span" else M
+    M0 = Spanned(basis, core(basis.shape[1]) + 0.1 * np.eye(basis.shape[1]), 0.5)
+    variables = Compact({"M0": np.asarray(M0) if layout == "whole shared part" else M0, "M": M})
+    fresh = clone(model)
+    problem = mc.formulations.mt_lmnn(fresh._read(X, y, task), k=1)
+    return model._adopt(fresh, mc.Result(problem, mc.Status.ITERATION_LIMIT, "by hand", variables=variables))
+
+
+def written_out(value):
+    projection = value.basis @ value.basis.mT
+    return value.basis @ value.core @ value.basis.mT + value.level * (np.eye(value.shape[-1]) - projection)
+
+
+def whole(model):
+    twin, values = copy(model), spanned.held(model.result_.variables)
+    dense = {name: written_out(value) if isinstance(value, Spanned) else value for name, value in values.items()}
+    twin.result_ = replace(model.result_, variables=dense)
+    return twin
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def uses(model, X, y, task):
+    """Everything that needs no whole matrix."""
+    unseen = copy(model).set_params(unseen_task="shared")
+    reduced = copy(model).set_params(n_components=3)
+    return {
+        "transform": model.transform(X, task),
+        "reduced": reduced.transform(X, task),
+        **{vote: copy(model).set_params(vote=vote).predict_proba(X, task) for vote in ("majority", "soft", "mean")},
+        "borrowed": copy(model).set_params(vote="distance", borrow=0.5).predict_proba(X, task),
+        "neighbours": model.kneighbors(X, task=task),
+        "pairs": model.pair_distance(X, X[::-1], task=1),
+        "thresholds": list(copy(model).calibrate_threshold(X, y, task).thresholds_.values()),
+        "calibrated": copy(model).calibrate_probabilities(X, y, task).predict_proba(X, task),
+        "unseen": unseen.transform(X, "new"),
+        "unseen votes": unseen.predict_proba(X, "new"),
+        "sizes": list(own_sizes(model.result_).values()),
+        "scores": list(mc.scores.knn_accuracy(model.result_.problem.tasks, metrics=model.result_).values()),
+    }
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_model_in_a_span_acts_as_its_whole_matrices_do(layout):
+    model, new = made_by_hand(layout), rows_of(3, 60, seed=5)
+    dense = whole(model)
+    expected = uses(dense, *new)
+    for twin in (loads(dumps(model)), pickle.loads(pickle.dumps(model))):
+        assert isinstance(twin.result_.variables, Compact)
+        for name, found in uses(twin, *new).items():
+            assert np.allclose(found, expected[name], rtol=1e-6, atol=1e-6), name
+    for task in model.task_names_:
+        assert np.allclose(model.metrics_[task], dense.metrics_[task])
+        assert np.array_equal(model.metrics_[task], model.metrics_[task].T)
+        assert np.allclose(model.components_[task], dense.components_[task])
+        assert np.allclose(model.projector(task)["matrix"], dense.components_[task])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_wide_rows_are_served_with_no_whole_matrix(layout):
+    model, new = made_by_hand(layout, width=3000), rows_of(3, 3000, seed=5)
+
+    def serve():
+        cautions.warn_of_zero_metrics(model.result_)
+        uses(loads(dumps(model)), *new)
+
+    assert peak_bytes(serve) < 8 * 3000**2 / 4
+    assert len(dumps(model)) < 3.2 * new[0].nbytes
+
+
+def test_many_tasks_share_one_decomposition(monkeypatch):
+    model, (X, _, task) = made_by_hand("whole shared part", tasks=100, width=200), rows_of(100, 200, seed=5)
+    orders, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: orders.append(len(matrix)) or eigh(matrix))
+    assert peak_bytes(lambda: loads(dumps(model)).predict(X, task)) < 8 * 100 * 200**2 / 3
+    assert orders.count(200) == 1
+    assert len(dumps(model)) < 3 * X.nbytes
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_the_mean_of_the_tasks_and_a_start_for_other_tasks(layout):
+    model = made_by_hand(layout)
+    own = model.result_.variables.held["M"]
+    assert np.allclose(written_out(spanned.task_mean(own)), written_out(own).mean(axis=0))
+    X, y, task = rows_of(3, 60)
+    start = warm.start_from(model.result_, mc.formulations.mt_lmnn(mc.Tasks.from_arrays(X, y, task + 1), k=1))
+    typical = written_out(own).mean(axis=0) * (layout == "one span")
+    assert np.allclose(written_out(start.held["M"]), [*written_out(own)[1:], typical])
+
+
+def test_a_zero_metric_in_a_span_is_pointed_out():
+    result = made_by_hand("own spans").result_
+    zero = {name: replace(value, core=0 * value.core) for name, value in result.variables.held.items()}
+    with pytest.warns(mc.DataWarning, match="task 0, 1, 2 is zero"):
+        cautions.warn_of_zero_metrics(replace(result, variables=Compact(zero)))
+
+
+@pytest.fixture(scope="module")
+def very_wide():
+    return made_by_hand("own spans", tasks=2, width=30_000)
+
+
+REFUSED = {
+    "variables": lambda model, _: model.result_.variables["M"],
+    "metrics_": lambda model, _: model.metrics_[0],
+    "components_": lambda model, _: model.components_[0],
+    "projector": lambda model, _: model.projector(0),
+    "importances": lambda model, _: model.importances(),
+    "verify": lambda model, _: mc.verify(model.result_.problem, model.result_),
+    "prove": lambda model, folder: mc.prove(model, folder / "a.proof"),
+    "export": lambda model, folder: mc.export(model.result_.problem, folder / "a.cbf"),
+    "working set": lambda model, folder: mc.export(model.result_.problem, folder / "a.cbf", working_set=model.result_),
+    **{
+        f"plots.{name}": lambda model, _, name=name: getattr(plots, name)(model)
+        for name in ("metrics", "parts", "relationships", "features", "task_groups")
+    },
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_needs_gigabytes_is_refused(very_wide, tmp_path, name):
+    def attempt():
+        with pytest.raises(mc.TooLargeError, match=r"PCA|max_size"):
+            REFUSED[name](very_wide, tmp_path)
+
+    assert peak_bytes(attempt) < 400e6
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda M: replace(M, basis=2 * M.basis), "orthonormal"),
+        (lambda M: replace(M, core=M.core[:2]), "does not fit a core"),
+        (lambda M: replace(M, core=M.core[0]), "does not fit a core"),
+        (lambda M: replace(M, core=M.core * np.nan), "finite"),
+        (lambda M: replace(M, basis=M.basis.tolist()), "arrays of floats"),
+        (lambda M: M.of_task(0), "does not fit its problem"),
+    ],
+)
+def test_a_file_with_a_bad_span_is_refused(change, words):
+    result = made_by_hand("own spans").result_
+    bad = replace(result, variables=result.variables | {"M": change(result.variables.held["M"])})
+    with pytest.raises(ValueError, match=f"damaged.*{words}"):
+        loads(dumps(bad))
