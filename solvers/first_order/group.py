@@ -5,8 +5,9 @@ are taken one by one, all at once or on other machines.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,11 @@ class Listing(NamedTuple):
         task = np.repeat(np.arange(len(alpha), dtype=np.int32), [len(own) for own in alpha])
         return cls(task, np.concatenate(triples), np.concatenate(alpha))
 
+    def among(self, places: Ints) -> "Listing":
+        """For the group of the tasks at these ascending places, without the zeros."""
+        kept = (self.alpha > 0) & np.isin(self.task, places)
+        return Listing(np.searchsorted(places, self.task[kept]), self.triples[kept], self.alpha[kept])
+
 
 class Evidence(NamedTuple):
     """The multipliers and the minorants that they give. They come together, so that they are of one evaluation.
@@ -78,12 +84,17 @@ class Features(NamedTuple):
         basis: If the variable weighs vectors, those.
         spans: If the tasks have coordinates of their own, each task's basis in the variable's.
         entries: If it is a matrix, the rows and columns of its distinct entries.
+        is_shared: Whether no variable of each task enters in this way.
     """
 
     factor: float
     basis: Floats | None
     spans: Floats | None
     entries: tuple[Ints, Ints] | None
+    is_shared: bool
+
+    def of_tasks(self, places: Ints) -> "Features":
+        return self if self.spans is None else self._replace(spans=self.spans[places])
 
     def of(self, t: int, left: Floats, right: Floats, weights: Floats) -> Floats:
         """A row for each u and v of a task, times the root of its weight."""
@@ -96,14 +107,22 @@ class Features(NamedTuple):
         return packed_products(left, right, weights, *self.entries)
 
 
-#: A task's place in the group, and its Hessian's block for each two kinds of features.
-Blocks: TypeAlias = tuple[int, list[list[Floats]]]
+class Block(NamedTuple):
+    """Part of a task's Hessian, between two kinds of features. The rest give places in the group and the kinds."""
+
+    task: int
+    row: int
+    column: int
+    block: Floats
+
+
 NO_LISTING = Listing(np.empty(0, np.int32), np.empty((0, 3), np.int32), np.empty(0))
 
 
-def blocks_of(kinds: Sequence[Features], t: int, left: Floats, right: Floats, weights: Floats) -> Blocks:
+def blocks_of(kinds: Sequence[Features], t: int, left: Floats, right: Floats, weights: Floats) -> Iterator[Block]:
     features = [kind.of(t, left, right, weights) for kind in kinds]
-    return t, [[row.T @ column for column in features] for row in features]
+    for row, column in product(range(len(kinds)), repeat=2):
+        yield Block(t, row, column, features[row].T @ features[column])
 
 
 class TaskGroup(ABC):
@@ -147,7 +166,7 @@ class TaskGroup(ABC):
 
     # The rest concerns hinges, and means what it does for a piece.
 
-    def blocks(self, kinds: Sequence[Features]) -> Iterable[Blocks]:
+    def blocks(self, kinds: Sequence[Features], prices: Floats) -> Iterator[Block]:
         raise NotImplementedError
 
     def has_drifted(self) -> bool:

@@ -1,22 +1,60 @@
 """Which kind of group takes which tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import numpy as np
+
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.group import HingeTask, SoftmaxTask, TaskGroup
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum, suits_kernels
 from mtml_convex.solvers.first_order.listed_loss import ListedSum
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
+from mtml_convex.solvers.first_order.split_group import JoinedGroups
+from mtml_convex.solvers.first_order.stacked_group import StackedHinges, StackedSoftmax
 from mtml_convex.solvers.first_order.threaded_group import ThreadedGroup, ThreadedHinges, ThreadedThresholds
 from mtml_convex.solvers.first_order.workers import Workers
 
+Task = TypeVar("Task", HingeTask, SoftmaxTask)
+
 
 def softmax_group(tasks: Sequence[SoftmaxTask], workers: Workers) -> TaskGroup:
-    return ThreadedGroup([SoftmaxSum(*task) for task in tasks], workers)
+    def threaded(own: Sequence[SoftmaxTask]) -> TaskGroup:
+        return ThreadedGroup([SoftmaxSum(*task) for task in own], workers)
+
+    return _by_size(tasks, lambda _: True, StackedSoftmax, threaded, workers)
 
 
 def hinge_group(tasks: Sequence[HingeTask], workers: Workers) -> TaskGroup:
-    return ThreadedHinges([(HingeSum if suits_kernels(task.hinges) else ListedSum)(*task) for task in tasks], workers)
+    def threaded(own: Sequence[HingeTask]) -> TaskGroup:
+        return ThreadedHinges([(HingeSum if suits_kernels(t.hinges) else ListedSum)(*t) for t in own], workers)
+
+    def stacks(task: HingeTask) -> bool:
+        return suits_kernels(task.hinges) and task.hinges.count <= tuning.STACKED_HINGES
+
+    return _by_size(tasks, stacks, StackedHinges, threaded, workers)
 
 
 def threshold_group(tasks: Sequence[HingeTask], workers: Workers) -> TaskGroup:
     return ThreadedThresholds([ListedSum(*task) for task in tasks], workers)
+
+
+def _by_size(
+    tasks: Sequence[Task],
+    stacks: Callable[[Task], bool],
+    stacked: Callable[[Sequence[Task]], TaskGroup],
+    threaded: Callable[[Sequence[Task]], TaskGroup],
+    workers: Workers,
+) -> TaskGroup:
+    """Small tasks are stacked with those of up to twice their rows, so that little is padding. Class 0 is the rest."""
+
+    def size_class(task: Task) -> int:
+        n, d = task.rows.shape
+        is_small = n <= tuning.STACKED_ROWS and n * d * d <= tuning.THREADED_WORK and stacks(task)
+        return max(n - 1, 15).bit_length() if is_small else 0
+
+    classes = np.array([size_class(task) for task in tasks])
+    classes *= np.bincount(classes)[classes] >= tuning.STACKED_TASKS
+    members = [np.flatnonzero(classes == one) for one in np.unique(classes)]
+    groups = [(stacked if classes[own[0]] else threaded)([tasks[t] for t in own.tolist()]) for own in members]
+    return groups[0] if len(groups) == 1 else JoinedGroups(groups, members, workers)

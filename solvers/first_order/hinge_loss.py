@@ -12,13 +12,12 @@ import numpy as np
 from mtml_convex.formulations.data.distances import Line, twins
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.solvers.first_order import kernels
+from mtml_convex.solvers.first_order import kernels, tuning
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.working_set import SearchedSet, WorkingSet
 
 _DRIFT = 0.05
 _MOST_IN_BLOCKS = 50_000
-_TYPICAL_TARGET_DISTANCE = 2.0
 
 
 def suits_kernels(hinges: Hinges) -> bool:
@@ -172,10 +171,10 @@ class HingeSum(TaskLoss):
 
     def near_scatter(self) -> tuple[Floats, float]:
         if self._pulled and self.weight:
-            return self._pull / (self.weight * self._pulled), _TYPICAL_TARGET_DISTANCE
+            return self._pull / (self.weight * self._pulled), tuning.TARGET_DISTANCE
         listed = self.working.triples
         is_triplets = len(listed) and (listed[0, 1:] != listed[0, 0]).all()
-        return 2 * self.spread, (2 * _TYPICAL_TARGET_DISTANCE if is_triplets else 1.5 * self.working.unit)
+        return 2 * self.spread, (2 * tuning.TARGET_DISTANCE if is_triplets else 1.5 * self.working.unit)
 
     def product_cost(self) -> float:
         curved, (n, d) = len(self.curved[0]), self.rows.shape

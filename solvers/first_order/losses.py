@@ -183,12 +183,13 @@ class HingePiece(LossPiece):
         self.group.remember(Listing.of_tasks(triples, [alpha[alpha > 0] for _, alpha in valid]))
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
-        kinds = {self._kind(summand): self._features(summand) for summand in self._summands}
-        places = [list(kinds).index(self._kind(summand)) for summand in self._summands]
-        for t, blocks in self.group.blocks(list(kinds.values())):
-            slots = [(s.variables[0].name, t if s.variables[0].per_task else 0) for s in self._summands]
-            for (row, a), (column, b) in itertools.product(zip(slots, places, strict=True), repeat=2):
-                matrix.add(row, column, blocks[a][b] if self.prices[t] == 1 else self.prices[t] * blocks[a][b])
+        kinds: dict[Hashable, list[Affine]] = {}
+        for summand in self._summands:
+            kinds.setdefault(self._kind(summand), []).append(summand)
+        variables = [[summand.variables[0] for summand in alike] for alike in kinds.values()]
+        for t, a, b, block in self.group.blocks([*map(self._features, kinds.values())], self.prices):
+            for row, column in itertools.product(variables[a], variables[b]):
+                matrix.add((row.name, t if row.per_task else 0), (column.name, t if column.per_task else 0), block)
 
     def cost(self) -> tuple[float, float]:
         name, (products, curved) = self._summands[0].variables[0].name, self.group.costs()
@@ -202,11 +203,12 @@ class HingePiece(LossPiece):
         variable = summand.variables[0]
         return len(variable.blocks(self.space.tasks)) if summand == variable else summand
 
-    def _features(self, summand: Affine) -> Features:
+    def _features(self, alike: list[Affine]) -> Features:
+        summand, is_shared = alike[0], not any(one.variables[0].per_task for one in alike)
         spans, whole = (summand.bases, summand.whole) if isinstance(summand, InSpans) else (None, summand)
         factor, core = whole.unscaled
         basis = core.basis if isinstance(core, BasisMetric) else None
-        return Features(factor, basis, spans, self.space.entries.get(summand.variables[0].name))
+        return Features(factor, basis, spans, self.space.entries.get(summand.variables[0].name), is_shared)
 
 
 class ThresholdPiece(HingePiece):

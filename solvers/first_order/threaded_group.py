@@ -8,7 +8,7 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.group import (
     NO_LISTING,
-    Blocks,
+    Block,
     Evidence,
     Features,
     Listing,
@@ -88,8 +88,10 @@ class ThreadedHinges(ThreadedGroup):
         loads = np.concatenate([part.loads for part in parts])
         return super().evidence()._replace(listing=listing, loads=loads, references=references)
 
-    def blocks(self, kinds: Sequence[Features]) -> Iterator[Blocks]:
-        return (blocks_of(kinds, t, *part.factors()) for t, part in enumerate(self._parts))
+    def blocks(self, kinds: Sequence[Features], prices: Floats) -> Iterator[Block]:
+        for t, part in enumerate(self._parts):
+            left, right, weights = part.factors()
+            yield from blocks_of(kinds, t, left, right, prices[t] * weights)
 
     def has_drifted(self) -> bool:
         return any(part.has_drifted for part in self._parts)

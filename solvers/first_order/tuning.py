@@ -11,6 +11,10 @@ POLISHING_STEPS, POLISHING_GAP = 30, 0.05  # extra Newton steps, while the gradi
 UNPROVEN_ROUNDS, SETTLED_SHARE = 3, 0.1  # rounds that end this near the optimum without a proof, before a tilt
 THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
 BYTES_PER_ENTRY, MOST_BYTES = 8 * 40, 16e9  # the solver holds about 40 copies of the matrices
+TARGET_DISTANCE = 2.0  # of a pair that should be close, at the start
+
+# Tasks that are taken at once. Beyond these, a task's own work outweighs the calls, and a search skips most hinges
+STACKED_TASKS, STACKED_ROWS, STACKED_HINGES = 8, 64, 2000  # at least so many tasks, each with at most so many
 
 # The penalties. That of the hinges is 2^level
 LEVELS = (-3.0, 23.0)  # below, the multipliers hardly move; above, Newton's equations are too ill-conditioned

@@ -19,6 +19,7 @@ SHORTCUTS = {
     "searching at every step": [(working_set, "_CHEAP_ROWS", 1000)],
     "no factors": [(piece.Piece, "allows_factors", False)],
     "single precision, no blocks": [(tuning, "SINGLE_FROM", 0), (tuning, "MOST_BLOCK_ENTRIES", 0)],
+    "stacked tasks": [(tuning, "STACKED_TASKS", 1)],
     "threads": [(tuning, "THREADED_WORK", 0)],
 }
 
