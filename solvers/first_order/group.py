@@ -131,8 +131,9 @@ class TaskGroup(ABC):
     A threshold is what that of a task's pairs is raised by. Where it is no variable, it is 0 and has the slope 0.
     """
 
-    #: Whether `factor_jobs` is there, and whether some task works from a list of hinges that `expire` renews.
-    takes_factors = keeps_lists = False
+    def takes_factors(self) -> bool:
+        """Whether `factor_jobs` is there."""
+        return True
 
     @abstractmethod
     def measure(self, metrics: Floats, thresholds: Floats) -> Measure: ...
@@ -168,6 +169,9 @@ class TaskGroup(ABC):
 
     def blocks(self, kinds: Sequence[Features], prices: Floats) -> Iterator[Block]:
         raise NotImplementedError
+
+    def keeps_lists(self) -> bool:
+        return False
 
     def has_drifted(self) -> bool:
         return False

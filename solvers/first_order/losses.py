@@ -32,7 +32,7 @@ class LossPiece(TermPiece):
     def __init__(self, space: Space, term: Term, group: TaskGroup) -> None:
         super().__init__(space, term)
         assert isinstance(space.problem.metric, Affine)
-        self.group, self.keeps_lists, self._metric = group, group.keeps_lists, space.problem.metric
+        self.group, self._metric = group, space.problem.metric
         self._summands, self._zeros = space.moving(self._metric), np.zeros(len(space.tasks))
         self._known_evidence: Evidence | None = None
 
@@ -60,7 +60,7 @@ class LossPiece(TermPiece):
         """The metric's summands, if their factors side by side are a factor of what the tasks measure."""
         multiples = self._metric.coefficients(()) or {}
         free = [v for v, multiple in multiples.items() if multiple == 1 and v.name in self.space.variables]
-        return free if len(free) == len(self._metric.summands) and self.group.takes_factors else []
+        return free if len(free) == len(self._metric.summands) and self.group.takes_factors() else []
 
     def add_gradient(self, factors: Floats, out: Floats) -> None:
         self.space.add(out, self._metric.pull_back(self.times(factors, self._slopes)))
@@ -141,6 +141,10 @@ class HingePiece(LossPiece):
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
         self.group.set_penalty(penalty)
+
+    @cached_property
+    def keeps_lists(self) -> bool:
+        return self.group.keeps_lists()
 
     @property
     def has_drifted(self) -> bool:

@@ -97,8 +97,6 @@ class Piece(ABC):
     allows_factors = True
     #: Whether it takes its penalty from the stiffness of the others, and so comes after them.
     follows_stiffness = False
-    #: Whether it works from lists of hinges that `refresh` renews.
-    keeps_lists = False
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
@@ -128,6 +126,11 @@ class Piece(ABC):
 
     @abstractmethod
     def add_stiffness(self, stiffness: Stiffness) -> None: ...
+
+    @property
+    def keeps_lists(self) -> bool:
+        """Whether it works from lists of hinges that `refresh` renews."""
+        return False
 
     def refresh(self, x: Floats, gradient: Floats) -> float | None:
         """If the piece works from a list of hinges, renew that; correct `gradient` and give the change in value."""

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from operator import attrgetter, call, methodcaller
+from functools import partial
+from operator import call, methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,13 +30,11 @@ class SplitGroup(TaskGroup):
     def _tell(self, calls: Sequence[Call]) -> None:
         """The same, for calls with no answer."""
 
-    @cached_property
     def takes_factors(self) -> bool:
-        return all(self._ask([attrgetter("takes_factors")] * len(self._members)))
+        return all(self._ask(self._calls("takes_factors")))
 
-    @cached_property
     def keeps_lists(self) -> bool:
-        return any(self._ask([attrgetter("keeps_lists")] * len(self._members)))
+        return any(self._ask(self._calls("keeps_lists")))
 
     def measure(self, metrics: Floats, thresholds: Floats) -> Measure:
         return Measure(*self._stacks("measure", metrics, thresholds))

@@ -34,7 +34,6 @@ _LEAST_SCORE = -60.0  # smaller probabilities change nothing, and would turn int
 class _Stacked(TaskGroup):
     """⟨pull, M⟩, and a function of the distances."""
 
-    takes_factors = True
     _pulls: Floats
     _movements: Floats
 

@@ -26,7 +26,9 @@ class ThreadedGroup(TaskGroup):
     def __init__(self, parts: Sequence[TaskLoss], workers: Workers) -> None:
         self._parts, self._workers, self._zeros = parts, workers, np.zeros(len(parts))
         self._products: dict[type, list[Callable[[Floats], Floats]]] = {}
-        self.takes_factors = all(part.takes_factors for part in parts)
+
+    def takes_factors(self) -> bool:
+        return all(part.takes_factors for part in self._parts)
 
     def measure(self, metrics: Floats, thresholds: Floats) -> Measure:
         parts, self._products = self._parts, {}
@@ -74,9 +76,8 @@ class ThreadedGroup(TaskGroup):
 class ThreadedHinges(ThreadedGroup):
     _parts: Sequence[HingeSum]
 
-    def __init__(self, parts: Sequence[HingeSum], workers: Workers) -> None:
-        super().__init__(parts, workers)
-        self.keeps_lists = any(part.working.keeps_list for part in parts)
+    def keeps_lists(self) -> bool:
+        return any(part.working.keeps_list for part in self._parts)
 
     def costs(self) -> tuple[Floats, Floats]:
         return super().costs()[0], np.array([len(part.curved[0]) for part in self._parts], float)
