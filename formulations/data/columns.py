@@ -53,8 +53,8 @@ def read_features(X: Features) -> tuple[Floats, tuple[str, ...] | None, tuple[in
             "For a single feature pass X.reshape(-1, 1)."
         )
     table = array.reshape(len(array), -1)
-    bad = ~(np.abs(table) <= _LARGEST_FEATURE)
-    if bad.any():
+    if not -_LARGEST_FEATURE <= table.min() <= table.max() <= _LARGEST_FEATURE:
+        bad = ~(np.abs(table) <= _LARGEST_FEATURE)
         row, column = np.argwhere(bad)[0]
         found = "NaN" if np.isnan(table[row, column]) else f"{table[row, column]:g}"
         raise ValueError(
