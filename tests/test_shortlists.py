@@ -65,4 +65,4 @@ def test_few_pairs_are_measured(width, tree):
     lists = list(_shortlists.shortlists(gallery, queries, 3, np.zeros(2000)))
     assert _shortlists._suits_a_tree(gallery, queries, 3) is tree
     assert np.array_equal(np.sort(np.concatenate([one.queries for one in lists])), np.arange(2000))
-    assert sum(np.isfinite(one.distances).sum() for one in lists) <= 5 * 2000
+    assert sum(one.distances.size for one in lists) <= 5 * 2000

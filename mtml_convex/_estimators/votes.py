@@ -18,6 +18,7 @@ NAMES = ("majority", "distance", "soft", "mean")
 _MOST_BORROWED = 5000
 #: The soft vote's width, as a share of the mean squared distance of a row from its class's mean.
 _SOFT_WIDTH = 0.3
+_MANY_QUERIES = 16  # for each feature
 _LEAST_EXPONENT = -600.0  # keeps every class's sum of exponentials above zero
 
 
@@ -61,7 +62,9 @@ class Voters:
         return self.weights * np.where(self.own, 1.0, borrow)
 
     def mapped(self, embed: Callable[[Floats], Floats], queries: Floats) -> tuple["Voters", Floats]:
-        """The voters and some queries, embedded in one call."""
+        """The voters and some queries, embedded in one call unless copying the queries costs more than a second."""
+        if len(queries) > _MANY_QUERIES * queries.shape[1]:
+            return self.mapped(embed, queries[:1])[0], embed(queries)
         moved = [] if self.aligned is self.rows else [self.aligned]
         both, count = embed(np.vstack([self.rows, *moved, queries])), len(self.rows)
         return replace(self, rows=both[:count], aligned=both[count * len(moved) :][:count]), both[-len(queries) :]

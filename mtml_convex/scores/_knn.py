@@ -10,7 +10,7 @@ from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.scores._inputs import Embed, Metrics, as_embedding, check_alike, codes_of, rounding_slack
-from mtml_convex.scores._shortlists import shortlists
+from mtml_convex.scores._shortlists import kth_least, shortlists
 
 #: Added to the winner of a tied vote, so that the largest share is always the prediction's.
 _TIE_BREAK = 1e-9
@@ -57,7 +57,7 @@ def nearest_rows(gallery: Floats, queries: Floats, k: int) -> Ints:
     k = min(k, len(gallery))
     found = np.empty((len(queries), k), dtype=np.int64)
     for part, rows, distance in shortlists(gallery, queries, k, np.zeros(len(queries))):
-        last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
+        last = kth_least(distance, k)[:, None]
         query, place = np.nonzero(distance <= last * (1 + _TIE))
         place = place[np.lexsort((distance[query, place], query))]
         row, ranked = rows[query, place], distance[query, place]
@@ -91,7 +91,7 @@ def vote_shares(
         near = slack[part]
         if owners is not None:
             distance[owners[0][part, None] == owners[1][rows]] = np.inf
-        last = np.partition(distance, k - 1, axis=1)[:, k - 1]
+        last = kth_least(distance, k)
         voting = (distance <= (last + near)[:, None]) & np.isfinite(distance)
         query, row, found = np.flatnonzero(voting) // voting.shape[1], rows[voting], distance[voting]
         tied = found >= (last - near)[query]

@@ -1,6 +1,5 @@
 """For each query, a few gallery rows among which its nearest surely are, with their exact distances."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,16 +13,19 @@ from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 _BEYOND = 1e-9
 #: Below this many products, measuring every pair costs less than preparing a search.
 _FEW_PRODUCTS = 200_000
-#: Measuring listed pairs costs about this many times as much, a pair, as measuring all.
+#: Finding and measuring a listed pair costs about this many times as much as a pair does when all are measured.
 _LISTING_COST = 8
 _TREE_FEATURES, _TREE_QUERIES, _PROBES = 32, 512, 16
-#: In rows screened: what a tree spends on each row around a query, and what screening spends on a query itself.
-_VISIT_COST, _QUERY_COST = 40, 1000
+#: In rows screened: what a tree spends on each feature of each row around a query.
+_VISIT_COST = 25
+#: Up to this many least entries are found sooner one by one than by a partition.
+_MOST_PASSES = 16
+_BLOCK = 1 << 14  # pairs in a shortlist, so that the work on it stays in the cache
 _SINGLE = np.finfo(np.float32)
 
 
 class Shortlist(NamedTuple):
-    """`rows` and `distances` have a line for each of `queries`. A line is filled up with infinite distances."""
+    """`rows` and `distances` have a line for each of `queries`."""
 
     queries: Ints
     rows: Ints
@@ -32,30 +34,28 @@ class Shortlist(NamedTuple):
 
 def shortlists(gallery: Floats, queries: Floats, k: int, slack: Floats) -> Iterator[Shortlist]:
     """Each query once, with every row that is no further than its k-th nearest plus its slack, and perhaps others."""
-    pending = np.arange(len(queries))
-    if gallery.size * len(queries) < _FEW_PRODUCTS or len(gallery) < _LISTING_COST * k:
-        yield from _whole(gallery, queries, pending)
-        return
-    if _suits_a_tree(gallery, queries, k):
-        tree, count = KDTree(gallery, balanced_tree=False), k + 1
-        while len(pending) and count * _LISTING_COST <= len(gallery):
-            tied = []
-            for part in row_blocks(len(pending), 16 * count):
+    pending, count = np.arange(len(queries)), k
+    if gallery.size * len(queries) >= _FEW_PRODUCTS and _LISTING_COST * k <= len(gallery):
+        search = _Tree(gallery) if _suits_a_tree(gallery, queries, k) else _Screen(gallery, queries)
+        while len(pending) and _LISTING_COST * count <= len(gallery):
+            unsure = []
+            for part in row_blocks(len(pending), count, _BLOCK):
                 asked = pending[part]
-                distances, rows = tree.query(queries[asked], count)
-                whole = distances[:, -1] > (distances[:, k - 1] + slack[asked]) * (1 + _BEYOND)
-                if whole.any():
-                    yield Shortlist(asked[whole], rows[whole], distances[whole])
-                tied.append(asked[~whole])
-            pending, count = np.concatenate(tied), 4 * count
-    if len(pending):
-        yield from _screened(gallery, queries, pending, k, slack)
+                rows, distances, rest = search.nearest(queries, asked, count)
+                sure = rest > (kth_least(distances, k) + slack[asked]) * (1 + _BEYOND)
+                if sure.any():
+                    yield Shortlist(asked[sure], rows.compress(sure, axis=0), distances.compress(sure, axis=0))
+                unsure.append(asked[~sure])
+            pending, count = np.concatenate(unsure), 4 * count
+    for part in row_blocks(len(pending), len(gallery)):
+        distances = cdist(queries[pending[part]], gallery)
+        yield Shortlist(pending[part], np.broadcast_to(np.arange(len(gallery)), distances.shape), distances)
 
 
-def _whole(gallery: Floats, queries: Floats, asked: Ints) -> Iterator[Shortlist]:
-    for part in row_blocks(len(asked), len(gallery)):
-        distances = cdist(queries[asked[part]], gallery)
-        yield Shortlist(asked[part], np.broadcast_to(np.arange(len(gallery)), distances.shape), distances)
+def kth_least(lines: Floats, k: int) -> Floats:
+    if lines.shape[1] == k:  # NumPy is slow along short lines
+        return np.ascontiguousarray(lines.T).max(axis=0)
+    return np.partition(lines, k - 1, axis=1)[:, k - 1]
 
 
 def _suits_a_tree(gallery: Floats, queries: Floats, k: int) -> bool:
@@ -63,58 +63,68 @@ def _suits_a_tree(gallery: Floats, queries: Floats, k: int) -> bool:
     if gallery.shape[1] > _TREE_FEATURES or len(queries) < _TREE_QUERIES:
         return False
     distances = cdist(queries[:: len(queries) // _PROBES], gallery)
-    last = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
-    around = np.count_nonzero(distances <= 2 * last) / len(distances)
-    return bool(_VISIT_COST * around <= len(gallery) + _QUERY_COST)
+    around = np.count_nonzero(distances <= 2 * kth_least(distances, k)[:, None]) / len(distances)
+    return bool(_VISIT_COST * gallery.shape[1] * around <= len(gallery))
 
 
-def _screened(gallery: Floats, queries: Floats, pending: Ints, k: int, slack: Floats) -> Iterator[Shortlist]:
+class _Tree:
+    def __init__(self, gallery: Floats) -> None:
+        self._tree = KDTree(gallery, balanced_tree=False)
+
+    def nearest(self, queries: Floats, asked: Ints, count: int) -> tuple[Ints, Floats, Floats]:
+        """Some near rows of each query, their distances, and a distance within which there is no other row."""
+        distances, rows = self._tree.query(queries.take(asked, axis=0), count + 1)
+        return rows[:, :-1], distances[:, :-1], distances[:, -1]
+
+
+class _Screen:
     """One product in single precision rules out most rows, with an allowance for all its rounding.
 
-    With the rows about the centre, a squared distance D from q is off by at most error·(|q|² + |g|²), and so by at most
-    error·(3|q|² + 2D), however far out other rows lie.
+    With the rows about a centre, the squared distance D from q to g is off by at most error·(|q|² + |g|²), and so by at
+    most error·(3|q|² + 2D), however far out other rows lie.
     """
-    count, width = gallery.shape
-    centre = np.median(gallery[:: count // 64 + 1], axis=0)
-    unit = max(gallery.max(), queries.max()) - min(gallery.min(), queries.min())
-    error = (width + 8) * float(_SINGLE.eps)
-    if error > 0.1 or not 1e-100 < unit < 1e100:
-        yield from _whole(gallery, queries, pending)
-        return
-    # The rows are dealt into heaps. The k-th least of the heaps' minima is at least the k-th least of all.
-    depth = math.isqrt(count // (2 * k))
-    heaps = -(-count // depth)
-    table = np.zeros((depth * heaps, width + 1), np.float32)
-    rows = np.divide(gallery - centre, unit, out=table[:count, :-1], casting="same_kind")
-    table[:count, -1], table[count:, -1] = np.vecdot(rows, rows), _SINGLE.max
-    rows *= -2
-    for part in row_blocks(len(pending), min(max(count, width), 4096), 1 << 19):
-        asked = pending[part]
-        block = np.ones((len(asked), width + 1), np.float32)
-        own = queries[asked]
-        scaled = np.divide(own - centre, unit, out=block[:, :-1], casting="same_kind")
-        norms = np.vecdot(scaled, scaled).astype(float)
-        scores = (table @ block.T).reshape(depth, heaps, -1)
-        least = np.ascontiguousarray(scores.min(axis=0).T)
-        doubt = 3 * error * norms + 16 * width * float(_SINGLE.tiny)
-        last = np.maximum(np.partition(least, k - 1, axis=1)[:, k - 1] + norms + doubt, 0.0) / (1 - 2 * error)
-        limit = np.square(np.sqrt(last) + slack[asked] / unit) * (1 + 2 * error + _BEYOND) + doubt - norms
-        query, heap = np.divmod(np.flatnonzero(least <= limit[:, None]), heaps)
-        entry, layer = np.divmod(np.flatnonzero((scores[:, heap, query] <= limit[query]).T), depth)
-        if len(entry) * _LISTING_COST > count * len(asked) or limit.max() >= _SINGLE.max:
-            yield from _whole(gallery, queries, asked)
-        else:
-            yield Shortlist(asked, *_measured(gallery, own, query[entry], layer * heaps + heap[entry]))
+
+    def __init__(self, gallery: Floats, queries: Floats) -> None:
+        count, width = gallery.shape
+        self._gallery, self._centre = gallery, np.median(gallery[:: count // 64 + 1], axis=0)
+        self._unit = max(gallery.max(), queries.max()) - min(gallery.min(), queries.min()) or 1.0
+        self._error, self._underflow = (1.5 * width + 8) * float(_SINGLE.eps), 16 * width * float(_SINGLE.tiny)
+        self._table = np.empty((count, width + 1), np.float32)
+        for part in row_blocks(count, width, 1 << 16):
+            self._table[part, -1] = self._scale(gallery[part], self._table[part, :-1]) / -2
+        height = next(row_blocks(len(queries), min(max(count, 2 * width), 2048), 1 << 18)).stop
+        self._block, self._scores = np.ones((height, width + 1), np.float32), np.empty((height, count), np.float32)
+
+    def nearest(self, queries: Floats, asked: Ints, count: int) -> tuple[Ints, Floats, Floats]:
+        """As the tree's."""
+        rows, squares = np.empty((len(asked), count), int), np.empty((len(asked), count))
+        rest = np.empty(len(asked))
+        for part in row_blocks(len(asked), 1, len(self._block)):
+            own = queries.take(asked[part], axis=0)
+            norms = self._scale(own, self._block[: len(own), :-1])
+            scores = np.matmul(self._block[: len(own)], self._table.T, out=self._scores[: len(own)])
+            rows[part], following = _greatest(scores, count)
+            rest[part] = norms * (1 - 3 * self._error) - 2 * following - self._underflow
+            for place in range(count):
+                steps = self._gallery.take(rows[part, place], axis=0)
+                steps -= own
+                squares[part, place] = np.einsum("ij,ij->i", steps, steps)
+        return rows, np.sqrt(squares), self._unit * np.sqrt(np.maximum(rest, 0.0) / (1 + 2 * self._error))
+
+    def _scale(self, rows: Floats, into: Floats) -> Floats:
+        """Write the rows in single precision, with no entry above 1, and give their squared lengths."""
+        np.divide(rows - self._centre, self._unit, out=into, casting="same_kind")
+        return np.einsum("ij,ij->i", into, into).astype(float)
 
 
-def _measured(gallery: Floats, queries: Floats, query: Ints, row: Ints) -> tuple[Ints, Floats]:
-    """Listed pairs, in the order of the queries, as a line of rows and a line of distances for each query."""
-    counts = np.bincount(query, minlength=len(queries))
-    place = np.arange(len(query)) - (np.cumsum(counts) - counts)[query]
-    rows, distances = np.zeros((len(queries), counts.max()), int), np.full((len(queries), counts.max()), np.inf)
-    rows[query, place] = row
-    for part in row_blocks(len(query), gallery.shape[1], 1 << 15):
-        steps = gallery.take(row[part], axis=0)
-        steps -= queries.take(query[part], axis=0)
-        distances[query[part], place[part]] = np.sqrt(np.einsum("ij,ij->i", steps, steps))
-    return rows, distances
+def _greatest(scores: Floats, count: int) -> tuple[Ints, Floats]:
+    """Where each line's greatest entries are, and the next greatest. The scores are spoilt."""
+    each = np.arange(len(scores))
+    if count > _MOST_PASSES:
+        places = np.argpartition(scores, -count - 1, axis=1)
+        return places[:, -count:], scores[each, places[:, -count - 1]]
+    places = np.empty((len(scores), count), int)
+    for column in places.T:
+        column[:] = scores.argmax(axis=1)
+        scores[each, column] = -np.inf
+    return places, scores[each, scores.argmax(axis=1)]
