@@ -17,10 +17,11 @@ from mtml_convex.formulations.errors import DataWarning, NotConvexError, silence
 from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
 from mtml_convex.formulations.metrics.expressions import Order
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.spanned import Compact, Spanned, held
+from mtml_convex.formulations.metrics.spanned import Compact, Spanned, gathered, held
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
+from mtml_convex.formulations.numerics.linalg import is_nearly_psd
 from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.formulations.term import Limit, Objective, Term, total
 from mtml_convex.formulations.terms.indicators import terms_of, violations
@@ -71,7 +72,7 @@ class Problem:
         self.constraints = _constraints_by_name(declared, tasks, reserved={*self.variables, *self.terms})
         check_terms(tasks, metric, self.all_terms, self.variables)
         check_constraints(tasks, metric, self.constraints.values())
-        self.fixed: dict[str, Floats] = {}
+        self.fixed: Values = {}
 
     @property
     def limits(self) -> dict[str, Limit]:
@@ -193,6 +194,7 @@ class Problem:
             return self.check_values(values)
         shapes = {name: variable.shape(self.tasks) for name, variable in self.free.items()}
         kept = {n: one for n, one in values.held.items() if isinstance(one, Spanned) and one.shape == shapes.get(n)}
+        kept |= {name: one for name, one in held(self.fixed).items() if values.held.get(name) is one}
         return Compact(kept | self.check_values(Compact({n: one for n, one in values.held.items() if n not in kept})))
 
     def term_values(self, values: Mapping[str, object]) -> dict[str, float]:
@@ -206,13 +208,14 @@ class Problem:
 
     def metrics(self, values: Mapping[str, object]) -> Mapping[Hashable, Floats]:
         """Each task's whole metric, by task name."""
-        return _Metrics(self.tasks, self.metric, {**self.fixed, **held(self.check_held(values))})
+        return _Metrics(self.tasks, self.metric, {**held(self.fixed), **held(self.check_held(values))})
 
     def fix(self, /, **values: object) -> "Problem":
         """The same problem with some variables held at given values."""
         fixed = copy(self)
-        fixed.fixed = {name: value for name, value in self.fixed.items() if name not in values}
-        for name, value in fixed.check_values(values).items():
+        fixed.fixed = kept = {name: value for name, value in held(self.fixed).items() if name not in values}
+        spanned = {name: value for name, value in values.items() if self._is_psd_in_a_span(name, value)}
+        for name, value in fixed.check_values({name: values[name] for name in values if name not in spanned}).items():
             violation = self.variables[name].violation(value, self.tasks)
             if violation > FEASIBILITY:
                 raise ValueError(
@@ -220,9 +223,15 @@ class Problem:
                     f"outside that set by {violation:.1e} of its size. "
                     f"Use problem.variables[{name!r}].project(value, problem.tasks)."
                 )
-            fixed.fixed[name] = value.copy()
+            kept[name] = value.copy()
+        fixed.fixed = gathered(kept | spanned)
         fixed._check_settled()
         return fixed
+
+    def _is_psd_in_a_span(self, name: str, value: object) -> bool:
+        if not isinstance(value, Spanned) or self.variables.get(name) != PSD(name):
+            return False
+        return value.shape == (self.tasks.n_features,) * 2 and value.level >= 0 and is_nearly_psd(value.core)
 
     def with_parts(self, terms: Mapping[str, Term], constraints: Mapping[str, Constraint]) -> "Problem":
         """The same tasks and metric under other terms and constraints, which are bound and named already."""
@@ -232,7 +241,7 @@ class Problem:
             v.name for t in changed.all_terms.values() for v in t.variables
         }
         changed.variables = {name: variable for name, variable in self.variables.items() if name in used}
-        changed.fixed = {name: value for name, value in self.fixed.items() if name in used}
+        changed.fixed = gathered({name: value for name, value in held(self.fixed).items() if name in used})
         return changed
 
     @property

@@ -53,7 +53,7 @@ class Reduction:
         return {
             name: Spanned(self.bases[name], value, self.levels.get(name, 0.0)) if name in self.bases else value
             for name, value in values.items()
-        }
+        } | {name: value for name, value in held(self.original.fixed).items() if name in values}
 
 
 def within(matrices: Floats | Spanned, basis: Floats | None) -> Floats:
@@ -70,11 +70,15 @@ def reduction_of(problem: Problem) -> Reduction | None:
     if not (_suits_spans(problem) and _bears_rotation(tasks)):
         return None
     reduced, bases = problem, dict[str, Floats]()
-    levels = _levels(problem) if JointSpan.width(tasks) <= _JOINT_SHARE * d and not problem.fixed else None
+    # A fixed matrix that is itself held in a span widens the joint one.
+    fixed = {name: value for name, value in held(problem.fixed).items() if isinstance(value, Spanned)}
+    width = JointSpan.width(tasks) + sum(value.basis.shape[-1] for value in fixed.values())
+    levels = _levels(problem, fixed) if width <= _JOINT_SHARE * d and len(fixed) == len(problem.fixed) else None
     if levels is not None:
         reduced = copy(problem)
-        reduced.tasks = joint = JointSpan.of(tasks)
+        reduced.tasks = joint = JointSpan.including(tasks, [value.basis for value in fixed.values()])
         basis = joint.basis
+        reduced.fixed = {name: value.within(basis) for name, value in fixed.items()}
         bases = dict.fromkeys(levels, basis)
     own = _own_variables(problem)
     if own and OwnSpans.width(tasks) <= _OWN_SHARE * reduced.tasks.n_features:
@@ -108,7 +112,7 @@ def _bears_rotation(tasks: Tasks) -> bool:
     )
 
 
-def _levels(problem: Problem) -> dict[str, float] | None:
+def _levels(problem: Problem, fixed: Mapping[str, Spanned]) -> dict[str, float] | None:
     """Multiples of I outside the span at which no term counts anything there, if there are any."""
     matrices = [variable for variable in problem.variables.values() if variable.is_matrix]
     terms = problem.all_terms.values()
@@ -121,7 +125,7 @@ def _levels(problem: Problem) -> dict[str, float] | None:
         for term in terms
         for idle in term._idle_outside() or ()
     ]
-    levels: dict[Variable, float] = {}
+    levels = {problem.variables[name]: value.level for name, value in fixed.items()}
     for _ in matrices:
         for multiples, offset in equations:
             unknown = [variable for variable, multiple in multiples.items() if multiple and variable not in levels]
@@ -174,6 +178,7 @@ def _in_own_spans(problem: Problem, own: list[Variable], spans: OwnSpans, bases:
         return term._with(**{key: _sum([*map(widened, one.summands)]) for key, one in _matrices(term).items()})
 
     changed = copy(problem)
+    changed.fixed = dict(problem.fixed)
     changed.tasks, changed.metric = spans, _sum([*map(seen, problem.fixed_point.affine.summands)])
     changed.variables = {name: wide.get(one, one) for name, one in problem.variables.items()}  # type: ignore[misc]
     changed.terms = {name: restated(term) for name, term in problem.terms.items()}

@@ -3,6 +3,7 @@
 No direction is ever dropped for being small: a span has as many columns as there are differences.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -25,9 +26,15 @@ class JointSpan(Tasks):
 
     @classmethod
     def of(cls, tasks: Tasks) -> Self:
+        return cls.including(tasks, [])
+
+    @classmethod
+    def including(cls, tasks: Tasks, others: Sequence[Floats]) -> Self:
+        """The span also holds the columns of some other bases."""
         origins = _origins(tasks)
         differences = tasks.X - tasks.X[origins]
-        basis = _basis(differences[origins != np.arange(len(origins))], cls.width(tasks))
+        directions = np.vstack([differences[origins != np.arange(len(origins))], *(other.T for other in others)])
+        basis = _basis(directions, max(len(directions), 1))
         return cls(differences @ basis, tasks.members, (basis.shape[1],), groups=tasks.groups, basis=basis)
 
     @cached_property

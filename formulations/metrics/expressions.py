@@ -184,7 +184,7 @@ class Constant(Affine):
         return np.eye(tasks.n_features) if self.value is None else np.asarray(self.value)
 
     def held_matrix(self, values: Values, tasks: Tasks, index: int) -> Held:
-        if self.value is None and isinstance(values, Compact):
+        if self.value is None:
             return spanned.multiple_of_identity(tasks.n_features, 1.0)
         return self.matrix(values, tasks, index)
 
