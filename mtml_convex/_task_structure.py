@@ -5,8 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mtml_convex.formulations.metrics.spanned import Spanned, held
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.metrics.spanned import Held, Spanned, held, total
 from mtml_convex.solvers.core.result import Result
 
 _Name = TypeVar("_Name", bound=Hashable)
@@ -23,15 +22,22 @@ def own_sizes(result: Result) -> dict[Hashable, float]:
     return dict(zip(problem.tasks.names, np.sqrt(squares).tolist(), strict=True))
 
 
-def equal_groups(matrices: Mapping[_Name, Floats]) -> tuple[tuple[_Name, ...], ...]:
+def equal_groups(matrices: Mapping[_Name, Held]) -> tuple[tuple[_Name, ...], ...]:
     """The names, in groups whose matrices are equal but for rounding."""
-    groups: list[tuple[Floats, list[_Name]]] = []
+    groups: list[tuple[Held, list[_Name]]] = []
     for name, matrix in matrices.items():
-        allowance = _ROUNDING * np.abs(matrix).max()
+        allowance = _ROUNDING * _size(matrix)
         for first, members in groups:
-            if np.abs(first - matrix).max() <= allowance:
+            if _size(total([first, -1.0 * matrix])) <= allowance:
                 members.append(name)
                 break
         else:
             groups.append((matrix, [name]))
     return tuple(tuple(members) for _, members in groups)
+
+
+def _size(matrix: Held) -> float:
+    """The largest entry, in the coordinates that it is held in."""
+    if isinstance(matrix, Spanned):
+        return float(np.abs(matrix.core).max(initial=abs(matrix.level)))
+    return float(np.abs(matrix).max())

@@ -27,6 +27,7 @@ class Baseline(MetricEstimator):
     shared: bool = False
 
     _builder = near_identity
+    _suits_spans = True
     _path = tuple({"gamma0": weight} for weight in (1000.0, 100.0, 10.0, 1.0))
 
 

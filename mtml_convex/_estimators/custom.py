@@ -119,7 +119,7 @@ class MetricLearner(MetricEstimator):
                 "The recipe must build its problem on the rows that it is given, or new rows could not be measured; it "
                 "used others. Change the features with preprocessor=."
             )
-        limits.check_tasks(problem.tasks, problem.tasks.n_features * problem.metric.convex)
+        limits.check_problem(problem, self.solver)
         return problem
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:

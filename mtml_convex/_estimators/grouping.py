@@ -6,10 +6,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
-from mtml_convex._estimators.learner import defaults, parameters, solution
+from mtml_convex._estimators.learner import defaults, parameters, solution, sources
 from mtml_convex._task_structure import equal_groups, own_sizes
 from mtml_convex.formulations import Constant, Problem, TaskSparsity, Weight, clustered_mcml, robust_mt_lmnn
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.spanned import held, of_task
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours, PerTask
 from mtml_convex.solvers.core.result import Result
 
@@ -29,6 +30,7 @@ class RobustMTLMNN(AdditiveEstimator):
     neighbour_metric: ArraysByTask | None = _robust["neighbour_metric"]
 
     _builder = robust_mt_lmnn
+    _suits_spans = True
     _path = ({"gamma0": 10.0, "outliers": 3.0}, {"gamma0": 1.0, "outliers": 1.0}, {"gamma0": 1.0, "outliers": 0.3})
 
     @property
@@ -57,19 +59,21 @@ class ClusteredMCML(MetricEstimator):
     sample: int | None = _clustered["sample"]
 
     _builder = clustered_mcml
+    _suits_spans = True
     _path = ({"fusion": 1.0, "ridge": 10.0}, {"fusion": 0.3, "ridge": 1.0}, {"fusion": 0.1, "ridge": 1.0})
 
     @property
     def task_groups_(self) -> tuple[tuple[Hashable, ...], ...]:
         """The tasks in groups that each have one metric, in the order of `task_names_`."""
         check_is_fitted(self)
-        metrics = self.metrics_ or {}
-        return equal_groups({name: metrics[name] for name in self.task_names_})
+        stacks = ((result.problem.tasks, held(solution(result))["M"]) for result in (self.result_, *self.added_))
+        metrics = {name: of_task(stack, index) for tasks, stack in stacks for index, name in enumerate(tasks.names)}
+        return equal_groups(metrics)
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
-        alone, sources = self._later_problem(tasks, graph=None), dict(enumerate(solution(fitted)["M"]))
+        alone, others = self._later_problem(tasks, graph=None), dict(enumerate(sources(fitted)))
         objective = alone.terms["loss"] + alone.terms["ridge"]
-        for number, group in enumerate(equal_groups(sources), start=1):
-            link = TaskSparsity(alone.metric - Constant(sources[group[0]], f"G{number}")).named("fusion")
+        for number, group in enumerate(equal_groups(others), start=1):
+            link = TaskSparsity(alone.metric - Constant(others[group[0]], f"G{number}")).named("fusion")
             objective += len(group) * Weight(self.fusion, "fusion") * link
         return Problem(tasks, alone.metric, objective, "clustered_mcml_transfer")

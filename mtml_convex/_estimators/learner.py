@@ -24,7 +24,7 @@ from mtml_convex._subsets import has_both_kinds_of_pair, share_rows
 from mtml_convex.formulations import Hierarchy, Problem, Task, Weight
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
-from mtml_convex.formulations.metrics.spanned import Held, as_one_task, gathered, held, task_mean
+from mtml_convex.formulations.metrics.spanned import Compact, Held, as_one_task, check_room, gathered, held, task_mean
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.types import (
@@ -40,6 +40,7 @@ from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.result import Result, Status
 
 _Class = TypeVar("_Class")
+_SOLVER_COPIES = 15
 
 
 def defaults(function: Callable[..., object]) -> dict[str, Any]:
@@ -81,6 +82,8 @@ class Learner(TableReader):
     n_components: int | None = None
 
     _builder: ClassVar[Callable[..., Any]]
+    #: Whether the problem is built with no d × d matrix, and may then be solved in the spans of few rows.
+    _suits_spans: ClassVar[bool] = False
     _votes: ClassVar[tuple[str, ...]] = votes.NAMES
     #: The settings of `weight_path`, as factors on the estimator's own, from the most regularised down.
     _path: ClassVar[tuple[dict[str, float], ...]] = ({},)
@@ -262,8 +265,12 @@ class Learner(TableReader):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _problem(self, tasks: Tasks, **changes: object) -> Any:
-        limits.check_tasks(tasks, self._matrix_order(tasks))
-        return type(self)._builder(tasks, **self._arguments() | changes)
+        has_few_rows = self._suits_spans and max(len(task.rows) for task in tasks) < tasks.n_features
+        limits.check_tasks(tasks, 0 if has_few_rows else self._matrix_order(tasks))
+        problem = type(self)._builder(tasks, **self._arguments() | changes)
+        if has_few_rows:
+            limits.check_problem(problem, self.solver)
+        return problem
 
     def _matrix_order(self, tasks: Tasks) -> int:
         """The order of the matrix that the method holds for each task."""
@@ -287,7 +294,8 @@ class Learner(TableReader):
 
     @staticmethod
     def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
-        return problem.fix(**{name: solution(fitted)[name] for name, v in problem.variables.items() if not v.per_task})
+        values = held(solution(fitted))
+        return problem.fix(**{name: values[name] for name, v in problem.variables.items() if not v.per_task})
 
     def _typical_task(self, values: Mapping[str, Any]) -> Mapping[str, Held]:
         """What stands in for each per-task variable in the shared metric, given the values as they are held."""
@@ -324,6 +332,14 @@ def solution(result: Result) -> Mapping[str, Floats]:
     """The variables of a result that an estimator kept, which always has some."""
     assert result.variables is not None
     return result.variables
+
+
+def sources(fitted: Result) -> Floats:
+    """The tasks' own matrices, for a method that states a new task's problem with them in full."""
+    if isinstance(fitted.variables, Compact):
+        entries = (len(fitted.problem.tasks) + _SOLVER_COPIES) * fitted.problem.tasks.n_features**2
+        check_room(entries, "add_task works with whole matrices for this method, unlike for MTLMNN, and", 24)
+    return solution(fitted)["M"]
 
 
 def _weights_used(problem: Problem | Hierarchy) -> dict[str, object]:

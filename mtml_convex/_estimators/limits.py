@@ -4,6 +4,8 @@ import math
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import TooLargeError
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.reduction import reduction_of
 
 MAX_CELLS = 500_000_000
 MAX_TASKS = 10_000
@@ -35,13 +37,24 @@ def check_tasks(tasks: Tasks, order: int) -> None:
                 f"A task may have up to {MAX_ROWS_PER_TASK:,} rows; got {len(task.rows):,} in task {task.name!r}, or "
                 f"{len(task.rows) ** 2 / 2:.1e} pairs. Fit on a sample of its rows, or on Tasks.from_pairs."
             )
-    entries = (len(tasks) + 1) * order**2
-    if entries > MAX_METRIC_ENTRIES:
+    if (entries := _entries(tasks, order)) > MAX_METRIC_ENTRIES:
         raise TooLargeError(
             f"The metrics may have up to {MAX_METRIC_ENTRIES:,} entries in all; {len(tasks)} tasks of "
             f"{order:,} features need {entries:,}, about {_gigabytes(entries)} for each copy. "
-            "Pass preprocessor=PCA(...), or use a low-rank method: CPMTML or MTMLCS."
+            "Pass preprocessor=PCA(...); or use a low-rank method, CPMTML or MTMLCS; or, if the rows of a task are "
+            "fewer than the features, MTLMNN on standardised features, which works in their span."
         )
+
+
+def check_problem(problem: Problem, solver: str) -> None:
+    """As `check_tasks`, unless the problem will be solved in the spans of its rows, where the solver has a limit."""
+    tasks, order = problem.tasks, problem.tasks.n_features * problem.metric.convex
+    may_be_spanned = _entries(tasks, order) > MAX_METRIC_ENTRIES and solver in ("auto", "first-order")
+    check_tasks(tasks, 0 if may_be_spanned and reduction_of(problem) else order)
+
+
+def _entries(tasks: Tasks, order: int) -> int:
+    return (len(tasks) + 1) * order**2
 
 
 def _gigabytes(numbers: int) -> str:

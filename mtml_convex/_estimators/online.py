@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from mtml_convex._estimators import inputs
+from mtml_convex._estimators import inputs, limits
 from mtml_convex._estimators.base import AdditiveEstimator
 from mtml_convex._estimators.factored import FactoredEstimator
 from mtml_convex._estimators.inputs import Data, Target
@@ -98,6 +98,7 @@ class OnlineSMDM(_StreamingEstimator):
     sample: int | None = _smdm["sample"]
 
     _builder = online_smdm
+    _suits_spans = True
     _path = tuple({"ridge": factor, "gamma": factor} for factor in (10.0, 1.0, 0.1))
 
     def _can_learn_from(self, task: Task) -> bool:
@@ -107,6 +108,7 @@ class OnlineSMDM(_StreamingEstimator):
     def _advance(self, problem: Problem, seen: int, stream: Any) -> tuple[Any, Values]:
         from mtml_convex.solvers.classic.stream import Stream  # loads Numba
 
+        limits.check_tasks(problem.tasks, problem.tasks.n_features)  # a stream holds whole matrices
         if stream is not None:
             stream = deepcopy(stream)  # so that Ctrl-C leaves the model as it was
         elif seen:

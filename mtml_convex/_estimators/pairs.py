@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from mtml_convex._estimators.base import AdditiveEstimator, MetricEstimator
-from mtml_convex._estimators.learner import defaults, parameters, solution
-from mtml_convex.formulations import Constant, Frobenius, Problem, Weight, m2sl, mtmcml, tml, tml_transfer, tmtl
+from mtml_convex._estimators.learner import defaults, parameters, solution, sources
+from mtml_convex.formulations import PSD, Constant, Frobenius, Problem, Weight, m2sl, mtmcml, tml, tml_transfer, tmtl
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.metrics.spanned import Spanned, held, task_mean
 from mtml_convex.formulations.numerics.types import PerTask
 from mtml_convex.solvers.core.result import Result
 
@@ -68,10 +68,11 @@ class TML(MetricEstimator):
     sample: int | None = _tml["sample"]
 
     _builder = tml
+    _suits_spans = True
     _path = tuple({"lambda1": factor, "lambda2": factor} for factor in (10.0, 1.0, 0.1))
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
-        return tml_transfer(tasks, solution(fitted)["M"], **self._arguments(tml_transfer))
+        return tml_transfer(tasks, sources(fitted), **self._arguments(tml_transfer))
 
 
 @parameters
@@ -87,14 +88,17 @@ class MTMCML(MetricEstimator):
     sample: int | None = _mcml["sample"]
 
     _builder = mtmcml
+    _suits_spans = True
     _path = ({"coupling": 10.0, "ridge": 10.0}, {"coupling": 10.0, "ridge": 1.0}, {"coupling": 1.0, "ridge": 1.0})
 
     def _transfer_problem(self, tasks: Tasks, fitted: Result) -> Problem:
-        alone, sources = self._later_problem(tasks, graph=None), solution(fitted)["M"]
+        alone, mean = self._later_problem(tasks, graph=None), task_mean(held(solution(fitted))["M"])
+        fixed = {"Mc": mean} if isinstance(mean, Spanned) else {}  # a constant would be formed in full
         # Up to a constant, the links to and from T fixed metrics are 2T‖M − their mean‖².
-        links = Frobenius(alone.metric, Constant(np.mean(sources, axis=0), "Mc")).named("coupling")
-        coupling = 2 * len(sources) * Weight(self.coupling, "coupling") * links
-        return Problem(tasks, alone.metric, alone.terms["loss"] + alone.terms["ridge"] + coupling, "mtmcml_transfer")
+        links = Frobenius(alone.metric, PSD("Mc") if fixed else Constant(mean, "Mc")).named("coupling")
+        coupling = 2 * len(fitted.problem.tasks) * Weight(self.coupling, "coupling") * links
+        objective = alone.terms["loss"] + alone.terms["ridge"] + coupling
+        return Problem(tasks, alone.metric, objective, "mtmcml_transfer").fix(**fixed)
 
 
 @parameters

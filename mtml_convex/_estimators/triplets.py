@@ -37,6 +37,7 @@ class MTLMNN(AdditiveEstimator):
     neighbour_metric: ArraysByTask | None = _lmnn["neighbour_metric"]
 
     _builder = mt_lmnn
+    _suits_spans = True
     _path = GAMMA_PATH
 
 
@@ -61,6 +62,7 @@ class CommonMetric(_NearCommon):
     neighbour_metric: ArraysByTask | None = _common["neighbour_metric"]
 
     _builder = common_metric
+    _suits_spans = True
 
 
 @parameters

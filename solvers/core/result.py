@@ -8,7 +8,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from mtml_convex.formulations.errors import UnsupportedError
-from mtml_convex.formulations.metrics.spanned import Compact
+from mtml_convex.formulations.metrics.spanned import Compact, check_formable
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.reduction import reduction_of
 from mtml_convex.solvers.core.multipliers import Multipliers
@@ -138,6 +138,7 @@ class Result:
         for name, given in (("variables", variables), ("multipliers", multipliers)):
             if not isinstance(given, Mapping | None):
                 raise TypeError(f"{name} must be a dict keyed as result.{name} is; got {type(given).__name__}.")
+        check_formable(self.variables, "The KKT conditions are stated with whole matrices, and", 160)
         kept = self.problem.primary if variables else self.variables  # Ω follows the values that are given
         values = {name: self.variables[name] for name in kept} | dict(variables or {})
         return KKT(self.problem, values, {**(self.multipliers or {}), **(multipliers or {})})

@@ -11,11 +11,13 @@ from sklearn.base import clone
 
 import mtml_convex as mc
 from mtml_convex import plots
-from mtml_convex._estimators import cautions, warm
+from mtml_convex._estimators import METHODS, cautions, warm
 from mtml_convex._storage import dumps, loads
 from mtml_convex._task_structure import own_sizes
 from mtml_convex.formulations.metrics import spanned
 from mtml_convex.formulations.metrics.spanned import Compact, Spanned
+from mtml_convex.solvers.first_order import spans
+from tests.support import swept
 
 LAYOUTS = ("one span", "own spans", "whole shared part")
 
@@ -141,6 +143,64 @@ def test_a_zero_metric_in_a_span_is_pointed_out():
         cautions.warn_of_zero_metrics(replace(result, variables=Compact(zero)))
 
 
+@pytest.mark.parametrize("method", swept(["mt-lmnn", "common-metric", "mtmcml", "online-smdm"], ["mt-lmnn", "mtmcml"]))
+def test_a_task_added_in_a_span_is_optimal_over_whole_matrices(method, monkeypatch):
+    monkeypatch.setattr(spans, "_FEW_ENTRIES", 0)
+    X, y, task = rows_of(3, 40)
+    model = METHODS[method](tol=1e-5).fit(X[:16] / 4, y[:16], task[:16])
+    dense = whole(model)
+    for one in (model, dense):
+        one.add_task(X[16:] / 4, y[16:], "new")
+    added, expected = loads(dumps(model)).added_[0], dense.added_[0]
+    assert isinstance(added.problem.fixed, Compact)
+    assert added.status == "optimal"
+    assert added.objective == pytest.approx(expected.objective, rel=1e-4)
+    assert added.lower_bound <= expected.objective * (1 + 1e-9)
+    assert added.problem.objective(dict(added.variables)) == pytest.approx(added.objective, rel=1e-9)
+    assert mc.verify(added.problem, added).ok
+
+
+QUICK = ["mt-lmnn", "mtmcml"]
+
+
+@pytest.mark.parametrize(
+    "method", swept([*QUICK, "common-metric", "online-smdm", "robust-mt-lmnn", "tml", "clustered-mcml"], QUICK)
+)
+def test_wide_rows_are_fitted_extended_and_fitted_again(method):
+    X, y, task = rows_of(3, 12_000)
+    X, model = X / 40, METHODS[method](tol=1e-2, warm_start=True)
+
+    def work():
+        model.fit(X[:16], y[:16], task[:16])
+        if method in ("tml", "clustered-mcml"):
+            with pytest.raises(mc.TooLargeError, match="add_task works with whole matrices"):
+                model.add_task(X[16:], y[16:], 2)
+        else:
+            model.add_task(X[16:], y[16:], 2)
+        with pytest.warns(mc.DataWarning, match="shared metric"):
+            model.add_task(X[:1], y[:1], 3)
+        assert loads(dumps(model)).predict(X[:16], task[:16]).tolist() == y[:16].tolist()
+        assert (model.predict(X, 3) == y[0]).all()
+        assert sorted(sum(getattr(model, "task_groups_", [(0, 1, 3)]), ())) == [0, 1, 3]
+        assert model.fit(X, y, task).result_.status == "optimal"
+
+    assert peak_bytes(work) < 8 * 12_000**2 / 4
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda *data: mc.GPMTML().fit(*data),
+        lambda *data: mc.MTLMNN(solver="online").fit(*data),
+        lambda *data: mc.OnlineSMDM().partial_fit(*data),
+        lambda X, *rest: mc.MTLMNN().fit(X * np.r_[1e6, np.ones(X.shape[1] - 1)], *rest),
+    ],
+)
+def test_wide_rows_that_cannot_be_solved_in_a_span_are_refused(attempt):
+    with pytest.raises(mc.TooLargeError, match="MTLMNN on standardised features"):
+        attempt(*rows_of(2, 12_000))
+
+
 @pytest.fixture(scope="module")
 def very_wide():
     return made_by_hand("own spans", tasks=2, width=30_000)
@@ -153,6 +213,7 @@ REFUSED = {
     "projector": lambda model, _: model.projector(0),
     "importances": lambda model, _: model.importances(),
     "verify": lambda model, _: mc.verify(model.result_.problem, model.result_),
+    "kkt": lambda model, _: model.result_.kkt(),
     "prove": lambda model, folder: mc.prove(model, folder / "a.proof"),
     "export": lambda model, folder: mc.export(model.result_.problem, folder / "a.cbf"),
     "working set": lambda model, folder: mc.export(model.result_.problem, folder / "a.cbf", working_set=model.result_),

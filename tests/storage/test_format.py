@@ -38,7 +38,8 @@ def built_in_parts():
 
 
 def test_every_built_in_class_is_listed():
-    kinds = [*built_in_parts(), *METHODS.values()]
+    # A problem restated in spans lives only inside a solve.
+    kinds = [kind for kind in [*built_in_parts(), *METHODS.values()] if not kind.__module__.endswith("spans")]
     assert formulations.LMNNLoss in kinds
     assert [kind for kind in kinds if classes.name_of(kind) is None] == []
 
