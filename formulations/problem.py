@@ -72,7 +72,7 @@ class Problem:
         self.constraints = _constraints_by_name(declared, tasks, reserved={*self.variables, *self.terms})
         check_terms(tasks, metric, self.all_terms, self.variables)
         check_constraints(tasks, metric, self.constraints.values())
-        self.fixed: Values = {}
+        self.fixed: dict[str, Floats] | Compact = {}
 
     @property
     def limits(self) -> dict[str, Limit]:
@@ -194,7 +194,7 @@ class Problem:
             return self.check_values(values)
         shapes = {name: variable.shape(self.tasks) for name, variable in self.free.items()}
         kept = {n: one for n, one in values.held.items() if isinstance(one, Spanned) and one.shape == shapes.get(n)}
-        kept |= {name: one for name, one in held(self.fixed).items() if values.held.get(name) is one}
+        kept |= {n: one for n, one in values.held.items() if n in self.fixed and one is held(self.fixed)[n]}
         return Compact(kept | self.check_values(Compact({n: one for n, one in values.held.items() if n not in kept})))
 
     def term_values(self, values: Mapping[str, object]) -> dict[str, float]:

@@ -125,7 +125,7 @@ def held(values: Mapping[str, Any]) -> Mapping[str, Any]:
     return values.held if isinstance(values, Compact) else values
 
 
-def gathered(values: Mapping[str, Any]) -> Mapping[str, Any]:
+def gathered(values: dict[str, Any]) -> dict[str, Any] | Compact:
     """The inverse of `held`."""
     return Compact(values) if any(isinstance(value, Spanned) for value in values.values()) else values
 
