@@ -79,6 +79,7 @@ nav:
           - api/estimators.md
           - api/scores.md
           - api/plots.md
+          - api/course.md
           - api/formats.md
   - Methods:
       - methods/index.md
@@ -115,3 +116,7 @@ nav:
       - lessons/6-bregman.md
       - lessons/7-without-convexity.md
       - lessons/8-negative-transfer.md
+      - lessons/9-constraints.md
+      - lessons/10-solver.md
+      - lessons/11-conic-form.md
+      - lessons/teaching.md

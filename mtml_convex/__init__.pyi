@@ -1,3 +1,4 @@
+from . import course as course
 from . import datasets as datasets
 from . import formulations as formulations
 from . import model_selection as model_selection

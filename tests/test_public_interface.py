@@ -13,7 +13,7 @@ from mtml_convex._cli import main
 
 PINNED = Path(__file__).with_name("public_interface.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "api"
-MODULES = ["", ".formulations", ".datasets", ".scores", ".plots", ".model_selection"]
+MODULES = ["", ".formulations", ".datasets", ".scores", ".plots", ".model_selection", ".course"]
 #: The paths under which the first release documented these names.
 FORMER_PATHS = {
     "mtml_convex.Table": "mtml_convex._tables.table.Table",

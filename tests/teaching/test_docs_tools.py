@@ -44,7 +44,7 @@ def test_a_failing_block_fails_the_command(code, status, tmp_path, monkeypatch):
 
 def test_lessons_have_solutions_and_no_stored_output():
     lessons = sorted((pages.DOCS / "lessons").glob("*.ipynb"))
-    assert len(lessons) == 8
+    assert len(lessons) == 11
     for path in lessons:
         code = [cell for cell in json.loads(path.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == "code"]
         assert not any(cell["outputs"] for cell in code), path.name
