@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from typing import cast
 
@@ -74,6 +75,12 @@ class Problem:
         check_constraints(tasks, metric, self.constraints.values())
         self.fixed: dict[str, Floats] | Compact = {}
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """A problem is changed by setting an attribute of a copy, which outdates what was derived from the others."""
+        for derived in ("auxiliary", "primary", "varying_terms"):
+            vars(self).pop(derived, None)
+        super().__setattr__(name, value)
+
     @property
     def limits(self) -> dict[str, Limit]:
         return {name: one for name, one in self.constraints.items() if isinstance(one, Limit)}
@@ -88,18 +95,18 @@ class Problem:
         """The variables that are not fixed."""
         return {name: variable for name, variable in self.variables.items() if name not in self.fixed}
 
-    @property
+    @cached_property
     def auxiliary(self) -> dict[str, Variable]:
         """The free variables, such as Ω, that follow in closed form from the others."""
         return {v.name: v for term in self._stated_terms for v in term.auxiliary if v.name not in self.fixed}
 
-    @property
+    @cached_property
     def primary(self) -> dict[str, Variable]:
         """The free variables that are not auxiliary."""
         auxiliary = self.auxiliary
         return {name: variable for name, variable in self.free.items() if name not in auxiliary}
 
-    @property
+    @cached_property
     def varying_terms(self) -> dict[str, Term]:
         """The terms that have some weight and depend on a primary variable."""
         primary = self.primary

@@ -63,7 +63,8 @@ class QuadraticMinimum:
         self._groups: list[_Group] = []
         self._curved: list[int] = []
         self._flat: list[int] = []
-        count, group_of = connected_components(form.K != 0) if form.size else (0, np.empty(0))
+        is_diagonal = np.count_nonzero(form.K) == np.count_nonzero(np.diag(form.K))
+        count, group_of = (form.size, np.arange(form.size)) if is_diagonal else connected_components(form.K != 0)
         for slots in (np.flatnonzero(group_of == label) for label in range(count)):
             self._classify(slots)
 

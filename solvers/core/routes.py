@@ -92,9 +92,11 @@ def route_for(problem: Problem, solver: str, user: str | None = None) -> Route:
 
 
 def run(problem: Problem, options: Options) -> Result:
-    options = replace(options, solver=choose(problem)) if options.solver == "auto" else options
+    is_chosen = options.solver == "auto"
+    options = replace(options, solver=choose(problem)) if is_chosen else options
     with interrupts.held():
-        route = route_for(problem, options.solver)
+        is_cleared = is_chosen and options.solver == "first-order"  # `choose` has looked for its obstacles
+        route = CONVEX_ROUTES[options.solver] if is_cleared else route_for(problem, options.solver)
         if options.may_turn and options.solver == "first-order":
             return turning.solve(problem, options, route.solve)
         return route.solve(problem, options)

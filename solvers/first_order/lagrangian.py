@@ -53,7 +53,7 @@ def obstacles(problem: Problem) -> list[str]:
 
 def _moving_terms(problem: Problem) -> dict[str, Term]:
     """Those of the objective and of the constraints."""
-    return problem.with_parts(problem.all_terms, {}).varying_terms
+    return (problem.with_parts(problem.all_terms, {}) if problem.constraints else problem).varying_terms
 
 
 @singledispatch
