@@ -11,7 +11,7 @@ from mtml_convex.formulations.data.comparisons import listed_pairs
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 
 #: How many rows of each class, or pairs of each kind, a region takes.
 _REGION_SIZES = (20, 50)
@@ -59,17 +59,19 @@ def _from_labels(X: Floats, task: Task, size: int, rng: np.random.Generator) -> 
     known = np.union1d(task.anchors, task.candidates)
     known = known[np.lexsort(X[known].T)]  # so that the order of the rows does not matter
     rows, codes = X[known], task.labels.codes[task.local(known)]
-    classes = [rows[codes == code] for code in np.unique(codes)]
-    if len(classes) < 2:
+    by_class, classes = np.argsort(codes, kind="stable"), len(np.unique(codes))
+    if classes < 2:
         return
-    each, spread = min(len(classes) - 1, X.shape[1]), rows.var(axis=0)
+    each, spread = min(classes - 1, X.shape[1]), rows.var(axis=0)
+    members, ordered = rows[by_class], codes[by_class]
+    ranks = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
     for centre, count in _regions(rows, size, each, rng):
-        parts = [members[nearest_to(centre, members, count)] for members in classes]
-        means, sizes = np.array([part.mean(axis=0) for part in parts]), np.array([len(part) for part in parts])
+        near = np.sort(np.lexsort((np.square(members - centre).sum(axis=1), ordered))[ranks < count])
+        deviations, means, sizes = _about_means(members[near], ordered[near])
         between = np.sqrt(sizes)[:, None] * (means - np.average(means, axis=0, weights=sizes))
-        yield _discriminants(_deviations(parts), between, spread, each)
+        yield _discriminants(deviations, between, spread, each)
     first, second = _dissimilar_pairs(codes, 2 * size, rng)
-    yield _whiten(_deviations(classes), rows[first] - rows[second], spread)
+    yield _whiten(_about_means(members, ordered)[0], rows[first] - rows[second], spread)
 
 
 def _from_pairs(X: Floats, task: Task, size: int, rng: np.random.Generator) -> Iterator[Floats]:
@@ -92,13 +94,20 @@ def _regions(rows: Floats, size: int, each: int, rng: np.random.Generator) -> It
             yield centre, count
 
 
-def _deviations(classes: list[Floats]) -> Floats:
-    return np.concatenate([members - members.mean(axis=0) for members in classes])
+def _about_means(rows: Floats, codes: Ints) -> tuple[Floats, Floats, Ints]:
+    """For rows in order of class: each less its class's mean, and the classes' means and sizes."""
+    _, starts, sizes = np.unique(codes, return_index=True, return_counts=True)
+    means = np.add.reduceat(rows, starts) / sizes[:, None]
+    return rows - np.repeat(means, sizes, axis=0), means, sizes
 
 
 def _dissimilar_pairs(codes: Ints, count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
     first = rng.integers(len(codes), size=count)
-    return first, np.array([rng.choice(np.flatnonzero(codes != codes[row])) for row in first])
+    second, places = np.empty_like(first), rng.integers(len(codes) - np.bincount(codes)[codes[first]])
+    for code in np.unique(codes[first]):
+        own = codes[first] == code
+        second[own] = np.flatnonzero(codes != code)[places[own]]
+    return first, second
 
 
 def _whiten(within: Floats, directions: Floats, spread: Floats) -> Floats:
@@ -123,4 +132,8 @@ def _distinct(directions: Floats) -> Floats:
     directions = directions[np.linalg.norm(directions, axis=1) > 0]
     units = directions / np.linalg.norm(directions, axis=1, keepdims=True)
     units *= np.sign(np.take_along_axis(units, np.abs(units).argmax(axis=1, keepdims=True), axis=1))
-    return units[np.array([(np.abs(units[:b] @ unit) < _SAME_DIRECTION).all() for b, unit in enumerate(units)], bool)]
+    is_new = np.empty(len(units), bool)
+    for part in row_blocks(len(units), len(units)):
+        is_same = np.abs(units[part] @ units[: part.stop].T) >= _SAME_DIRECTION
+        is_new[part] = ~np.tril(is_same, part.start - 1).any(axis=1)
+    return units[is_new]

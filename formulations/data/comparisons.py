@@ -109,7 +109,7 @@ def distinct_pairs(pairs: Ints, weights: Floats) -> tuple[Ints, Floats]:
 def join_on_anchor(near: Ints, far: Ints) -> Ints:
     """Triplets (i, j, l) for every (i, j) in `near` and (i, l) in `far`, which is sorted by i."""
     first, second = _sharing_an_anchor(near, far)
-    return np.column_stack([near[first], far[second, 1]])
+    return np.column_stack([near[:, 0][first], near[:, 1][first], far[:, 1][second]])
 
 
 def _sharing_an_anchor(near: Ints, far: Ints) -> tuple[Ints, Ints]:

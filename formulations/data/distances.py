@@ -9,6 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import symmetrise
 
+_MANY_PAIRS, _TABLE_PER_PAIR = 1000, 6  # from which a table of all pairs pays, if it has so many entries a pair at most
+
 
 class Distances:
     """d(i, j) = (left_i − left_j) · (right_i − right_j), for positions i and j in a task's rows."""
@@ -27,6 +29,17 @@ class Distances:
 
     def pairs(self, first: Ints, second: Ints) -> Floats:
         """d(first[m], second[m]) for every m."""
+        n = len(self.left)
+        if len(first) < _MANY_PAIRS or n * n > _TABLE_PER_PAIR * len(first):
+            return self._each(first, second)
+        # Triplets share their pairs, so each is measured once.
+        keys, table, is_wanted = first.astype(np.intp, copy=False) * n + second, np.empty(n * n), np.zeros(n * n, bool)
+        is_wanted[keys] = True
+        distinct = np.flatnonzero(is_wanted)
+        table[distinct] = self._each(*np.divmod(distinct, n))
+        return table[keys]
+
+    def _each(self, first: Ints, second: Ints) -> Floats:
         result = np.empty(len(first))
         for part in row_blocks(len(first), 8 * self.left.shape[1]):
             i, j = first[part], second[part]

@@ -140,7 +140,8 @@ class ListedHinges(Hinges):
         return self.offsets + distances.pairs(i, j) - distances.pairs(i, l)
 
     def take(self, chosen: Bools | Ints) -> "ListedHinges":
-        return self.subset(self.triples[chosen], self.offsets[chosen], self.masses[chosen])
+        places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return self.subset(self.triples.take(places, axis=0), self.offsets[places], self.masses[places])
 
     def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple["ListedHinges", Floats]]:
         residuals = self.residuals(distances)

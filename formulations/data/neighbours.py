@@ -10,18 +10,22 @@ from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import warn
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import square_root
 from mtml_convex.formulations.numerics.types import ArraysByTask, ByName, Neighbours
 
 # Distances this close count as tied, so that shifting or rescaling integer data changes no choice.
 _TIE = 1e-12
+# In differences of one feature. A small task is searched at once, since a call for each class would cost more.
+_PAIR_COST, _CALL_COST = 20, 1e5
 
 
-def nearest(X: Floats, queries: Ints, pool: Ints, k: int, groups: Ints | None = None) -> Ints:
+def nearest(
+    X: Floats, queries: Ints, pool: Ints, k: int, groups: Ints | None = None, barred: Bools | None = None
+) -> Ints:
     """Pairs (query, neighbour) of rows of X: each query's k nearest in the ascending `pool`, itself aside.
 
-    With `groups`, so is every row of its subject.
+    With `groups`, so is every row of its subject. `barred` marks more of the queries × pool to leave out.
     """
     subject = np.arange(len(X)) if groups is None else groups
     found = [np.empty((0, 2), dtype=np.int64)]
@@ -31,6 +35,8 @@ def nearest(X: Floats, queries: Ints, pool: Ints, k: int, groups: Ints | None = 
         own = queries[part]
         distance = cdist(X[own], candidates, "sqeuclidean")
         distance[subject[own, None] == subject[pool]] = np.inf
+        if barred is not None:
+            distance[barred[part]] = np.inf
         last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
         query, place = np.nonzero((distance <= last * (1 + _TIE)) & np.isfinite(distance))
         ranked = distance[query, place]
@@ -45,6 +51,9 @@ def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool, groups:
     """Pairs (anchor, neighbour) of table rows, among the candidates inside or outside the anchor's class."""
     anchor_codes = task.labels.codes[task.local(task.anchors)]
     candidate_codes = task.labels.codes[task.local(task.candidates)]
+    if len(task.anchors) * len(task.candidates) * (X.shape[1] + _PAIR_COST) < _CALL_COST * len(task.labels.classes):
+        barred = (anchor_codes[:, None] == candidate_codes) != same_class
+        return nearest(X, task.anchors, task.candidates, k, groups, barred)
     found: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
     for code in np.unique(anchor_codes):
         pool = task.candidates[(candidate_codes == code) == same_class]

@@ -115,7 +115,7 @@ class TripletLoss(ShapedLoss):
     def hinges(self, tasks: Tasks, index: int) -> ListedHinges:
         task = tasks.members[index]
         if task.has_labels:
-            triplets = task.local(join_on_anchor(_of_task(self.targets, index), _of_task(self.intruders, index)))
+            triplets = join_on_anchor(*(task.local(_of_task(pairs, index)) for pairs in (self.targets, self.intruders)))
             masses = task.row_weights[triplets[:, 0]]
         else:
             triplets, masses = weighted_triplets(task)
