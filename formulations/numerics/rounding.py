@@ -8,11 +8,12 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats
-from mtml_convex.formulations.numerics.linalg import EPSILON
+from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
 
 #: The relative error allowed for in a sum or a product of matrices.
 ROUNDING = 32 * EPSILON
 _CLEARLY_INDEPENDENT = 1e-9  # the distance of a unit column from the span of others, far beyond rounding
+_LEAST_DIAGONAL = 1e-250  # below, a product may underflow
 _LONGEST_RELATION = 40  # columns; the exact test takes time as the fifth power of this
 
 
@@ -26,6 +27,21 @@ def dominating_diagonal(sizes: Floats) -> Floats:
 def surely_psd(matrices: Floats) -> Floats:
     """Matrices that were computed as Y Yᵀ, with the diagonal raised by what the product may have lost."""
     return matrices * (1 + 2 * matrices.shape[-1] * EPSILON * np.eye(matrices.shape[-1]))
+
+
+def psd_above(matrices: Floats) -> Floats | None:
+    """The matrices with their diagonal raised a little, if Cholesky's method proves that to make them PSD."""
+    order = matrices.shape[-1]
+    lost = order * (order + 1) * EPSILON  # at most, by the factorisation, relative to the diagonal
+    raised = symmetrise(matrices)
+    diagonal = np.einsum("...ii->...i", raised)
+    diagonal *= 1 + lost
+    try:
+        np.linalg.cholesky(raised)
+    except np.linalg.LinAlgError:
+        return None
+    diagonal *= 1 + lost
+    return raised if diagonal.min() > _LEAST_DIAGONAL else None
 
 
 def least_eigenvalues(matrices: Floats) -> tuple[Floats, Floats]:

@@ -62,6 +62,10 @@ class Certificate:
         found = max(found - owed.sum() - ROUNDING * np.abs(owed).sum(), self.floor)
         return float(found) if np.isfinite(found) else None
 
+    def better_cones(self, slopes: Values, values: Values, cones: Values) -> dict[str, Floats]:
+        """Multipliers for some variables' cones that give a higher bound, given the slopes of all else at `values`."""
+        return self._unpriced.better_cones(slopes, values, cones)
+
     def _bounds(self, prices: Mapping[str, Floats]) -> Bounds:
         priced = {term.name: term for name, one in self._curved.items() for term in priced_terms(one, prices[name])}
         for term in self._safe_losses.keys() - self._terms.values():

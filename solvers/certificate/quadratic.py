@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.numerics.linalg import (
     EPSILON,
     compose,
@@ -18,7 +18,7 @@ from mtml_convex.formulations.numerics.linalg import (
     square_root,
     symmetrise,
 )
-from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, surely_psd
+from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, psd_above, surely_psd
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.offers import Minorant
@@ -27,6 +27,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
+_LEAST_FACTORED = 48  # the order from which a projection costs many times what Cholesky's test does
 _LEFT_OVER = 1e-10  # of the diagonal, which is more than the congruence loses
 
 
@@ -36,6 +37,8 @@ def cone_multiplier(problem: Problem, variable: Variable, multipliers: Multiplie
     if given is None:
         return np.zeros(shape)
     given = checks.finite_array(f"multipliers[{variable.name!r}]", given, shape)
+    if variable.cone is Cone.SEMIDEFINITE and shape[-1] >= _LEAST_FACTORED and (raised := psd_above(given)) is not None:
+        return raised
     project = partial(variable.project_dual, tasks=problem.tasks)
     return project_in_units(project, given) if variable.is_matrix else project(given)
 
@@ -106,6 +109,18 @@ class QuadraticMinimum:
                 total += self._coupled(group, slope[group.slots], at[group.slots], cones[group.slots], sweeps)
         return float(total)
 
+    def better_cones(self, slopes: Values, values: Values, cones: Values) -> Values:
+        """Where matrices are coupled, one's cone can take up much of what the others leave of their slopes."""
+        groups = [group for group in self._groups if not group.drifts]
+        if not groups:
+            return {}
+        slope, at, found = map(self._form.stack, (slopes, values, cones))
+        for group in groups:
+            own = found[group.slots]
+            self._ascend(group, slope[group.slots], at[group.slots], own)
+            found[group.slots] = own
+        return self._form.unstack(found)
+
     def _classify(self, slots: Ints) -> None:
         K = self._form.K[np.ix_(slots, slots)]
         whole = all(slot in self._owner for slot in slots)
@@ -131,10 +146,8 @@ class QuadraticMinimum:
         slots = group.slots.tolist()
         if sweeps:
             cones = self._project(slope - 2 * np.diag(self._form.K)[slots, None, None] * at, slots)
-        for _ in range(0 if group.drifts else sweeps):  # ascent in one multiplier at a time
-            for place, slot in enumerate(slots):
-                step = np.tensordot(group.inverse[place], slope - cones, 1) - 2 * at[place]
-                cones[place] = self._project((cones[place] + step / group.inverse[place, place])[None], [slot])[0]
+        for _ in range(0 if group.drifts else sweeps):
+            self._ascend(group, slope, at, cones)
         if group.drifts:
             own, present = (
                 [self._owner[slot].cone is not Cone.FREE for slot in slots],
@@ -152,6 +165,14 @@ class QuadraticMinimum:
         rest = (slope - cones).reshape(len(slots), -1)
         cancelled = float(np.vdot(np.abs(rest), np.abs(group.inverse) @ np.abs(rest)))
         return _sure_dot(rest, at.reshape(rest.shape), group.inverse @ rest / 4) - EPSILON * cancelled
+
+    def _ascend(self, group: _Group, slope: Floats, at: Floats, cones: Floats) -> None:
+        """Give each matrix in turn the best multiplier for its cone, in place."""
+        rest = slope - cones
+        for place, slot in enumerate(group.slots.tolist()):
+            step = np.tensordot(group.inverse[place], rest, 1) - 2 * at[place]
+            cones[place] = self._project((cones[place] + step / group.inverse[place, place])[None], [slot])[0]
+            rest[place] = slope[place] - cones[place]
 
     def _project(self, stack: Floats, slots: list[int]) -> Floats:
         projected = np.empty_like(stack)

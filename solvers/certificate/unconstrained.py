@@ -74,6 +74,10 @@ class Bounds:
             bounds = [self.settled + self._follow(plan, known, point, multipliers) for plan in self._plans]
         return max((float(bound) for bound in [self.floor, *bounds] if np.isfinite(bound)), default=-np.inf)
 
+    def better_cones(self, slopes: Values, values: Values, cones: Values) -> dict[str, Floats]:
+        found = (one.better_cones(slopes, values, cones) for one in self._plans[0].quadratics)
+        return {name: cone for own in found for name, cone in own.items()}
+
     def _follow(self, plan: Plan, known: dict[str, Minorant], point: Point, multipliers: Multipliers) -> float:
         zeros = Minorant(0.0, {name: np.zeros_like(point.values[name]) for name in self._primary})
         base = sum((form.tangent(point.values) for form in self.forms), zeros)

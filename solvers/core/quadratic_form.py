@@ -1,6 +1,6 @@
 """All Frobenius-type terms of a problem as one quadratic form over its PSD matrices."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -20,12 +20,14 @@ class QuadraticForm:
         K: The form's matrix, so that its Hessian is 2K ⊗ I.
     """
 
-    def __init__(self, problem: Problem, terms: Mapping[str, Term], order: int | None = None) -> None:
+    def __init__(
+        self, problem: Problem, terms: Mapping[str, Term], order: int | None = None, omitted: Container[str] = ()
+    ) -> None:
         self.problem, self.order = problem, order or problem.tasks.n_features
         self.slots: dict[str, slice] = {}
         self.size = 0
         for name, variable in problem.primary.items():
-            if variable.is_matrix and variable.shape(problem.tasks)[-1] == self.order:
+            if variable.is_matrix and variable.shape(problem.tasks)[-1] == self.order and name not in omitted:
                 count = len(problem.tasks) if variable.per_task else 1
                 self.slots[name] = slice(self.size, self.size + count)
                 self.size += count
@@ -48,11 +50,27 @@ class QuadraticForm:
 
     def evaluate(self, stack: Floats) -> tuple[float, Floats]:
         """The value and the gradient, from differences so that huge weights cancel nothing."""
-        residuals = np.dot(self._mixing, stack.reshape(self.size, self.order**2))
+        mixing, gathering = (part.astype(stack.dtype, copy=False) for part in (self._mixing, self._gathering))
+        residuals = np.dot(mixing, stack.reshape(self.size, self.order**2))
         for rows, offsets in self._offsets:
             residuals[rows] += offsets
-        value = np.dot(self._weights, np.vecdot(residuals, residuals))
-        return float(value), np.dot(self._gathering, residuals).reshape(stack.shape)
+        by_row = residuals.reshape(-1, self.order, self.order)  # in single precision a long sum would lose digits
+        value = np.dot(self._weights, np.vecdot(by_row, by_row).sum(axis=1, dtype=np.float64))
+        return float(value), np.dot(gathering, residuals).reshape(stack.shape)
+
+    def ridges(self) -> dict[str, Floats]:
+        """The variables that the form holds only as Σ_t w_t‖X_t‖², with those weights."""
+        is_plain = np.count_nonzero(self._mixing, axis=1) == 1
+        for rows, _ in self._offsets:
+            is_plain[rows] = False
+        tied, weights = self._mixing[~is_plain].any(axis=0), np.diag(self.K)
+        return {name: weights[own] for name, own in self.slots.items() if not tied[own].any()}
+
+    def without(self, ridges: Container[str]) -> "QuadraticForm":
+        """What is left when these of `ridges` are taken out."""
+        terms = {name: self.problem.terms[name] for name in self.problem.terms if name in self.terms}
+        kept = {name: term for name, term in terms.items() if not any(v.name in ridges for v in term.variables)}
+        return QuadraticForm(self.problem, kept, self.order, ridges)
 
     def tangent(self, values: Values) -> Minorant:
         value, gradient = self.evaluate(self.stack(values))

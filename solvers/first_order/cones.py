@@ -74,9 +74,12 @@ class MatrixCone(ConePenalty):
         diagonal = np.diagonal(roots, axis1=1, axis2=2)
         top = diagonal.max(axis=1, keepdims=True)
         units = np.sqrt(np.where(diagonal > _LEAST_DIAGONAL * top, diagonal, np.where(top > 0, top, 1.0)))[:, :, None]
-        values, vectors = self._eigh(roots / (units * units.mT))
-        scales = np.sqrt(np.maximum(values, _LEAST_ROOT * np.maximum(values.max(axis=1, keepdims=True), 1.0)))[:, None]
-        self._scaling, self._unscaling, self._rho = units * vectors * scales, vectors / units / scales, rho
+        plain = roots / (units * units.mT) * self.present
+        floor = _LEAST_ROOT * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
+        np.einsum("tii->ti", plain)[:] += floor[:, None]
+        lower = self._workers.stacked(np.linalg.cholesky, plain)
+        self._scaling, self._unscaling = units * lower, self._workers.stacked(np.linalg.inv, lower).mT / units
+        self._rho = rho
         self._centre = self._congruence(self._unscaling, self.old) / rho
 
     def evaluate(self, x: Floats) -> float:

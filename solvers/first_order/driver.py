@@ -110,7 +110,7 @@ class _Run:
             return
         monitor.reserve = tuning.CLOSING_WORK * work
         is_cold, features = options.start_multipliers is None, max(lagrangian.space.orders.values(), default=1)
-        schedule = Schedule(is_cold, lagrangian.allows_factors, features)
+        schedule = Schedule(is_cold, lagrangian.allows_factors, features, lagrangian.is_smooth)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), options.start_multipliers, schedule.penalty)
         if lagrangian.allows_factors:
@@ -140,7 +140,7 @@ class _Run:
             late_gain = descent.minimise(schedule.steps, schedule.shifts)
             multipliers = lagrangian.multipliers()
             error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
-            self._offer_bound(multipliers)
+            self._offer_sharpened(multipliers)
             if monitor.step():
                 return
             unfinished = late_gain / (lagrangian.movement or np.inf)
@@ -149,6 +149,7 @@ class _Run:
             outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
             if not schedule.stays_on_factors(outcome, descent.is_costly):
                 return
+            descent.suit_gap(monitor.objective - (-np.inf if bound is None else bound))
             lagrangian.advance_pieces(schedule.penalty)
 
     def _newton_rounds(self, schedule: Schedule, may_tilt: bool) -> None:
@@ -197,6 +198,26 @@ class _Run:
         bound = self._certificate.bound(multipliers, lagrangian.space.views(lagrangian.x), lagrangian.minorants())
         self._monitor.offer_bound(bound, multipliers)
         return bound
+
+    def _offer_sharpened(self, multipliers: dict[str, object]) -> None:
+        """Offer the bound, and again with better multipliers for the cones while that might suffice."""
+        lagrangian, monitor, views = self._lagrangian, self._monitor, self._lagrangian.space.views
+        cones = {cone.variable.name: cone.multiplier for cone in lagrangian.cones}
+        bound, allowed = self._offer_bound(multipliers), monitor.options.allowance(monitor.objective)
+        for reach in tuning.SHARPENINGS:
+            plain = lagrangian.plain_value
+            if (
+                monitor.proven
+                or bound is None
+                or monitor.objective - plain > allowed
+                or plain - bound > reach * allowed
+            ):
+                return
+            better = self._certificate.better_cones(views(lagrangian.gradient), views(lagrangian.x), cones)
+            if not better:
+                return
+            cones |= better
+            bound = self._offer_bound(multipliers := multipliers | better)
 
     def _is_out_of_time(self) -> bool:
         return self._monitor.seconds_left <= 0

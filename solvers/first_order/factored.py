@@ -24,15 +24,19 @@ class _Factor:
     round's projected gradient step brings them back if they are wanted.
     """
 
-    def __init__(self, cone: MatrixCone, cut: float) -> None:
+    def __init__(self, cone: MatrixCone, cut: float, spare: float, dtype: type) -> None:
+        """Eigenvalues below `cut` of the largest are dropped, and so are the least whose squares add up to `spare`."""
         self.name = cone.variable.name
-        self.basis, sizes, slopes = cone.spectrum()
-        self.twice_turned = 2 * np.ascontiguousarray(self.basis.mT)
+        basis, sizes, slopes = cone.spectrum()
+        self.basis: Floats = basis.astype(dtype, copy=False)
         used = (sizes > cut * sizes.max(axis=1, keepdims=True)).any(axis=0)
+        squares = np.square(sizes).sum(axis=0)
+        order = np.argsort(squares)[:-1]
+        used[order[np.cumsum(squares[order]) < spare]] = False
         floor = tuning.CURVATURE_FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
-        self.start = np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales
-        self.inverse_scales = 1 / scales
+        self.start: Floats = (np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales).astype(dtype)
+        self.inverse_scales: Floats = (1 / scales).astype(dtype)
         if isinstance(cone.present, np.ndarray):
             self.inverse_scales *= cone.present[:, used]
 
@@ -42,13 +46,17 @@ class FactoredDescent:
 
     def __init__(self, lagrangian: Lagrangian, out_of_time: Callable[[], bool], is_cold: bool) -> None:
         self._lagrangian, self._out_of_time = lagrangian, out_of_time
-        self._scale = tuning.LBFGS_SCALE
+        self._scale, self._is_large = tuning.LBFGS_SCALE, max(lagrangian.space.orders.values()) >= tuning.LARGE_ORDER
+        self._dtype = np.float32 if self._is_large else np.float64
+        self._error, self._gap = 0.0, np.inf
+        self.suit_gap(abs(lagrangian.value) * is_cold)
         # Steps between searches of all pairs, and how many must first search at every evaluation.
         self._interval, self._exact_steps = tuning.FIRST_INTERVAL["cold" if is_cold else "warm"], 0
         x, value = lagrangian.x, lagrangian.value
         lagrangian.centre_cones(tuning.OPENING_RHO)
         self._position: Position | None = self._begin(tuning.COLD_CUT if is_cold else 0.0)
         if not self._position.value <= value + abs(value) / 2:  # far from the kinks, the curvature is understated
+            self._dtype = self._dtype if np.isfinite(self._position.value) else np.float64
             lagrangian.expire(insist=True)
             lagrangian.evaluate_pieces(x)
             lagrangian.centre_cones(tuning.CAUTIOUS_RHO)
@@ -56,10 +64,9 @@ class FactoredDescent:
 
     @property
     def is_costly(self) -> bool:
-        """Whether Newton's steps gain more for their cost: if the rank is high, or rows far outnumber unknowns."""
+        """Whether Newton's steps gain more for their cost, as they do if the rows far outnumber the unknowns."""
         tasks = self._lagrangian.space.tasks
-        rank, d = sum(factor.start.shape[2] for factor in self._factors), tasks.n_features
-        return rank > max(d / 2, tuning.COSTLY_RANK) or max(len(t.rows) for t in tasks) > tuning.COSTLY_ROWS * d**2
+        return max(len(task.rows) for task in tasks) > tuning.COSTLY_ROWS * tasks.n_features**2
 
     def minimise(self, steps: int, shifts: bool) -> float:
         """Take about this many steps, and give what the last third of them still gained.
@@ -67,8 +74,9 @@ class FactoredDescent:
         With `shifts`, the multipliers move every few steps. The curvature hardly does, so L-BFGS keeps its memory.
         """
         lagrangian = self._lagrangian
+        shifts, has_lists = shifts and not lagrangian.is_smooth, any(piece.keeps_lists for piece in lagrangian.pieces)
         checked, self._position = self._position or self._begin(0.0), None
-        descent, gains, unshifted = LBFGS(len(checked.at), self._scale), [], 0
+        descent, gains, unshifted = LBFGS(checked, self._scale), [], 0
         while steps > 0 and not self._out_of_time():
             is_exact = self._exact_steps > 0
             self._exact_steps -= is_exact
@@ -78,20 +86,31 @@ class FactoredDescent:
                 if stepped is None:
                     steps = 0
                     break
-                gains.append(position.value - stepped.value)
+                gains.append(descent.gain)
                 position, steps, unshifted = stepped, steps - 1, unshifted + 1
                 if shifts and unshifted >= tuning.SHIFT_STEPS and steps >= tuning.SETTLING_STEPS and not is_exact:
                     lagrangian.shift_multipliers()
                     position, unshifted = self._evaluate(False, position.at), 0
                     checked = checked._replace(value=checked.value + position.value - stepped.value)
-            checked = position if is_exact and stepped else self._check(checked, position)
+            checked = position if (is_exact and stepped) or not has_lists else self._check(checked, position)
         self._scale = descent.scale
-        x = lagrangian.space.squares(self._factors_at(checked.at))
+        x = lagrangian.space.squares(
+            {name: np.asarray(Y, np.float64) for name, Y in self._factors_at(checked.at).items()}
+        )
         if not np.isfinite(lagrangian.evaluate_pieces(x)):
             lagrangian.expire(insist=True)
             lagrangian.evaluate_pieces(x)
+        self._error = abs(lagrangian.value - checked.value)
         lagrangian.centre_cones(tuning.OPENING_RHO)
         return sum(gains[2 * len(gains) // 3 :])
+
+    def suit_gap(self, gap: float) -> None:
+        """Do no more than this absolute gap calls for, in rank and in precision. Single precision is left for good."""
+        if not self._error <= tuning.SINGLE_ERROR * gap:
+            self._dtype = np.float64
+        # If the gap stays, the columns that were dropped may be what it lacks.
+        self._spare = tuning.SPARE_SHARE * gap if self._is_large and gap < self._gap / 2 else 0.0
+        self._gap = gap
 
     def _check(self, before: Position, position: Position) -> Position:
         """Search all pairs, and go back if the steps only gained by violating hinges that were not listed."""
@@ -107,7 +126,11 @@ class FactoredDescent:
         return self._evaluate(True, before.at)
 
     def _begin(self, cut: float) -> Position:
-        self._factors = [_Factor(cone, cut) for cone in self._lagrangian.cones if isinstance(cone, MatrixCone)]
+        self._factors = [
+            _Factor(cone, cut, self._spare, self._dtype)
+            for cone in self._lagrangian.cones
+            if isinstance(cone, MatrixCone)
+        ]
         self._ends = np.cumsum([0, *(factor.start.size for factor in self._factors)]).tolist()
         return self._evaluate(self._exact_steps > 0, np.concatenate([f.start.ravel() for f in self._factors]))
 
@@ -121,6 +144,9 @@ class FactoredDescent:
         if searches:
             lagrangian.expire()
         value, halves = lagrangian.evaluate_factors(self._factors_at(z))
-        turned = lagrangian.workers.products([(f.twice_turned, halves[f.name]) for f in self._factors])
-        slopes = [(slope * f.inverse_scales).ravel() for f, slope in zip(self._factors, turned, strict=True)]
-        return Position(z, value, np.concatenate(slopes))
+        turned = lagrangian.workers.products([(f.basis.mT, np.asarray(halves[f.name], z.dtype)) for f in self._factors])
+        gradient = np.empty_like(z)
+        for factor, slope, start, end in zip(self._factors, turned, self._ends, self._ends[1:], strict=False):
+            np.multiply(slope, factor.inverse_scales, out=gradient[start:end].reshape(slope.shape))
+        gradient *= 2
+        return Position(z, value, gradient)

@@ -93,6 +93,11 @@ class HingeSum(TaskLoss):
 
     def evaluate_factor(self, factor: Floats) -> float:
         """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
+        if factor.dtype == np.float32:
+            double = factor.astype(np.float64)
+            value = self.evaluate_factor(double)
+            factor[:] = double
+            return value
         working, linear, constant = self.working, self._pull, 0.0
         embedded, self.metric = np.dot(self.rows, factor), None
         if working.is_stale and not working.renew(embedded, embedded, factor @ factor.T):

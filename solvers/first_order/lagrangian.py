@@ -90,7 +90,7 @@ class Lagrangian:
         self.cones = [cone_penalty(space, v, workers, is_held=v in held) for v in space.variables.values()]
         neutral = problem.point(problem.start())
         self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
-        self.evaluations = 0
+        self.evaluations, self.is_smooth = 0, all(piece.is_smooth for piece in pieces)
         are_matrices = all(type(cone) is MatrixCone for cone in self.cones)
         self.allows_factors = are_matrices and all(piece.allows_factors for piece in pieces)
 
@@ -121,10 +121,13 @@ class Lagrangian:
                 halves[name] = space.items(gradient, variable) @ factors[name]
             return value
 
-        values = self.workers.map(operator.call, [others, *(job for work in direct for job in work.jobs)])
-        for work in direct:
-            for name, half in work.halves:
-                halves[name] += half if space.variables[name].per_task else half.sum(axis=0)
+        jobs = [others] * (len(direct) < len(offered)) + [job for work in reversed(direct) for job in work.jobs]
+        values = self.workers.map(operator.call, jobs)
+        for name, half in (pair for work in direct for pair in work.halves):
+            half = half if space.variables[name].per_task else half.sum(axis=0, keepdims=True)
+            halves[name] = halves[name] + half if name in halves else half
+        for name in factors.keys() - halves.keys():
+            halves[name] = np.zeros_like(factors[name])
         return self._settled + sum(values), halves
 
     def centre_cones(self, rho: float) -> None:
@@ -175,6 +178,7 @@ class Lagrangian:
                     cone.old = given.reshape(cone.old.shape) * cone.present
         self.x, self.gradient, self.value = x, np.zeros_like(x), self._settled
         for place, piece in enumerate(self.pieces):
+            piece.suit_scale(x)
             piece.set_penalty(penalty, partial(self._stiffness, place))
             self.value += piece.evaluate(x, self.gradient)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dtrsv
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.kernels import compiled
 
 
 class Position(NamedTuple):
@@ -17,48 +17,68 @@ class Position(NamedTuple):
 
 
 class LBFGS:
-    """`scale` is the step per unit of gradient in directions of which nothing has been learnt."""
+    """In the compact form of Byrd, Nocedal and Schnabel (1994), so that a step is three passes over the memory.
 
-    def __init__(self, size: int, scale: float) -> None:
-        self._moves, self._changes = np.empty((2, tuning.LBFGS_MEMORY, size))
-        self._count, self.scale = 0, scale
+    Attributes:
+        scale: The step per unit of gradient in directions of which nothing has been learnt.
+        gain: How far the last step lowered the value.
+    """
+
+    gain = 0.0
+
+    def __init__(self, start: Position, scale: float) -> None:
+        memory = tuning.LBFGS_MEMORY
+        # Moves and changes of the gradient in turn, in a ring; and their products, oldest first.
+        self._pairs = np.empty((2 * memory, len(start.at)), start.at.dtype)
+        self._crossed, self._squares = np.zeros((2, memory, memory))
+        self._slots, self.scale = np.empty(0, np.intp), scale
+        self._noise = tuning.VALUE_NOISE * float(np.finfo(start.at.dtype).eps)
 
     def step(self, start: Position, evaluate: Callable[[Floats], Position]) -> Position | None:
         """A lower position, or None if backtracking finds none."""
-        direction = _direction(start.gradient, self._moves, self._changes, self._count, self.scale)
-        length, slope = 1.0, float(start.gradient @ direction)
+        move = self._direction(start.gradient)
+        slope = float(start.gradient @ move)
         for _ in range(tuning.LBFGS_TRIALS if slope < 0 else 0):
-            end = evaluate(start.at + length * direction)
-            if end.value <= start.value + tuning.LBFGS_ARMIJO * length * slope < np.inf:
-                self._learn(end.at - start.at, end.gradient - start.gradient)
+            end = evaluate(start.at + move)
+            rise = end.value - start.value
+            if abs(rise) <= self._noise * abs(start.value):  # the gradients still tell what the values cannot
+                rise = (slope + float(end.gradient @ move)) / 2
+            if rise <= tuning.LBFGS_ARMIJO * slope:
+                self._learn(move, start.gradient, end.gradient)
+                self.gain = -rise
                 return end
-            best = -slope * length / (2 * (end.value - start.value - slope * length))  # of the fitted parabola
-            length *= min(best, tuning.MOST_KEPT) if best > tuning.LEAST_KEPT else tuning.LEAST_KEPT
+            best = -slope / (2 * (rise - slope))  # of the fitted parabola
+            kept = min(best, tuning.MOST_KEPT) if best > tuning.LEAST_KEPT else tuning.LEAST_KEPT
+            move, slope = kept * move, kept * slope
         return None
 
-    def _learn(self, move: Floats, change: Floats) -> None:
+    def _direction(self, gradient: Floats) -> Floats:
+        slots, scale, count = self._slots, self.scale, len(self._slots)
+        if not count:
+            return -scale * gradient
+        pairs, crossed = self._pairs[: 2 * count], self._crossed[:count, :count]
+        along = (pairs @ gradient).reshape(count, 2)[slots]
+        inner = dtrsv(crossed, along[:, 0])
+        outer = crossed.diagonal() * inner + scale * (self._squares[:count, :count] @ inner - along[:, 1])
+        shares = np.empty((count, 2), gradient.dtype)
+        shares[slots, 0], shares[slots, 1] = -dtrsv(crossed, outer, trans=1), scale * inner
+        direction = shares.ravel() @ pairs
+        direction -= scale * gradient
+        return direction
+
+    def _learn(self, move: Floats, before: Floats, after: Floats) -> None:
+        change, slots = after - before, self._slots
         curvature, square = float(move @ change), float(change @ change)
-        if curvature > 0 and square > 0:
-            slot = self._count % len(self._moves)
-            self._moves[slot], self._changes[slot] = move, change
-            self._count, self.scale = self._count + 1, curvature / square
-
-
-@compiled
-def _direction(gradient: Floats, moves: Floats, changes: Floats, count: int, scale: float) -> Floats:
-    """The two-loop recursion, over the last of `count` pairs in a ring."""
-    direction, memory = -gradient, len(moves)
-    shares, curvatures = np.empty(memory), np.empty(memory)
-    for age in range(count - 1, max(count - memory, 0) - 1, -1):
-        m = age % memory
-        curvatures[m] = np.dot(moves[m], changes[m])
-        shares[m] = np.dot(moves[m], direction) / curvatures[m]
-        for entry in range(len(direction)):
-            direction[entry] -= shares[m] * changes[m, entry]
-    direction *= scale
-    for age in range(max(count - memory, 0), count):
-        m = age % memory
-        share = shares[m] - np.dot(changes[m], direction) / curvatures[m]
-        for entry in range(len(direction)):
-            direction[entry] += share * moves[m, entry]
-    return direction
+        if not (curvature > 0 and square > 0):
+            return
+        if len(slots) == len(self._crossed):
+            self._crossed[:-1, :-1], self._squares[:-1, :-1] = self._crossed[1:, 1:], self._squares[1:, 1:]
+            self._slots = slots = (slots + 1) % len(slots)
+        else:
+            self._slots = slots = np.arange(len(slots) + 1)
+        last = len(slots) - 1
+        self._pairs[2 * slots[last]], self._pairs[2 * slots[last] + 1] = move, change
+        along = (self._pairs[: 2 * last + 2] @ change).reshape(-1, 2)[slots]
+        self._crossed[: last + 1, last] = along[:, 0]
+        self._squares[: last + 1, last] = self._squares[last, : last + 1] = along[:, 1]
+        self._crossed[last, last], self.scale = curvature, curvature / square

@@ -18,6 +18,7 @@ from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, Hinge
 from mtml_convex.formulations.terms.mcml import MCMLLoss
 from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.group import Evidence, Features, HingeTask, Listing, SoftmaxTask, TaskGroup
 from mtml_convex.solvers.first_order.grouping import hinge_group, softmax_group, threshold_group
@@ -46,10 +47,12 @@ class LossPiece(TermPiece):
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
         summands = self._factored_summands
         ends = list(itertools.accumulate((factors[s.name].shape[2] for s in summands), initial=0))
-        if not summands or ends[-1] > 0.8 * self.space.tasks.n_features + 20:
+        if not summands:
             return None
-
-        joined = np.empty((len(self.space.tasks), self.space.tasks.n_features, ends[-1]))
+        dtype, order = factors[summands[0].name].dtype, self.space.tasks.n_features
+        if dtype == np.float64 and ends[-1] > 0.8 * order + 20:  # the matrices are then the cheaper way
+            return None
+        joined = np.empty((len(self.space.tasks), order, ends[-1]), dtype)
         halves = [(s.name, joined[:, :, ends[k] : ends[k + 1]]) for k, s in enumerate(summands)]
         for name, half in halves:
             half[:] = factors[name]
@@ -112,6 +115,8 @@ class LossPiece(TermPiece):
 
 
 class SoftmaxPiece(LossPiece):
+    is_smooth = True
+
     def __init__(self, term: MCMLLoss, space: Space, workers: Workers) -> None:
         tasks = space.tasks
         own = [
@@ -126,6 +131,7 @@ class SoftmaxPiece(LossPiece):
 
 class HingePiece(LossPiece):
     has_blocks, moves_threshold = True, False
+    _unit = 1.0
 
     def __init__(self, term: ComparisonLoss, space: Space, workers: Workers) -> None:
         self._term, tasks = term, space.tasks
@@ -139,8 +145,14 @@ class HingePiece(LossPiece):
         self._table_rows = np.concatenate([task.rows for task in tasks]).astype(np.int32)
         self._first_rows = np.cumsum([0, *(len(task.rows) for task in tasks)], dtype=np.int32)
 
+    def suit_scale(self, x: Floats) -> None:
+        """Where a regulariser keeps distances far above the margin, the residuals are as large as the distances."""
+        near, suited, _ = self.group.scatters()
+        ratio = float(np.einsum("tab,tab->", near, self.space.point(x).metrics) / (suited.sum() or np.inf))
+        self._unit = max(tuning.FAR_SHARE * (ratio - tuning.USUAL_DISTANCES), 1.0)
+
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:
-        self.group.set_penalty(penalty)
+        self.group.set_penalty(penalty / self._unit)
 
     @cached_property
     def keeps_lists(self) -> bool:

@@ -97,6 +97,8 @@ class Piece(ABC):
     allows_factors = True
     #: Whether it takes its penalty from the stiffness of the others, and so comes after them.
     follows_stiffness = False
+    #: Whether it is its terms themselves, and so has no multipliers to move.
+    is_smooth = False
     #: How far the multipliers would move if updated now, in the units of the objective.
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
@@ -162,6 +164,9 @@ class Piece(ABC):
 
     def add_diagonal(self, diagonal: Floats) -> None:  # noqa: B027
         """Add the Hessian's diagonal, if the piece couples tasks and so is left out of the blocks."""
+
+    def suit_scale(self, x: Floats) -> None:  # noqa: B027
+        """Before the first penalty is set, take its unit from the starting point."""
 
     def set_penalty(self, penalty: float, stiffness: Callable[[], Stiffness]) -> None:  # noqa: B027
         """Fix how closely the envelope follows its term, given the stiffness of the pieces before it."""

@@ -1,24 +1,25 @@
 """Quadratic, smooth and proximal terms as pieces."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.numerics.linalg import diagonal_scale, symmetrise
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import Proximal, by_differences
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Boost, Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.piece import Boost, FactorJobs, Piece, Product, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.space import Space
 
 
 class QuadraticPiece(Piece):
-    has_blocks = True
+    has_blocks = is_smooth = True
 
     def __init__(self, space: Space, form: QuadraticForm) -> None:
         super().__init__(space)
@@ -31,6 +32,45 @@ class QuadraticPiece(Piece):
         value, slope = self._form.evaluate(self.space.stack(x, self._form))
         self.space.stack(gradient, self._form)[:] += slope
         return value
+
+    def factor_jobs(self, factors: Values) -> FactorJobs | None:
+        if any(factors[name].dtype == np.float64 for name in self._form.slots):  # small, so calls cost the most
+            return None
+        halves = {name: np.empty_like(factors[name]) for name in self._form.slots}
+        jobs = [partial(_ridge_on_factors, ridge, factors[name], halves[name]) for name, ridge in self._ridges.items()]
+        if self._coupled:
+            jobs.insert(0, partial(self._coupled_on_factors, factors, halves))
+        return FactorJobs(jobs, list(halves.items()))
+
+    def _coupled_on_factors(self, factors: Values, halves: dict[str, Floats]) -> float:
+        form, dtype = self._coupled, next(iter(halves.values())).dtype
+        assert form is not None
+        stack = np.empty((form.size, form.order, form.order), dtype)
+        for name, own in form.slots.items():
+            np.matmul(factors[name], factors[name].mT, out=stack[own])
+        value, slopes = form.evaluate(stack)
+        for name, own in form.slots.items():
+            np.matmul(slopes[own], factors[name], out=halves[name])
+        return value
+
+    @cached_property
+    def _levels(self) -> Floats:
+        """Between a matrix's curvature when it moves alone, and that when those it is coupled to follow."""
+        K = self._form.K
+        alone = np.diag(K)
+        if np.count_nonzero(K) == np.count_nonzero(alone):
+            return 2 * alone
+        least = tuning.LEAST_COUPLED**2
+        shares = 1 / np.diag(np.linalg.inv(K / diagonal_scale(K) + least / len(K) * np.eye(len(K))))
+        return 2 * alone * np.sqrt(np.minimum(shares, 1.0))
+
+    @cached_property
+    def _ridges(self) -> dict[str, Floats]:
+        return self._form.ridges()
+
+    @cached_property
+    def _coupled(self) -> QuadraticForm | None:
+        return self._form.without(self._ridges) if len(self._ridges) < len(self._form.slots) else None
 
     def exact_value(self, x: Floats) -> float:
         point = self.space.point(x)
@@ -48,15 +88,24 @@ class QuadraticPiece(Piece):
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
         for name, span in self._form.slots.items():
-            stiffness.add_level(name, 2 * np.diag(self._form.K)[span])
+            stiffness.add_level(name, self._levels[span])
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
         for a, b in zip(*np.nonzero(self._form.K), strict=True):
             matrix.add_identity(self._slots[a], self._slots[b], 2 * self._form.K[a, b])
 
 
+def _ridge_on_factors(weights: Floats, factors: Floats, halves: Floats) -> float:
+    """‖Y Yᵀ‖ = ‖YᵀY‖, which has only the order of the rank."""
+    grams = factors.mT @ factors
+    np.matmul(factors, grams * (2 * weights.astype(grams.dtype))[:, None, None], out=halves)
+    return float(weights @ np.vecdot(grams, grams).sum(axis=1, dtype=np.float64))
+
+
 class SmoothPiece(TermPiece):
     """A term with a gradient. Its Hessian comes from differences of that."""
+
+    is_smooth = True
 
     def __init__(self, space: Space, term: Term) -> None:
         super().__init__(space, term)

@@ -36,10 +36,11 @@ class Schedule:
         shifts: Whether the multipliers also move within a round over factors.
     """
 
-    def __init__(self, is_cold: bool, on_factors: bool, features: int) -> None:
+    def __init__(self, is_cold: bool, on_factors: bool, features: int, is_smooth: bool = False) -> None:
         self.is_cold, self.looseness, self.shifts = is_cold, max(tuning.LOOSENESS), not is_cold
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
         self._level, self._steps = starts["cold" if is_cold else "warm"]
+        self._is_smooth = is_smooth
         self._entries = features * (features + 1) / 2
         self._rounds: list[Round] = []
         self._least, self._stalled, self._plain = np.inf, 0, -np.inf
@@ -82,6 +83,9 @@ class Schedule:
         if lags or is_long or len(rounds) >= (tuning.COSTLY_ROUNDS if is_costly else tuning.FACTORED_ROUNDS):
             self._level = max(self._level - max(hardness, 0.0), min(self._level, 0.0))
             return False
+        if self._is_smooth:
+            self.shifts, self._steps = True, tuning.SMOOTH_STEPS
+            return True
         self._level += tuning.LEVEL_RISE - tuning.LEVEL_RESPONSE * hardness
         self._steps *= (1.0 if self.shifts else tuning.STEP_GROWTH) * float(np.exp(tuning.STEP_RESPONSE * hardness))
         if not self.shifts and len(rounds) >= tuning.PLAIN_ROUNDS:

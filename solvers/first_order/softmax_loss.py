@@ -1,21 +1,28 @@
 """One task's MCML loss, which is smooth as it stands."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from mtml_convex.formulations.data.distances import Line
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 
 _KEPT_ENTRIES = 1 << 22  # with more pairs than this, the probabilities are recomputed block by block
+_FACTORED_ENTRIES = 1 << 24  # on factors all pairs are held at once, as their symmetry halves the products
+_CACHED_ENTRIES, _TILE = 1 << 16, 192
+_HIDDEN = 1e30  # a distance that keeps a row out of every softmax
 _LEAST_SCORE = -60.0  # smaller probabilities change nothing, and would turn into slow subnormal numbers
 
 
 class SoftmaxSum(TaskLoss):
     """⟨pull, M⟩ + Σ_i log Σ_l exp(−d(i, l)), times `weight`."""
+
+    metric: Floats = np.empty(0)
 
     def __init__(self, rows: Floats, weight: float, sets: SoftNeighbours) -> None:
         super().__init__(rows, weight)
@@ -24,7 +31,10 @@ class SoftmaxSum(TaskLoss):
         for anchors in sets.blocks():
             self._pull += self._scatter(anchors, sets.mates(anchors))
         self.extent = np.abs(rows).max(axis=0, initial=0.0)
-        self._keeps = len(sets.anchors) * len(sets.candidates) <= _KEPT_ENTRIES
+        pairs = len(sets.anchors) * len(sets.candidates)
+        self._keeps = pairs <= _KEPT_ENTRIES
+        self.takes_factors = len(rows) ** 2 <= min(_FACTORED_ENTRIES, 4 * pairs)
+        self._cast: dict[np.dtype, Floats] = {}
 
     def evaluate(self, metric: Floats) -> float:
         self.metric, self._kept = metric, []
@@ -36,7 +46,47 @@ class SoftmaxSum(TaskLoss):
                 self._kept.append((anchors, p, logs))
         self.slope = self.weight * (self._pull - self._pushed)
         self.constant = self.weight * (total + float(np.vdot(self._pushed, metric)))
-        return self.weight * (total + float(np.vdot(self._pull, metric)))
+        self._value = self.weight * (total + float(np.vdot(self._pull, metric)))
+        return self._value
+
+    def evaluate_factor(self, factor: Floats) -> float:
+        if factor.dtype not in self._cast:
+            self._cast[factor.dtype] = self.rows.astype(factor.dtype, copy=False)
+        rows, (masses, shares, codes, hidden) = self._cast[factor.dtype], self._roles
+        embedded = rows @ factor
+        links, total = embedded @ embedded.T, 0.0
+        norms = links.diagonal() + hidden.astype(factor.dtype)
+        # Each row of the products is overwritten with that anchor's slopes in its distances, negated.
+        for part in row_blocks(len(rows), len(rows), _CACHED_ENTRIES):
+            scores, itself = links[part], (np.arange(part.stop - part.start), np.arange(part.start, part.stop))
+            mates = (self._sets.codes[part, None] == codes) * shares[part, None].astype(factor.dtype)
+            mates[itself] = 0.0
+            scores *= 2
+            scores -= norms
+            scores[itself] = -_HIDDEN
+            scores -= scores.max(axis=1, keepdims=True)
+            pulls = np.vecdot(mates, scores)
+            totals = np.exp(np.maximum(scores, _LEAST_SCORE, out=scores), out=scores).sum(axis=1)
+            total += float(masses[part] @ np.log(totals) - pulls.sum(dtype=np.float64))
+            scores *= (masses[part] / totals)[:, None].astype(factor.dtype)
+            scores -= mates
+        forces = _plus_transpose(links) @ embedded
+        forces -= links.sum(axis=1)[:, None] * embedded
+        forces *= self.weight
+        np.matmul(rows.T, forces, out=factor)
+        return self.weight * total
+
+    @cached_property
+    def _roles(self) -> tuple[Floats, Floats, Ints, Floats]:
+        """Each row's weight as an anchor, and that over its class-mates; as a candidate, its class and its handicap."""
+        sets, n = self._sets, len(self.rows)
+        masses, shares, codes, hidden = np.zeros(n), np.zeros(n), np.full(n, -2), np.full(n, _HIDDEN)
+        codes[sets.candidates], hidden[sets.candidates] = sets.codes[sets.candidates], 0.0
+        own = sets.codes[sets.anchors]
+        mates = np.bincount(codes[sets.candidates])[own] - (codes[sets.anchors] == own)
+        masses[sets.anchors] = sets.row_weights[sets.anchors]
+        shares[sets.anchors] = masses[sets.anchors] / mates
+        return masses, shares, codes, hidden
 
     @property
     def line(self) -> Line:
@@ -46,6 +96,8 @@ class SoftmaxSum(TaskLoss):
         return Line(self.constant, self.slope, sizes, abs(self.constant) + sizes * (1 + reach))
 
     def exact_value(self, metric: Floats) -> float:
+        if np.array_equal(metric, self.metric):
+            return self._value
         return self.weight * (sum(logs for _, _, logs in self._softmax(metric)) + float(np.vdot(self._pull, metric)))
 
     def product(self, dtype: type) -> Callable[[Floats], Floats]:
@@ -107,3 +159,12 @@ class SoftmaxSum(TaskLoss):
         return symmetrise(
             (own.T * masses) @ (own - 2 * (weights @ candidates)) + (candidates.T * (masses @ weights)) @ candidates
         )
+
+
+def _plus_transpose(matrix: Floats) -> Floats:
+    """In place, by tiles that stay in the cache."""
+    tiles = [slice(start, start + _TILE) for start in range(0, len(matrix), _TILE)]
+    for rows, columns in combinations_with_replacement(tiles, 2):
+        total = matrix[rows, columns] + matrix[columns, rows].T
+        matrix[rows, columns], matrix[columns, rows] = total, total.T
+    return matrix

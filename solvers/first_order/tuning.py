@@ -20,6 +20,7 @@ STACKED_TASKS, STACKED_ROWS, STACKED_HINGES = 8, 64, 2000  # at least so many ta
 LEVELS = (-3.0, 23.0)  # below, the multipliers hardly move; above, Newton's equations are too ill-conditioned
 FACTORED_START = {"cold": (1.0, 12.0), "warm": (2.5, 40.0)}  # level and steps: known multipliers bear a stiffer start
 NEWTON_START = {"cold": (0.0, 0.0), "warm": (1.0, 0.0)}  # the same, where the problem allows no factors
+USUAL_DISTANCES, FAR_SHARE = 3.0, 0.7  # past so many times the distance that suits a loss, σ falls by this share of it
 RHO, RHO_GROWTH, MOST_RHO = 10.0, 1.4, 1e3  # of the cones: it grows slowly, as their scaling follows the hinges
 EASY_STEPS, HARD_STEPS = 9, 22  # Newton steps in a round, past which the level rises or falls
 LARGE_ERROR = 0.3  # share of the tolerance that the multipliers must lack, for a stiffer penalty to be worth it
@@ -27,7 +28,7 @@ LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' mo
 
 # The schedule of the rounds over factors
 FACTORED_ROUNDS, COSTLY_ROUNDS = 12, 2  # at most, since the last digits come slowly; and where the steps are costly
-COSTLY_RANK, COSTLY_ROWS = 100, 4  # the rank, or the rows per feature², from which Newton's steps gain more for less
+COSTLY_ROWS = 4  # the rows per feature² from which Newton's steps gain more for less
 PLAIN_ROUNDS = 2  # far from the optimum, quick multipliers only chase hinges that will not stay violated
 USUAL_UNFINISHED, SHIFTING_UNFINISHED = 0.12, 1.2  # in a round of usual hardness; each shift gives more to gain
 HARDNESS = (0.03, 100.0)  # limits on a round's ratio to the usual, so that one odd round does not decide
@@ -36,13 +37,20 @@ STEP_GROWTH, STEP_RESPONSE = 1.15, 0.15  # the same for the number of steps, whi
 GAP_CUT, LAST_MARGIN, SHORTEST_ROUND = 5, 1.5, 0.4  # a whole round cuts the gap five times, so the last is shortened
 CRAWLING_GAP, CRAWLING_PACE = 0.1, 0.6  # this gap, with so much of the last round's fall again, calls for Newton
 
+SMOOTH_STEPS = 22.0  # in a later round where no multipliers move: fewer do not repay its decompositions
+SHARPENINGS = (12, 2)  # gaps, as multiples of the tolerance, that one more ascent in the cones' multipliers may close
+
 # The steps over factors
 CURVATURE_FLOOR = 0.3  # added to every curvature, as a share of the typical one, so that no step is boundless
 COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped, since optima have low rank
+SPARE_SHARE = 2e-5  # of the gap, that the dropped eigenvalues may be worth; they cost the bound far more
 OPENING_RHO, CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
 SHIFT_STEPS, LEAST_SHIFTING_STEPS = 5, 32.0  # between shifts of the multipliers, and in a round that has several
 SETTLING_STEPS = 6  # that end a round without a shift, since the bound needs a small gradient
 LBFGS_MEMORY, LBFGS_SCALE = 12, 0.5  # pairs kept, and a first step for a Hessian that only resembles the identity
+VALUE_NOISE = 8  # times the precision: a change in the value that may be rounding alone
+LARGE_ORDER = 64  # from which products outweigh the calls, so that single precision and a lower rank pay
+SINGLE_ERROR = 0.03  # share of the gap by which single precision may err in the value
 LBFGS_TRIALS, LBFGS_ARMIJO = 8, 1e-4  # any descent will do, since each trial costs as much as a step
 LEAST_KEPT, MOST_KEPT = 0.1, 0.5  # limits on shortening a step by a parabola, which fits kinks badly
 
@@ -72,6 +80,8 @@ MOST_WHOLE, MOST_PROBED = 1500, 400  # unknowns up to which blocks between tasks
 SINGLE_FROM = 40  # features from which single precision pays; directions need no more
 ITERATION_COST, CALL_COST, ENTRY_COST = 4e6, 1e6, 60.0  # the interpreter's share of each, and memory's of an entry
 LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from rounding's size, even where it is zero
+
+LEAST_COUPLED = 0.1  # share of a coupled matrix's own curvature that counts, however freely all move together
 
 # The envelopes
 ENVELOPE_GROWTH = 0.3  # the power of the hinges' penalty in that of a prox, as the stiffness already follows it

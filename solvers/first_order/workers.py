@@ -51,6 +51,10 @@ class Workers:
                     helper.result()
         return [outcomes[place] for place in range(len(outcomes))]
 
+    def stacked(self, function: Callable[[Floats], Floats], stack: Floats) -> Floats:
+        """A function that takes one matrix or a stack alike."""
+        return function(stack) if self._pool is None else np.array(self.map(function, stack))
+
     def products(self, pairs: Sequence[tuple[Floats, Floats]]) -> list[Floats]:
         """left @ right for each pair of stacks of matrices."""
         if self._pool is None:

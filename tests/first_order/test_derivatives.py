@@ -64,7 +64,8 @@ def test_dense_blocks_invert_the_hessian_products(case):
 
 
 @known_cases
-def test_factors_give_the_value_and_gradient_of_their_product(case):
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-6)], ids=["double", "single"])
+def test_factors_give_the_value_and_gradient_of_their_product(case, dtype, error):
     lagrangian, rng = prepared(case)[0], np.random.default_rng(1)
     if not lagrangian.allows_factors:
         assert case["method"] in ("gpmtml", "mt_scml")
@@ -74,12 +75,12 @@ def test_factors_give_the_value_and_gradient_of_their_product(case):
     factors = {name: factor[:, :, 1:] for name, factor in factors.items()}
     x = space.flatten({name: factor @ factor.mT for name, factor in factors.items()})
     lagrangian.expire()
-    value, halves = lagrangian.evaluate_factors(factors)
+    value, halves = lagrangian.evaluate_factors({name: factor.astype(dtype) for name, factor in factors.items()})
     lagrangian.expire()
-    assert value == pytest.approx(lagrangian.evaluate_pieces(x), rel=1e-12)
+    assert value == pytest.approx(lagrangian.evaluate_pieces(x), rel=error)
     for name, variable in space.variables.items():
         expected = space.items(lagrangian.gradient, variable) @ factors[name]
-        np.testing.assert_allclose(halves[name], expected, atol=1e-11 * np.abs(expected).max())
+        np.testing.assert_allclose(halves[name], expected, atol=10 * error * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("rows", [8, 40], ids=["searched at every step", "with a kept list"])
