@@ -95,8 +95,8 @@ def test_kernels_compile_where_no_cache_can_be_written():
     """With only this locator, Numba finds no folder for a module's code, as in a read-only install."""
     script = (
         "import numpy, mtml_convex.solvers.classic.stream\n"
-        "from mtml_convex.solvers.first_order.kernels import dot_rows\n"
-        "print(dot_rows(numpy.eye(2), 0, 3 * numpy.eye(2), 0), dot_rows.stats.cache_path)"
+        "from mtml_convex.solvers.first_order.kernels import _differences, differences\n"
+        "print(*differences(numpy.eye(2), 1.5 * numpy.eye(2), numpy.array([[0, 1, 0]])), _differences.stats.cache_path)"
     )
     pytest.importorskip("numba", minversion="0.62")
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}

@@ -13,15 +13,20 @@ _MANY_PAIRS, _TABLE_PER_PAIR = 1000, 6  # from which a table of all pairs pays, 
 
 
 class Distances:
-    """d(i, j) = (left_i − left_j) · (right_i − right_j), for positions i and j in a task's rows."""
+    """d(i, j) = (left_i − left_j) · (right_i − right_j), for positions i and j in a task's rows.
 
-    def __init__(self, left: Floats, right: Floats) -> None:
-        self.left, self.right = left, right
+    Attributes:
+        metric: The symmetric matrix that takes `right` to `left`, if they differ and it is known.
+    """
+
+    def __init__(self, left: Floats, right: Floats, metric: Floats | None = None) -> None:
+        self.left, self.right, self.metric = left, right, metric
         self.norms = np.einsum("ij,ij->i", left, right)
 
     @classmethod
     def under(cls, rows: Floats, metric: Floats) -> "Distances":
-        return cls(rows @ symmetrise(metric), rows)
+        metric = symmetrise(metric)
+        return cls(rows @ metric, rows, metric)
 
     @classmethod
     def euclidean(cls, embedded: Floats) -> "Distances":

@@ -15,6 +15,7 @@ import numpy as np
 
 from mtml_convex.formulations.data.comparisons import PairGrid
 from mtml_convex.formulations.data.distances import Distances, Line, scatter, twins
+from mtml_convex.formulations.data.tiles import tiles
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.shapes import HINGE, Shape
 
@@ -192,18 +193,18 @@ class AllTriplets(Hinges):
         codes, candidates = self.grid.codes, self.grid.candidates
         reach = np.full(self.slots.shape, -np.inf)
         reach[self.slots >= 0] = 1 + distances.pairs(*self.targets.T)
-        anchors = np.unique(self.targets[:, 0])
-        for part in row_blocks(len(anchors), len(candidates) * self.slots.shape[1]):
-            own = anchors[part]
-            block = distances.block(own, candidates)
-            row, column = np.nonzero(block < reach[own].max(axis=1, keepdims=True) - above)
-            intruding = codes[own[row]] != codes[candidates[column]]
-            row, column = row[intruding], column[intruding]
-            residuals = reach[own[row]] - block[row, column, None]
-            pair, slot = np.nonzero(residuals > above)
-            i = own[row[pair]]
-            triples = np.column_stack([i, self.slots[i, slot], candidates[column[pair]]])
-            yield self.subset(triples, np.ones(len(triples)), self.grid.row_weights[i]), residuals[pair, slot]
+        furthest = reach.max(axis=1) - above if above > -np.inf else np.full(self.size, np.inf)
+        for anchors, near in tiles(distances, np.unique(self.targets[:, 0]), candidates, codes, furthest):
+            for part in row_blocks(len(anchors), len(near) * self.slots.shape[1]):
+                own = anchors[part]
+                block = distances.block(own, near)
+                intruding = np.flatnonzero((block < furthest[own, None]) & (codes[own, None] != codes[near]))
+                row, column = np.divmod(intruding, len(near))
+                residuals = reach[own[row]] - block.take(intruding)[:, None]
+                pair, slot = np.nonzero(residuals > above)
+                i = own[row[pair]]
+                triples = np.column_stack([i, self.slots[i, slot], near[column[pair]]])
+                yield self.subset(triples, np.ones(len(triples)), self.grid.row_weights[i]), residuals[pair, slot]
 
     def look_up(self, triples: Ints) -> ListedHinges:
         i, j, l = triples.T

@@ -1,6 +1,6 @@
 """Nearest rows, chosen once before solving. Ties go to the lower row."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,8 @@ from mtml_convex.formulations.numerics.types import ArraysByTask, ByName, Neighb
 _TIE = 1e-12
 # In differences of one feature. A small task is searched at once, since a call for each class would cost more.
 _PAIR_COST, _CALL_COST = 20, 1e5
+_SLACK = 1e-10  # of the largest square: well above a tie, and the rounding of a product
+_LEAST_SHARES, _LEAST_SHARE_ROWS, _HEIGHT = 64, 8, 48
 
 
 def nearest(
@@ -30,11 +32,12 @@ def nearest(
     subject = np.arange(len(X)) if groups is None else groups
     found = [np.empty((0, 2), dtype=np.int64)]
     k = min(k, len(pool))
-    candidates = X[pool]
-    for part in row_blocks(len(queries) if k else 0, len(pool)):
+    blocks = ((part, pool) for part in row_blocks(len(queries) if k else 0, len(pool)))
+    is_large = barred is None and len(pool) >= _LEAST_SHARE_ROWS * _shares(k) and len(queries) >= _HEIGHT and k > 0
+    for part, near in _shortlists(X, queries, pool, k, subject) if is_large else blocks:
         own = queries[part]
-        distance = cdist(X[own], candidates, "sqeuclidean")
-        distance[subject[own, None] == subject[pool]] = np.inf
+        distance = cdist(X[own], X[near], "sqeuclidean")
+        distance[subject[own, None] == subject[near]] = np.inf
         if barred is not None:
             distance[barred[part]] = np.inf
         last = np.partition(distance, k - 1, axis=1)[:, k - 1 : k]
@@ -43,8 +46,31 @@ def nearest(
         ranked = np.where(ranked >= last[query, 0] * (1 - _TIE), np.inf, ranked)
         order = np.lexsort((ranked, query))
         order = order[np.arange(len(order)) - np.searchsorted(query, query) < k]
-        found.append(np.column_stack([own[query[order]], pool[place[order]]]))
+        found.append(np.column_stack([own[query[order]], near[place[order]]]))
     return np.concatenate(found)
+
+
+def _shares(k: int) -> int:
+    return max(_LEAST_SHARES, 4 * k)
+
+
+def _shortlists(X: Floats, queries: Ints, pool: Ints, k: int, subject: Ints) -> Iterator[tuple[slice, Ints]]:
+    """A few queries at a time, with a part of the pool that holds their k nearest and all that tie with those.
+
+    A large pool is cut down by matrix products, which are much quicker than differences and less exact.
+    """
+    shares = _shares(k)
+    left, right, subjects = X[queries] - X[pool[0]], X[pool] - X[pool[0]], subject[pool]
+    norms = np.vecdot(right, right)
+    slack = _SLACK * max(norms.max(), np.vecdot(left, left).max())
+    left, right = np.column_stack([-2 * left, np.ones(len(left))]), np.column_stack([right, norms])
+    for part in row_blocks(len(queries), 1, _HEIGHT):
+        shifted = left[part] @ right.T
+        np.copyto(shifted, np.inf, where=subject[queries[part], None] == subjects)
+        # The nearest rows of k disjoint shares of the pool are no nearer than the k nearest of all.
+        least = shifted[:, : len(pool) // shares * shares].reshape(len(shifted), -1, shares).min(axis=1)
+        furthest = np.partition(least, k - 1, axis=1)[:, k - 1 : k] + slack
+        yield part, pool[~(shifted > furthest).all(axis=0)]
 
 
 def nearest_by_class(X: Floats, task: Task, k: int, *, same_class: bool, groups: Ints | None = None) -> Ints:

@@ -110,10 +110,13 @@ class _Run:
             return
         monitor.reserve = tuning.CLOSING_WORK * work
         is_cold, features = options.start_multipliers is None, max(lagrangian.space.orders.values(), default=1)
-        schedule = Schedule(is_cold, lagrangian.allows_factors, features, lagrangian.is_smooth)
+        rows = max(len(task.rows) for task in lagrangian.space.tasks)
+        is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
+        on_factors = lagrangian.allows_factors and not is_tall
+        schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), options.start_multipliers, schedule.penalty)
-        if lagrangian.allows_factors:
+        if on_factors:
             self._factored_rounds(schedule)
             if monitor.status is not None:
                 return

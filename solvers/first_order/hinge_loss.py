@@ -116,7 +116,7 @@ class HingeSum(TaskLoss):
         if self.metric is not None and np.array_equal(metric, self.metric) and self.working.is_whole_at(measured):
             total = self.hinges.shape.total(self.residuals, self.working.masses)
         else:
-            total = self.working.total(self.rows, self.rows @ measured)
+            total = self.working.total(self.rows, measured)
         return float(np.vdot(self._pull, metric) + self.hinge_weight * total)
 
     def update_multipliers(self) -> None:

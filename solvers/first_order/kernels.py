@@ -2,6 +2,8 @@
 
 Lists are grouped by anchor i, so that a pair shared by several hinges is dealt with once. No z zᵀ is
 formed: distances come from one product X M, and Σ w z zᵀ from Xᵀ (Laplacian · X).
+
+The first fit waits for the compiler, so what is compiled is plain loops. Their callers allocate and multiply.
 """
 
 from typing import TypeAlias
@@ -15,124 +17,124 @@ from mtml_convex.solvers.core.compiled import compiler
 Ramps: TypeAlias = tuple[float, float, float]
 
 # Reordering sums lets them vectorise. Infinities must keep their meaning, so fastmath is not all on.
-compiled = compiler(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+# Without Numba's runtime a kernel cannot allocate, counts no references, and compiles sooner.
+compiled = compiler(
+    nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", no_cfunc_wrapper=True, _nrt=False
+)
 
 
-@compiled
-def dot_rows(left: Floats, i: int, right: Floats, j: int) -> float:
-    total = left.dtype.type(0)
-    for column in range(left.shape[1]):
-        total += left[i, column] * right[j, column]
-    return total  # type: ignore[return-value]
-
-
-@compiled
 def differences(rows: Floats, mapped: Floats, triples: Ints) -> Floats:
     """d(i, j) − d(i, l) for each triple, given the rows times the metric."""
-    n = len(rows)
-    norms, distance, anchor_of = np.empty(n, rows.dtype), np.empty(n, rows.dtype), np.full(n, -1, np.int32)
-    for i in range(n):
-        norms[i] = dot_rows(mapped, i, rows, i)
     result = np.empty(len(triples), rows.dtype)
-    for m in range(len(triples)):
+    _differences(rows, mapped, triples, np.empty((len(rows), 2), rows.dtype), np.empty(len(rows), np.int32), result)
+    return result
+
+
+@compiled
+def _differences(rows: Floats, mapped: Floats, triples: Ints, known: Floats, anchor_of: Ints, result: Floats) -> None:
+    """`known` takes each row's squared length, and its distance from the anchor that last needed it."""
+    for i in range(rows.shape[0]):
+        known[i, 0], anchor_of[i] = 0, -1
+        total = known[i, 0]
+        for column in range(rows.shape[1]):
+            total += mapped[i, column] * rows[i, column]
+        known[i, 0] = total
+    for m in range(triples.shape[0]):
         i = triples[m, 0]
+        known[i, 1], anchor_of[i] = 0, i
         for end in range(1, 3):
             j = triples[m, end]
             if anchor_of[j] != i:
-                anchor_of[j] = i
-                distance[j] = 0.0 if j == i else norms[i] + norms[j] - 2 * dot_rows(mapped, i, rows, j)
-        result[m] = distance[triples[m, 1]] - distance[triples[m, 2]]
-    return result
+                total = known[i, 1]
+                for column in range(rows.shape[1]):
+                    total += mapped[i, column] * rows[j, column]
+                known[j, 1], anchor_of[j] = known[i, 0] + known[j, 0] - 2 * total, i
+        result[m] = known[triples[m, 1], 1] - known[triples[m, 2], 1]
 
 
-@compiled
-def link(rows: Floats, i: int, j: int, weight: float, degrees: Floats, mixed: Floats) -> None:
-    """Add weight · z zᵀ for the pair (i, j) to the sums that `finish` turns into a matrix."""
-    degrees[i] += weight
-    degrees[j] += weight
-    twice = rows.dtype.type(2 * weight)
-    for column in range(rows.shape[1]):
-        mixed[i, column] -= twice * rows[j, column]
-
-
-@compiled
-def finish(rows: Floats, degrees: Floats, mixed: Floats) -> Floats:
-    n, d = rows.shape
-    for i in range(n):
-        degree = degrees[i]
-        for column in range(d):
-            mixed[i, column] += degree * rows[i, column]
-    total = np.dot(rows.T, mixed)
-    for a in range(d):
-        for b in range(a):
-            total[a, b] = total[b, a] = (total[a, b] + total[b, a]) / 2
-    return total
-
-
-@compiled
 def spread(rows: Floats, triples: Ints, weights: Floats, far_sign: float, degrees: Floats, mixed: Floats) -> Floats:
-    """Σ weights · (z_ij z_ijᵀ + far_sign · z_il z_ilᵀ), on top of the sums in `degrees` and `mixed`."""
-    pending = np.zeros(len(rows), rows.dtype)
-    start = 0
-    while start < len(triples):
-        i, stop = triples[start, 0], start
-        while stop < len(triples) and triples[stop, 0] == i:
-            pending[triples[stop, 1]] += weights[stop]
-            pending[triples[stop, 2]] += far_sign * weights[stop]
-            stop += 1
-        pending[i] = 0.0
-        for m in range(start, stop):
-            for end in range(1, 3):
-                j = triples[m, end]
-                if pending[j] != 0:
-                    link(rows, i, j, pending[j], degrees, mixed)
-                    pending[j] = 0.0
-        start = stop
-    return finish(rows, degrees, mixed)
+    """Σ weights · (z_ij z_ijᵀ + far_sign · z_il z_ilᵀ), on top of the sums in `degrees` and `mixed`.
+
+    A pair (i, j) of weight w adds w to the degrees of both, and −w · rows[j] to mixed[i].
+    """
+    _link(rows, triples, weights, far_sign, False, np.zeros(len(rows), rows.dtype), degrees, mixed)
+    half = np.dot(rows.T, mixed)
+    return half + half.T
 
 
 @compiled
+def _link(
+    rows: Floats,
+    triples: Ints,
+    weights: Floats,
+    far_sign: float,
+    both_ways: bool,
+    pending: Floats,
+    degrees: Floats,
+    mixed: Floats,
+) -> None:
+    """Leave Laplacian · rows in `mixed`; or unless `both_ways`, the same for a half whose transpose is the other."""
+    start = 0
+    for m in range(triples.shape[0]):
+        i = triples[m, 0]
+        pending[triples[m, 1]] += weights[m]
+        pending[triples[m, 2]] += far_sign * weights[m]
+        if m + 1 < triples.shape[0] and triples[m + 1, 0] == i:
+            continue
+        pending[i] = 0
+        for place in range(2 * start, 2 * m + 2):
+            j = triples[place >> 1, 1 + (place & 1)]
+            weight = pending[j]
+            if weight != 0:
+                pending[j] = 0
+                degrees[i] += weight
+                degrees[j] += weight
+                for column in range(rows.shape[1]):
+                    mixed[i, column] -= weight * rows[j, column]
+                if both_ways:
+                    for column in range(rows.shape[1]):
+                        mixed[j, column] -= weight * rows[i, column]
+        start = m + 1
+    for i in range(rows.shape[0]):
+        degrees[i] *= 1.0 if both_ways else 0.5
+        weight = degrees[i]
+        for column in range(rows.shape[1]):
+            mixed[i, column] += weight * rows[i, column]
+
+
 def hessian_product(rows: Floats, direction: Floats, triples: Ints, weights: Floats) -> Floats:
     """Σ weights · ⟨A, direction⟩ · A over the triples' matrices A = z_ij z_ijᵀ − z_il z_ilᵀ."""
     along = differences(rows, np.dot(rows, direction), triples)
-    for m in range(len(along)):
-        along[m] *= weights[m]
+    along *= weights
     return spread(rows, triples, along, -1.0, np.zeros(len(rows), rows.dtype), np.zeros(rows.shape, rows.dtype))
 
 
-@compiled
 def packed_products(left: Floats, right: Floats, weights: Floats, first: Ints, second: Ints) -> Floats:
     """Row m holds √weights[m] · (u vᵀ + v uᵀ)/2 at the entries (first, second), off the diagonal times √2."""
     result = np.empty((len(left), len(first)))
-    for m in range(len(left)):
-        root = np.sqrt(weights[m] / 2)
-        for entry in range(len(first)):
-            a, b = first[entry], second[entry]
-            value = root * (left[m, a] * right[m, b] + left[m, b] * right[m, a])
-            result[m, entry] = value * np.sqrt(0.5) if a == b else value
+    dense = np.ascontiguousarray  # each other layout would be compiled anew
+    _pack(dense(left), dense(right), np.sqrt(weights / 2), dense(first), dense(second), result)
     return result
 
 
 @compiled
+def _pack(left: Floats, right: Floats, roots: Floats, first: Ints, second: Ints, result: Floats) -> None:
+    for m in range(result.shape[0]):
+        for entry in range(result.shape[1]):
+            a, b = first[entry], second[entry]
+            value = roots[m] * (left[m, a] * right[m, b] + left[m, b] * right[m, a])
+            result[m, entry] = value * 0.5**0.5 if a == b else value
+
+
 def envelope(
     rows: Floats, mapped: Floats, triples: Ints, offsets: Floats, masses: Floats, old: Floats, ramp: Ramps
 ) -> tuple[Floats, Floats, Floats, float, float, float]:
     """The residuals r, the new multipliers α, and by mass Σα·A, Σα·offset − f*(α), Σα·r − f*(α) and Σ(α − old)²."""
     residuals, new, loads = differences(rows, mapped, triples), np.empty(len(triples)), np.empty(len(triples))
-    (sigma, width, cap), constant, linear, moved = ramp, 0.0, 0.0, 0.0
-    damping = 1 / (1 + sigma * width)
-    for m in range(len(residuals)):
-        residuals[m] += offsets[m]
-        new[m] = alpha = min(max((old[m] + sigma * residuals[m]) * damping, 0.0), cap)
-        loads[m] = masses[m] * alpha
-        constant += loads[m] * (offsets[m] - width / 2 * alpha)
-        linear += loads[m] * (residuals[m] - width / 2 * alpha)
-        moved += masses[m] * (alpha - old[m]) ** 2
-    slope = spread(rows, triples, loads, -1.0, np.zeros(len(rows)), np.zeros(rows.shape))
-    return residuals, new, slope, constant, linear, moved
+    sums = _multipliers(residuals, offsets, masses, old, *ramp, 1.0, new, loads)
+    return residuals, new, spread(rows, triples, loads, -1.0, np.zeros(len(rows)), np.zeros(rows.shape)), *sums
 
 
-@compiled
 def factored_envelope(
     rows: Floats,
     embedded: Floats,
@@ -149,48 +151,38 @@ def factored_envelope(
 
     The factor Y is overwritten with half the gradient in it.
     """
-    (n, rank), (sigma, width, cap) = embedded.shape, ramp
-    damping, stiffness = 1 / (1 + sigma * width), 1 / (2 * sigma)
-    forces, distance, pending = np.zeros((n, rank)), np.empty(n), np.zeros(n)
-    run_of, partners = np.full(n, -1, np.int32), np.empty(n, np.int32)
-    value, m, new = 0.0, 0, np.empty(len(triples))
-    while m < len(triples):
-        i, run, count = triples[m, 0], m, 0
-        run_of[i], distance[i] = run, 0.0
-        while m < len(triples) and triples[m, 0] == i:
-            for end in range(1, 3):
-                j = triples[m, end]
-                if run_of[j] != run:
-                    total = 0.0
-                    for column in range(rank):
-                        total += (embedded[i, column] - embedded[j, column]) ** 2
-                    run_of[j], distance[j], pending[j], partners[count] = run, total, 0.0, j
-                    count += 1
-            residual = offsets[m] + distance[triples[m, 1]] - distance[triples[m, 2]]
-            new[m] = alpha = min(max((old[m] + sigma * residual) * damping, 0.0), cap)
-            value += masses[m] * (alpha * (residual - width / 2 * alpha) - stiffness * (alpha - old[m]) ** 2)
-            pending[triples[m, 1]] += masses[m] * alpha
-            pending[triples[m, 2]] -= masses[m] * alpha
-            m += 1
-        for partner in range(count):
-            j = partners[partner]
-            pull = pending[j]
-            if pull != 0:
-                for column in range(rank):
-                    forces[i, column] += pull * (embedded[i, column] - embedded[j, column])
-                for column in range(rank):
-                    forces[j, column] -= pull * (embedded[i, column] - embedded[j, column])
-    value *= weight
-    sloped, pushed = np.dot(linear, factor), np.dot(rows.T, forces)
-    for row in range(len(factor)):
-        value += dot_rows(sloped, row, factor, row)
-        for column in range(rank):
-            factor[row, column] = sloped[row, column] + weight * pushed[row, column]
+    loads, new, forces = differences(embedded, embedded, triples), np.empty(len(triples)), np.zeros(embedded.shape)
+    _, value, moved = _multipliers(loads, offsets, masses, old, *ramp, weight, new, loads)
+    _link(embedded, triples, loads, -1.0, True, np.zeros(len(rows)), np.zeros(len(rows)), forces)
+    sloped = np.dot(linear, factor)
+    value += float(np.vdot(sloped, factor)) - moved / (2 * ramp[0])
+    np.add(sloped, np.dot(rows.T, forces), factor)
     return value, new
 
 
 @compiled
-def ramp_value(residual: float, width: float, cap: float) -> float:
-    """The shape's value at a positive residual."""
-    slope = cap if residual >= width * cap else residual / width
-    return slope * (residual - width / 2 * slope)
+def _multipliers(
+    residuals: Floats,
+    offsets: Floats,
+    masses: Floats,
+    old: Floats,
+    sigma: float,
+    width: float,
+    cap: float,
+    weight: float,
+    new: Floats,
+    loads: Floats,
+) -> tuple[float, float, float]:
+    """Add the offsets to `residuals`, which `loads` may overwrite, and give `weight` times the sums of `envelope`."""
+    constant = linear = moved = 0.0
+    damping = 1 / (1 + sigma * width)
+    for m in range(residuals.shape[0]):
+        residuals[m] = residual = residuals[m] + offsets[m]
+        alpha = (old[m] + sigma * residual) * damping
+        alpha = 0.0 if alpha < 0 else alpha
+        new[m] = alpha = cap if alpha > cap else alpha
+        loads[m] = load = weight * masses[m] * alpha
+        constant += load * (offsets[m] - width / 2 * alpha)
+        linear += load * (residual - width / 2 * alpha)
+        moved += masses[m] * (alpha - old[m]) * (alpha - old[m])
+    return constant, linear, weight * moved

@@ -29,6 +29,7 @@ LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' mo
 # The schedule of the rounds over factors
 FACTORED_ROUNDS, COSTLY_ROUNDS = 12, 2  # at most, since the last digits come slowly; and where the steps are costly
 COSTLY_ROWS = 4  # the rows per feature² from which Newton's steps gain more for less
+TALL_ROWS = 8000  # past these too, the searches that such steps need cost more than Newton's rounds from the start
 PLAIN_ROUNDS = 2  # far from the optimum, quick multipliers only chase hinges that will not stay violated
 USUAL_UNFINISHED, SHIFTING_UNFINISHED = 0.12, 1.2  # in a round of usual hardness; each shift gives more to gain
 HARDNESS = (0.03, 100.0)  # limits on a round's ratio to the usual, so that one odd round does not decide

@@ -6,10 +6,8 @@ from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
-from mtml_convex.solvers.first_order.search import Grid, search
+from mtml_convex.solvers.first_order.search import NO_TRIPLES, Search
 
-_NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
-_NO_SUMS = (np.empty(0), np.empty((0, 0)))
 _MOST_LISTED = 30_000_000  # about 3 GB
 _CHEAP_ROWS = 2
 _RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
@@ -65,12 +63,13 @@ class WorkingSet:
         """Ask for `renew` before the next evaluation, if the list can miss any hinge. `insist` forbids a refusal."""
 
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
-        """List what matters under `metric`, given as `search` takes it. False refuses the metric."""
+        """List what matters under `metric`, given as `Search.run` takes it. False refuses the metric."""
         return True
 
-    def total(self, rows: Floats, mapped: Floats) -> float:
-        """The sum of all hinges, given the rows times the metric."""
-        return self.hinges.shape.total(kernels.differences(rows, mapped, self.triples) + self.offsets, self.masses)
+    def total(self, rows: Floats, metric: Floats) -> float:
+        """The sum of all hinges."""
+        residuals = kernels.differences(rows, rows @ metric, self.triples) + self.offsets
+        return self.hinges.shape.total(residuals, self.masses)
 
     def is_whole_at(self, metric: Floats) -> bool:
         """Whether every hinge that `metric` violates is known to be listed."""
@@ -100,21 +99,21 @@ class SearchedSet(WorkingSet):
     """
 
     def __init__(self, hinges: AllTriplets | AllPairs, rows: Floats, baseline: float) -> None:
-        self._rows, self._grid = rows, _grid(hinges)
-        unit = (abs(self._grid.similar_offset) + abs(self._grid.dissimilar_offset)) / 2 + baseline
-        super().__init__(hinges, _NO_TRIPLES, np.empty(0), np.empty(0), unit or 1.0)
+        self._rows, self._search = rows, Search(hinges, rows)
+        unit = (abs(self._search.similar_offset) + abs(self._search.dissimilar_offset)) / 2 + baseline
+        super().__init__(hinges, NO_TRIPLES, np.empty(0), np.empty(0), unit or 1.0)
         self._is_weighted = bool((hinges.grid.row_weights != 1).any())
-        self._mean_mass = float(hinges.grid.row_weights.mean()) ** (1 if self._grid.slots.shape[1] else 2) or 1.0
+        self._mean_mass = float(hinges.grid.row_weights.mean()) ** (2 if self._search.on_pairs else 1) or 1.0
         self._can_fold = self.cap == 1  # past its kink such a hinge is linear
         # With few rows for the features, a search costs less than the rest of an evaluation.
         self.keeps_list = len(rows) > _CHEAP_ROWS * rows.shape[1]
         self._reserve = 0.0  # how far short of its kink a hinge is still listed
-        self._least_sigma, self._room = 0.0, 4 * len(rows)
+        self._least_sigma = 0.0
         self._folds = False
         self._missed = True  # whether the last full sum held a hinge that the list lacked
         # In each round the first search may still raise σ; later ones, until one is crowded, may refuse a metric.
         self._is_first_search, self._may_refuse = True, False
-        self.remember(_NO_TRIPLES, np.empty(0))
+        self.remember(NO_TRIPLES, np.empty(0))
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma = max(penalty / self.unit, self._least_sigma)
@@ -125,42 +124,39 @@ class SearchedSet(WorkingSet):
         self.is_stale, self._is_first_search = True, self._is_first_search or insist
 
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
-        rows = self._rows
         if self._has_shifted:  # a hinge with a multiplier has to stay listed
             self.remember(self.triples[self.old > 0], self.old[self.old > 0])
-        while True:  # each turn starts folding, or moves the reserve, σ or the room towards its limit
-            found = np.empty((self._room, 3), dtype=np.int32)
-            sums = (np.zeros(len(rows)), np.zeros(rows.shape)) if self._folds else _NO_SUMS
+        crowd = self._limit(_MOST_PER_ROW) * (1 if self._is_first_search else 2)
+        while True:  # each turn starts folding, or moves the reserve or σ towards its limit
+            may_fold, may_narrow = self._can_fold and not self._folds, self._reserve * self.sigma > 0.1
+            may_stiffen = self._is_first_search and self.sigma * max(self.unit * 1e-6, self.width) < 1
+            has_remedy = may_narrow or may_stiffen or (self._may_refuse and not self._is_first_search)
+            most = 3 * self._limit(_LISTED_PER_ROW) if may_fold else crowd if has_remedy else np.inf
             high = self._fold_level if self._folds else np.inf
-            count, folded, offsets, _ = search(
-                rows, embedded, mapped, self._grid, self._known, -self._reserve, high, found, *sums
-            )
-            crowded = count > self._limit(_MOST_PER_ROW) * (1 if self._is_first_search else 2)
-            if self._can_fold and not self._folds and count > 3 * self._limit(_LISTED_PER_ROW):
-                self._folds = True  # the function stays the same, so this may happen within a round
-            elif crowded and self._reserve * self.sigma > 0.1:
-                self._reserve /= 4
-            elif crowded and self._is_first_search and self.sigma * max(self.unit * 1e-6, self.width) < 1:
-                self._least_sigma = self.sigma = 4 * self.sigma
-            elif crowded and not self._is_first_search and self._may_refuse:
-                return False
-            elif count > self._room:
-                self._room = count + count // 2
-            else:
+            if found := self._search.run(embedded, mapped, metric, self._known, -self._reserve, high, most):
                 break
-        self._list(found[:count])
-        if count > self._limit(_RESERVED_PER_ROW):  # a long list costs as much as searching
+            if may_fold:
+                self._folds = True  # the function stays the same, so this may happen within a round
+            elif may_narrow:
+                self._reserve /= 4
+            elif may_stiffen:
+                self._least_sigma = self.sigma = 4 * self.sigma
+            else:
+                return False
+        self._list(found.triples)
+        if len(found.triples) > self._limit(_RESERVED_PER_ROW):  # a long list costs as much as searching
             self._reserve /= 2
-        self.folded, self.folded_offsets, self.searched_at = folded, offsets, metric
-        if folded:
-            self.folded_slope = kernels.finish(rows, *sums)
-        self._is_first_search, self._may_refuse = False, self._may_refuse and not crowded
+        self.folded, self.folded_offsets, self.searched_at = found.mass, found.offsets, metric
+        if found.slope is not None:
+            self.folded_slope = found.slope
+        self._is_first_search, self._may_refuse = False, self._may_refuse and len(found.triples) <= crowd
         return True
 
-    def total(self, rows: Floats, mapped: Floats) -> float:
-        total = search(rows, rows, mapped, self._grid, _NO_TRIPLES, 0.0, 0.0, _NO_TRIPLES, *_NO_SUMS)[3]
-        self._missed = total > super().total(rows, mapped) * (1 + 1e-10)
-        return total
+    def total(self, rows: Floats, metric: Floats) -> float:
+        found = self._search.run(rows, rows @ metric, metric, NO_TRIPLES, 0.0, 0.0, np.inf)
+        assert found is not None
+        self._missed = found.values > super().total(rows, metric) * (1 + 1e-10)
+        return found.values
 
     def is_whole_at(self, metric: Floats) -> bool:
         if self.searched_at is None or self.is_stale or self.folded:
@@ -184,7 +180,7 @@ class SearchedSet(WorkingSet):
     def remember(self, triples: Ints, alpha: Floats) -> None:
         order, self._has_shifted = np.argsort(triples[:, 0], kind="stable"), False
         self._known, self._known_old = triples[order].astype(np.int32, copy=False), alpha[order]
-        self._list(_NO_TRIPLES)
+        self._list(NO_TRIPLES)
         self.is_stale = True
 
     @property
@@ -195,26 +191,13 @@ class SearchedSet(WorkingSet):
         return per_row * max(len(self._rows), 200)
 
     def _list(self, fresh: Ints) -> None:
-        self.triples, grid = np.concatenate([self._known, fresh]), self._grid
+        self.triples, search = np.concatenate([self._known, fresh]), self._search
         self.old = np.concatenate([self._known_old, np.zeros(len(fresh))])
-        if grid.slots.shape[1]:
+        if not search.on_pairs:
             self.offsets = np.ones(len(self.triples))
         else:
             self.offsets = np.where(
-                self.triples[:, 0] == self.triples[:, 2], grid.similar_offset, grid.dissimilar_offset
+                self.triples[:, 0] == self.triples[:, 2], search.similar_offset, search.dissimilar_offset
             )
         self.masses = self.hinges.look_up(self.triples).masses if self._is_weighted else np.ones(len(self.triples))
         self.folded, self.is_stale = 0.0, not self.keeps_list
-
-
-def _grid(hinges: AllTriplets | AllPairs) -> Grid:
-    if isinstance(hinges, AllTriplets):
-        anchors, slots, offsets = np.unique(hinges.targets[:, 0]), hinges.slots, (1.0, 1.0)
-    else:
-        anchors, slots = hinges.grid.anchors, np.empty((hinges.size, 0), dtype=np.int32)
-        offsets = (float(hinges.margin - hinges.threshold), float(hinges.margin + hinges.threshold))
-    pairs = hinges.grid
-    numbers = (np.ascontiguousarray(part, dtype=np.int32) for part in (anchors, pairs.candidates, pairs.codes, slots))
-    anchors, candidates, codes, slots = numbers
-    shape = float(hinges.shape.ramp or 0.0), float(hinges.shape.most)
-    return Grid(anchors, candidates, codes, pairs.two_sided.copy(), pairs.row_weights.copy(), slots, *offsets, *shape)
