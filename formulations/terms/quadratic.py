@@ -133,7 +133,11 @@ class GraphCoupling(Term):
     def value(self, point: Point) -> float:
         graph, flat = np.asarray(self.graph), point[self.M].reshape(len(point.tasks), -1)
         # Differences, not the Laplacian's quadratic form, which cancels badly under a huge coupling.
-        return float(sum(links @ np.square(flat - own).sum(axis=1) for links, own in zip(graph, flat, strict=True)))
+        total = 0.0
+        for s in range(1, len(flat)):
+            apart = flat[:s] - flat[s]
+            total += float(graph[s, :s] @ np.vecdot(apart, apart))
+        return 2 * total
 
     def gradient(self, point: Point) -> Slopes:
         return {self.M.name: 4 * np.tensordot(self.laplacian, point[self.M] - point[self.M][0], 1)}

@@ -18,6 +18,7 @@ from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
+_LEAST_HALF = 32
 _LEAST_DIAGONAL = 1e-28
 _LEAST_ROOT = 1e-6  # relative to the largest, once the features' units are taken out
 
@@ -78,7 +79,7 @@ class MatrixCone(ConePenalty):
         floor = _LEAST_ROOT * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
         np.einsum("tii->ti", plain)[:] += floor[:, None]
         lower = self._workers.stacked(np.linalg.cholesky, plain)
-        self._scaling, self._unscaling = units * lower, self._workers.stacked(np.linalg.inv, lower).mT / units
+        self._scaling, self._unscaling = units * lower, self._workers.stacked(_lower_inverse, lower).mT / units
         self._rho = rho
         self._centre = self._congruence(self._unscaling, self.old) / rho
 
@@ -141,6 +142,18 @@ class MatrixCone(ConePenalty):
         items: list[int | slice] = list(range(len(stack))) if self._workers.parallel else [slice(None)]
         self._workers.map(one, [(t, block) for t in items for block in self._blocks])
         return values, vectors
+
+
+def _lower_inverse(lower: Floats) -> Floats:
+    """By halves, since NumPy's inverse takes eight times the work that a triangle needs, and SciPy's holds the GIL."""
+    half = lower.shape[-1] // 2
+    if half < _LEAST_HALF:
+        return np.linalg.inv(lower)
+    inverse = np.zeros_like(lower)
+    first = inverse[..., :half, :half] = _lower_inverse(lower[..., :half, :half])
+    second = inverse[..., half:, half:] = _lower_inverse(lower[..., half:, half:])
+    inverse[..., half:, :half] = -second @ lower[..., half:, :half] @ first
+    return inverse
 
 
 class VectorCone(ConePenalty):

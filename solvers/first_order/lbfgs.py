@@ -17,7 +17,7 @@ class Position(NamedTuple):
 
 
 class LBFGS:
-    """In the compact form of Byrd, Nocedal and Schnabel (1994), so that a step is three passes over the memory.
+    """In the compact form of Byrd, Nocedal and Schnabel (1994), so that a step is two passes over the memory.
 
     Attributes:
         scale: The step per unit of gradient in directions of which nothing has been learnt.
@@ -27,11 +27,13 @@ class LBFGS:
     gain = 0.0
 
     def __init__(self, start: Position, scale: float) -> None:
-        memory = tuning.LBFGS_MEMORY
+        memory = tuning.LBFGS_MEMORY if len(start.at) < tuning.LONG_VECTOR else tuning.SHORT_MEMORY
         # Moves and changes of the gradient in turn, in a ring; and their products, oldest first.
         self._pairs = np.empty((2 * memory, len(start.at)), start.at.dtype)
         self._crossed, self._squares = np.zeros((2, memory, memory))
         self._slots, self.scale = np.empty(0, np.intp), scale
+        #: A gradient, and its products with the pairs in the ring's order.
+        self._gradient, self._along = start.gradient, np.zeros((memory, 2))
         self._noise = tuning.VALUE_NOISE * float(np.finfo(start.at.dtype).eps)
 
     def step(self, start: Position, evaluate: Callable[[Floats], Position]) -> Position | None:
@@ -57,7 +59,9 @@ class LBFGS:
         if not count:
             return -scale * gradient
         pairs, crossed = self._pairs[: 2 * count], self._crossed[:count, :count]
-        along = (pairs @ gradient).reshape(count, 2)[slots]
+        if gradient is not self._gradient:
+            self._measure(gradient)
+        along = self._along[slots]
         inner = dtrsv(crossed, along[:, 0])
         outer = crossed.diagonal() * inner + scale * (self._squares[:count, :count] @ inner - along[:, 1])
         shares = np.empty((count, 2), gradient.dtype)
@@ -78,7 +82,14 @@ class LBFGS:
             self._slots = slots = np.arange(len(slots) + 1)
         last = len(slots) - 1
         self._pairs[2 * slots[last]], self._pairs[2 * slots[last] + 1] = move, change
-        along = (self._pairs[: 2 * last + 2] @ change).reshape(-1, 2)[slots]
+        known = self._along.copy()
+        self._measure(after)
+        along = (self._along - known)[slots]
+        along[last] = curvature, square
         self._crossed[: last + 1, last] = along[:, 0]
         self._squares[: last + 1, last] = self._squares[last, : last + 1] = along[:, 1]
-        self._crossed[last, last], self.scale = curvature, curvature / square
+        self.scale = curvature / square
+
+    def _measure(self, gradient: Floats) -> None:
+        count = len(self._slots)
+        self._gradient, self._along[:count] = gradient, (self._pairs[: 2 * count] @ gradient).reshape(count, 2)

@@ -39,7 +39,11 @@ GAP_CUT, LAST_MARGIN, SHORTEST_ROUND = 5, 1.5, 0.4  # a whole round cuts the gap
 CRAWLING_GAP, CRAWLING_PACE = 0.1, 0.6  # this gap, with so much of the last round's fall again, calls for Newton
 
 SMOOTH_STEPS = 22.0  # in a later round where no multipliers move: fewer do not repay its decompositions
-SHARPENINGS = (12, 2)  # gaps, as multiples of the tolerance, that one more ascent in the cones' multipliers may close
+SHARPENINGS = (
+    12,
+    3,
+    1.5,
+)  # gaps, as multiples of the tolerance, that one more ascent in the cones' multipliers may close
 
 # The steps over factors
 CURVATURE_FLOOR = 0.3  # added to every curvature, as a share of the typical one, so that no step is boundless
@@ -49,6 +53,7 @@ OPENING_RHO, CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gra
 SHIFT_STEPS, LEAST_SHIFTING_STEPS = 5, 32.0  # between shifts of the multipliers, and in a round that has several
 SETTLING_STEPS = 6  # that end a round without a shift, since the bound needs a small gradient
 LBFGS_MEMORY, LBFGS_SCALE = 12, 0.5  # pairs kept, and a first step for a Hessian that only resembles the identity
+LONG_VECTOR, SHORT_MEMORY = 200_000, 7  # pairs that far outgrow the cache cost more than they save
 VALUE_NOISE = 8  # times the precision: a change in the value that may be rounding alone
 LARGE_ORDER = 64  # from which products outweigh the calls, so that single precision and a lower rank pay
 SINGLE_ERROR = 0.03  # share of the gap by which single precision may err in the value
