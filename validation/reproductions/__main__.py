@@ -54,7 +54,7 @@ CURVES = {
     "curve-landmine": ("Landmine", "AUC (higher is better)", curves.LANDMINE),
     "curve-letters": ("Letter pairs", "Error", curves.LETTERS),
 }
-IN_THE_MANUAL = ("isolet-different", "curve-letters", "omniglot-tree")
+IN_THE_MANUAL = ("isolet-different", "curve-letters", "omniglot-tree", "transfer-wine")
 SEEDS = [0, 1, 2, 3, 4]
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
