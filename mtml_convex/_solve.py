@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ _ADVICE = {
     Status.INFEASIBLE: "No point meets the constraints.",
     Status.UNBOUNDED: "The objective falls without limit.",
 }
+
+
+class _OnPath(NamedTuple):
+    """The warm start of a value of a path, with what the solver has kept of the earlier ones."""
+
+    start: Result | Mapping[str, object] | None
+    memory: dict[str, Any]
 
 
 def solve(
@@ -94,9 +101,11 @@ def solve(
 
 
 def solve_quietly(
-    problem: Problem, options: Options, warm_start: Result | Mapping[str, object] | None = None
+    problem: Problem, options: Options, warm_start: Result | Mapping[str, object] | _OnPath | None = None
 ) -> Result:
     """Solve one problem, leaving any warning to the caller."""
+    if isinstance(warm_start, _OnPath):
+        options, warm_start = replace(options, memory=warm_start.memory), warm_start.start
     if warm_start is not None:
         is_result = isinstance(warm_start, Result)
         values = warm_start.variables if isinstance(warm_start, Result) else warm_start
@@ -113,7 +122,8 @@ def path(problem: Problem, /, **settings: Any) -> list[Result]:
     """Solve a problem for a list of values of a named weight, as in `path(problem, gamma=[100, 10, 1], tol=1e-5)`.
 
     Each solve keeps the neighbours, and starts from the last one's variables and multipliers, so values in order go
-    fastest. Each result has its own certificate, and its own problem. After Ctrl-C the list ends with that solve.
+    fastest. A problem with few unknowns also predicts each solution from the last two. Each result has its own
+    certificate, and its own problem. After Ctrl-C the list ends with that solve.
 
     Args:
         problem: A `Problem`.
@@ -135,9 +145,10 @@ def path(problem: Problem, /, **settings: Any) -> list[Result]:
         )
     steps = (weights | dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True))
     results: list[Result] = []
+    settings["warm_start"] = _OnPath(settings.get("warm_start"), memory := dict[str, Any]())
     for step in [problem.reweight(**step) for step in steps]:  # a bad value is refused before any solve
         results.append(result := solve(step, **settings))
         if result.status is Status.INTERRUPTED:
             break
-        settings["warm_start"] = result if result.variables is not None else None
+        settings["warm_start"] = _OnPath(result if result.variables is not None else None, memory)
     return results

@@ -32,6 +32,8 @@ class Options:
     solver_options: Mapping[str, object] = field(default_factory=dict)
     #: Whether the principal axes may be used. Their bound can be tighter than `Problem.objective` is accurate.
     may_turn: bool = False
+    #: On a path, what a solver wants to keep from one value to the next.
+    memory: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         checks.number("tol", self.tol, least=0)

@@ -23,6 +23,7 @@ from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.factored import FactoredDescent
+from mtml_convex.solvers.first_order.following import Follower
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.phase_one import seek_anchor
@@ -59,7 +60,7 @@ def _solve(problem: Problem, options: Options) -> Result:
         if conflict := seek_anchor(candidates.feasibility, monitor.seconds_left, pool):
             return monitor.infeasible(*conflict)
         try:
-            _Run(monitor, candidates, pool).finish()
+            _run(monitor, candidates, pool)
         finally:
             candidates.fall_back()
     is_unstarted = monitor.status is Status.TIME_LIMIT and monitor.iteration == 0
@@ -92,9 +93,20 @@ def _decomposition_seconds(monitor: Monitor) -> float:
     )
 
 
+def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
+    certificate, memory = Certificate(monitor.problem), monitor.options.memory
+    follower = None if memory is None else memory.setdefault("follower", Follower())
+    if follower:
+        follower.attempt(monitor, certificate)
+    if monitor.status is None:
+        _Run(monitor, candidates, certificate, pool).finish()
+    if follower:
+        follower.record(monitor)
+
+
 class _Run:
-    def __init__(self, monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
-        self._monitor, self._candidates, self._certificate = monitor, candidates, Certificate(monitor.problem)
+    def __init__(self, monitor: Monitor, candidates: Candidates, certificate: Certificate, pool: Workers) -> None:
+        self._monitor, self._candidates, self._certificate = monitor, candidates, certificate
         self._lagrangian = Lagrangian(monitor.problem, self._certificate.forms, pool)
         self._start_seconds: list[float] = []
 

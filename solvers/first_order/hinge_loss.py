@@ -13,6 +13,7 @@ from mtml_convex.formulations.data.distances import Line, twins
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
+from mtml_convex.solvers.first_order.screened_set import ScreenedSet
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.working_set import SearchedSet, WorkingSet
 
@@ -48,7 +49,8 @@ class HingeSum(TaskLoss):
     def _working_set(self, baseline: float) -> WorkingSet:
         if self.hinge_weight and self.hinges.count and isinstance(self.hinges, AllTriplets | AllPairs):
             return SearchedSet(self.hinges, self.rows, baseline)
-        return WorkingSet.whole(self.hinges, bool(self.hinge_weight))
+        whole = WorkingSet.whole(self.hinges, bool(self.hinge_weight))
+        return ScreenedSet(whole, self.rows) if ScreenedSet.suits(whole) else whole
 
     @property
     def loads(self) -> Floats:
@@ -88,7 +90,7 @@ class HingeSum(TaskLoss):
         self.constant = self.hinge_weight * (constant - (np.trace(slope) if self.has_baseline else 0.0))
         self.slope = self.hinge_weight * slope + self._pull
         self.movement = self.hinge_weight * moved / (2 * working.sigma)
-        self.shortfall = self.hinge_weight * working.folded / (2 * working.sigma)
+        self.shortfall = self.hinge_weight * working.folded * (1 - working.folded_multiplier) / (2 * working.sigma)
         return float(np.vdot(self._pull, metric)) + self.hinge_weight * linear - self.movement - self.shortfall
 
     def evaluate_factor(self, factor: Floats) -> float:
@@ -103,9 +105,8 @@ class HingeSum(TaskLoss):
         if working.is_stale and not working.renew(embedded, embedded, factor @ factor.T):
             return np.inf
         if working.folded:
-            constant = self.hinge_weight * (
-                working.folded_offsets - working.folded * (1 / working.sigma + working.width) / 2
-            )
+            smoothing = (1 - working.folded_multiplier) / working.sigma + working.width
+            constant = self.hinge_weight * (working.folded_offsets - working.folded * smoothing / 2)
             linear = linear + self.hinge_weight * working.folded_slope
         hinges = (working.triples, working.offsets, working.masses, working.old, working.ramp, self.hinge_weight)
         value, self.alpha = kernels.factored_envelope(self.rows, embedded, *hinges, linear, factor)

@@ -111,3 +111,16 @@ MARGIN_PATIENCE, MOST_MARGIN_ROUNDS = 4, 80  # rounds without progress, and in a
 
 #: What the first round's set-up and any round's end cost, in evaluations that each decompose every matrix.
 OPENING_WORK, CLOSING_WORK = 3, 4
+
+# Following a path by interior-point steps
+MOST_FOLLOWED_UNKNOWNS, MOST_FOLLOWED_HINGES = 250, 200_000  # beyond, the usual rounds are cheaper
+INTERIOR_WORK = 2e5  # the same for a step's operations, per cube of the digits asked for: those rounds slow down so
+LEAST_KINKS, KINK_REACH, REACH_GROWTH = 2, 6.0, 1.5  # hinges kept: so many an unknown, and all within so many errors
+FIRST_MU = 1.5  # against what the prediction's error costs a hinge; from less, the first steps are short
+CENTRING, TO_BOUNDARY = 3, 0.99  # Mehrotra's power, and the share of the way to a boundary that a step goes
+INTERIOR_GAP = 0.3  # the share of the tolerance at which the steps pause for a certificate
+INTERIOR_STEPS, INTERIOR_CERTIFICATES, INTERIOR_ROUNDS = 30, 3, 4  # at most, each within the next
+
+# Screening a given list of hinges
+SCREENED_FROM = 10_000  # hinges in a task; fewer cost less than the rest of an evaluation
+SCREEN_RESERVE, SCREEN_RESERVES = 0.5, (0.05, 0.5)  # how far from its kink one stays listed: in 1/σ, and in offsets

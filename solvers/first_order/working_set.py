@@ -23,12 +23,12 @@ class WorkingSet:
         unit: The size of a typical offset, against which σ is measured.
         sigma: The penalty. A hinge is smoothed over a width of 1/σ.
         folded: The mass of the hinges that lie so far past their kink that they are not listed. Their sum is
-            `folded_offsets` + ⟨`folded_slope`, M⟩.
+            `folded_offsets` + ⟨`folded_slope`, M⟩, and each has `folded_multiplier`, 0 or 1, as its `old`.
         searched_at: The matrix under which the list was last made, if a search made it.
         keeps_list: Whether such a list serves several evaluations, and so can miss a hinge.
     """
 
-    folded, folded_offsets = 0.0, 0.0
+    folded, folded_offsets, folded_multiplier = 0.0, 0.0, 0.0
     old: Floats
     folded_slope: Floats
     searched_at: Floats | None = None

@@ -1,0 +1,65 @@
+"""The working set of a long list of hinges, of which few are near their kink."""
+
+import numpy as np
+
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.first_order import kernels, tuning
+from mtml_convex.solvers.first_order.working_set import WorkingSet
+
+
+class ScreenedSet(WorkingSet):
+    """Keeps every hinge's multiplier, but lists only those that may soon move.
+
+    A hinge well short of its kink with the multiplier 0 is left out, and one well past it with the multiplier 1 is
+    folded. Either stays as it is while it keeps to its side, which `renew` checks.
+    """
+
+    keeps_list = is_stale = True
+    folded_multiplier = 1.0
+
+    def __init__(self, whole: WorkingSet, rows: Floats) -> None:
+        super().__init__(whole.hinges, whole.triples, whole.offsets, whole.masses, whole.unit)
+        self._whole, self._rows, self._places = whole, rows, np.arange(len(whole.triples))
+        self._is_guessed = False
+
+    @staticmethod
+    def suits(whole: WorkingSet) -> bool:
+        return whole.cap == 1 and len(whole.triples) >= tuning.SCREENED_FROM
+
+    def expire(self, insist: bool = False) -> None:
+        self.is_stale = True
+
+    def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
+        whole, rows = self._whole, self._rows
+        residuals = kernels.differences(embedded, mapped, whole.triples) + whole.offsets
+        if self._is_guessed:  # a result does not list the folded hinges
+            whole.old[(whole.old == 0) & (residuals > self.width)], self._is_guessed = 1.0, False
+        reserve = self.unit * np.clip(tuning.SCREEN_RESERVE / (self.sigma * self.unit), *tuning.SCREEN_RESERVES)
+        is_folded = (whole.old == 1) & (residuals > self.width + reserve)
+        self._places = places = np.flatnonzero(~is_folded & ((whole.old > 0) | (residuals > -reserve)))
+        self.triples = whole.triples.take(places, axis=0)
+        self.offsets, self.masses, self.old = whole.offsets[places], whole.masses[places], whole.old[places]
+        masses = whole.masses * is_folded
+        self.folded, self.folded_offsets = float(masses.sum()), float(masses @ whole.offsets)
+        if self.folded:
+            sums = np.zeros(len(rows)), np.zeros(rows.shape)
+            self.folded_slope = kernels.spread(rows, whole.triples, masses, -1.0, *sums)
+        self.searched_at, self.is_stale = metric, False
+        return True
+
+    def total(self, rows: Floats, mapped: Floats) -> float:
+        return self._whole.total(rows, mapped)
+
+    def is_whole_at(self, metric: Floats) -> bool:
+        return False
+
+    def update(self, alpha: Floats, residuals: Floats) -> None:
+        self.shift(alpha)
+        self.expire()
+
+    def shift(self, alpha: Floats) -> None:
+        self.old = self._whole.old[self._places] = alpha
+
+    def remember(self, triples: Ints, alpha: Floats) -> None:
+        self._whole.remember(triples, alpha)
+        self._is_guessed = self.is_stale = True
