@@ -17,14 +17,22 @@ from mtml_convex.formulations.terms.mcml import SoftNeighbours
 from mtml_convex.solvers.first_order.kernels import packed_products
 
 
+class Pulls(NamedTuple):
+    """Pairs whose distances are simply added, as triples (i, j, i), and their weights."""
+
+    triples: Ints
+    weights: Floats
+
+
 class HingeTask(NamedTuple):
-    """One task's ⟨pull, M⟩ + hinges, times `weight`. `pulled` is the total weight of the pairs in `pull`."""
+    """One task's ⟨pull, M⟩ + hinges, times `weight`. `pulled` is the total weight of the `pairs` in `pull`."""
 
     rows: Floats
     weight: float
     hinges: Hinges
     pull: Floats
     pulled: float
+    pairs: Pulls
 
 
 class SoftmaxTask(NamedTuple):

@@ -13,11 +13,13 @@ from mtml_convex.formulations.data.distances import Line, twins
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
+from mtml_convex.solvers.first_order.group import Pulls
 from mtml_convex.solvers.first_order.screened_set import ScreenedSet
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.working_set import SearchedSet, WorkingSet
 
 _DRIFT = 0.05
+_PAIR_COST = 25  # entries of a matrix whose product with a factor takes as long as one pair does
 _MOST_IN_BLOCKS = 50_000
 
 
@@ -36,9 +38,12 @@ class HingeSum(TaskLoss):
     metric: Floats | None = None
     _curved: tuple[Ints, Floats] | None
 
-    def __init__(self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: float) -> None:
+    def __init__(
+        self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: float, pairs: Pulls | None = None
+    ) -> None:
         super().__init__(rows, weight)
         self.hinges, self._pull, self._pulled = hinges, weight * pull, pulled
+        self._pairs = pairs if pairs is not None and _PAIR_COST * len(pairs.triples) < pull.size else None
         self.hinge_weight = weight * hinges.weight
         self.has_baseline = isinstance(hinges, AllPairs) and hinges.baseline_rows is not None
         self._shift = np.eye(len(pull)) if self.has_baseline else None
@@ -95,22 +100,35 @@ class HingeSum(TaskLoss):
 
     def evaluate_factor(self, factor: Floats) -> float:
         """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
-        if factor.dtype == np.float32:
-            double = factor.astype(np.float64)
-            value = self.evaluate_factor(double)
-            factor[:] = double
-            return value
-        working, linear, constant = self.working, self._pull, 0.0
-        embedded, self.metric = np.dot(self.rows, factor), None
-        if working.is_stale and not working.renew(embedded, embedded, factor @ factor.T):
-            return np.inf
+        working, (rows, pull) = self.working, self._single if factor.dtype == np.float32 else (self.rows, self._pull)
+        embedded, self.metric = np.dot(rows, factor), None
+        if working.is_stale:  # with no list kept, the metric is needed for nothing
+            metric = np.asarray(factor @ factor.T, np.float64) if working.keeps_list else np.empty(0)
+            if not working.renew(embedded, embedded, metric):
+                return np.inf
+        hinges = (working.triples, working.offsets, working.masses, working.old, working.ramp, self.hinge_weight)
+        value, forces, self.alpha = kernels.factored_envelope(embedded, *hinges)
+        linear = pull if self._pairs is None else None
+        if self._pairs is not None:
+            weights = self.weight * self._pairs.weights
+            value += float(weights @ kernels.differences(embedded, embedded, self._pairs.triples))
+            forces += kernels.forces(embedded, self._pairs.triples, weights)
         if working.folded:
             smoothing = (1 - working.folded_multiplier) / working.sigma + working.width
-            constant = self.hinge_weight * (working.folded_offsets - working.folded * smoothing / 2)
-            linear = linear + self.hinge_weight * working.folded_slope
-        hinges = (working.triples, working.offsets, working.masses, working.old, working.ramp, self.hinge_weight)
-        value, self.alpha = kernels.factored_envelope(self.rows, embedded, *hinges, linear, factor)
-        return constant + value
+            value += self.hinge_weight * (working.folded_offsets - working.folded * smoothing / 2)
+            folded = np.asarray(self.hinge_weight * working.folded_slope, factor.dtype)
+            linear = folded if linear is None else folded + linear
+        if linear is None:
+            np.dot(rows.T, forces, factor)
+            return value
+        sloped = np.dot(linear, factor)
+        value += float(np.vecdot(sloped, factor).sum(dtype=np.float64))
+        np.add(sloped, np.dot(rows.T, forces), factor)
+        return value
+
+    @cached_property
+    def _single(self) -> tuple[Floats, Floats]:
+        return self.rows.astype(np.float32), self._pull.astype(np.float32)
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)

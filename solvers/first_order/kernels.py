@@ -136,28 +136,19 @@ def envelope(
 
 
 def factored_envelope(
-    rows: Floats,
-    embedded: Floats,
-    triples: Ints,
-    offsets: Floats,
-    masses: Floats,
-    old: Floats,
-    ramp: Ramps,
-    weight: float,
-    linear: Floats,
-    factor: Floats,
-) -> tuple[float, Floats]:
-    """`weight` times the envelope, plus ⟨linear, Y Yᵀ⟩, and the new multipliers.
-
-    The factor Y is overwritten with half the gradient in it.
-    """
-    loads, new, forces = differences(embedded, embedded, triples), np.empty(len(triples)), np.zeros(embedded.shape)
+    embedded: Floats, triples: Ints, offsets: Floats, masses: Floats, old: Floats, ramp: Ramps, weight: float
+) -> tuple[float, Floats, Floats]:
+    """`weight` times the envelope, half its gradient in the embedded rows, and the new multipliers."""
+    loads, new = np.asarray(differences(embedded, embedded, triples), np.float64), np.empty(len(triples))
     _, value, moved = _multipliers(loads, offsets, masses, old, *ramp, weight, new, loads)
-    _link(embedded, triples, loads, -1.0, True, np.zeros(len(rows)), np.zeros(len(rows)), forces)
-    sloped = np.dot(linear, factor)
-    value += float(np.vdot(sloped, factor)) - moved / (2 * ramp[0])
-    np.add(sloped, np.dot(rows.T, forces), factor)
-    return value, new
+    return value - moved / (2 * ramp[0]), forces(embedded, triples, loads), new
+
+
+def forces(embedded: Floats, triples: Ints, weights: Floats) -> Floats:
+    """Half the gradient of Σ weights · (d(i, j) − d(i, l)) in the embedded rows."""
+    found, sums = np.zeros_like(embedded), np.zeros((2, len(embedded)), embedded.dtype)
+    _link(embedded, triples, np.asarray(weights, embedded.dtype), -1.0, True, sums[0], sums[1], found)
+    return found
 
 
 @compiled

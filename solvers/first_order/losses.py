@@ -20,7 +20,7 @@ from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.group import Evidence, Features, HingeTask, Listing, SoftmaxTask, TaskGroup
+from mtml_convex.solvers.first_order.group import Evidence, Features, HingeTask, Listing, Pulls, SoftmaxTask, TaskGroup
 from mtml_convex.solvers.first_order.grouping import hinge_group, softmax_group, threshold_group
 from mtml_convex.solvers.first_order.piece import FactorJobs, Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.space import Space
@@ -139,8 +139,10 @@ class HingePiece(LossPiece):
         own = []
         for t, weight in enumerate(term.weights(tasks)):
             hinges = term.hinges(tasks, t) if self.moves_threshold else term.hinges_at(self._neutral, t)
-            pulled = float(term.pull_weights(tasks, t, term.pulled(tasks, t)).sum())
-            own.append(HingeTask(tasks.centred(t), float(weight), hinges, term.pull_matrix(tasks, t), pulled))
+            pulled = term.pulled(tasks, t)
+            pairs = Pulls(pulled.take([0, 1, 0], 1).astype(np.int32), term.pull_weights(tasks, t, pulled))
+            pull = term.pull_matrix(tasks, t), float(pairs.weights.sum()), pairs
+            own.append(HingeTask(tasks.centred(t), float(weight), hinges, *pull))
         super().__init__(space, term, (threshold_group if self.moves_threshold else hinge_group)(own, workers))
         self._table_rows = np.concatenate([task.rows for task in tasks]).astype(np.int32)
         self._first_rows = np.cumsum([0, *(len(task.rows) for task in tasks)], dtype=np.int32)

@@ -13,6 +13,7 @@ from mtml_convex.solvers.first_order.kept_tiles import KeptTiles
 from mtml_convex.solvers.first_order.kernels import compiled
 
 NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
+CHEAP_ROWS = 2  # a feature, up to which a search costs less than the rest of an evaluation
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
 _LEAST_HEIGHT = 16  # a product with fewer anchors mostly copies the candidates
 
@@ -48,7 +49,7 @@ class Search:
         self._counts_similar = isinstance(hinges, AllPairs) and not hinges.dissimilar_only
         self._anchors, self._candidates, self._slots = (a.astype(np.int32) for a in (anchors, candidates, slots))
         self._block_size = len(candidates) * min(len(anchors), max(_BLOCK_ENTRIES // len(candidates), _LEAST_HEIGHT))
-        is_tall = not self.on_pairs and are_worthwhile(anchors, candidates)
+        is_tall = not self.on_pairs and len(rows) > CHEAP_ROWS * rows.shape[1] and are_worthwhile(anchors, candidates)
         self._tiles = KeptTiles(rows, self._anchors, self._candidates, self._codes) if is_tall else None
         self._slot_offsets = np.where(slots < 0, -np.inf, self.dissimilar_offset)
         ends = np.broadcast_arrays(own, np.where(slots < 0, own, slots), own)
@@ -65,7 +66,8 @@ class Search:
         """
         (n, width), codes = self._slots.shape, self._codes
         reach = kernels.differences(embedded, mapped, self._pulled).reshape(n, width) + self._slot_offsets
-        norms, further = np.vecdot(mapped, embedded), low - self.similar_offset if self._counts_similar else np.inf
+        norms = np.asarray(np.vecdot(mapped, embedded), np.float64)
+        further = low - self.similar_offset if self._counts_similar else np.inf
         rows = self._rows if low < high < np.inf else self._rows[:, :0]
         degrees, mixed, pulls, sums = np.zeros(n), np.zeros(rows.shape), np.zeros((n, width)), np.zeros(3)
         starts, known_for = known[:, 0].searchsorted(np.arange(n + 1, dtype=np.int32)), np.full((n, width), -1)
@@ -107,7 +109,7 @@ class Search:
         parts = (
             self._tiles.under(metric, reach.max(axis=1) - low) if self._tiles else [(self._anchors, self._candidates)]
         )
-        gathered, products = np.empty(embedded.shape), np.empty(self._block_size)
+        gathered, products = np.empty_like(embedded), np.empty(self._block_size)
         for anchors, near in parts:
             right = embedded.take(near, 0, gathered[: len(near)], "clip").T
             for part in row_blocks(len(anchors), len(near), self._block_size):

@@ -6,6 +6,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.first_order import hinge_loss
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.workers import Workers
@@ -65,7 +66,8 @@ def test_dense_blocks_invert_the_hessian_products(case):
 
 @known_cases
 @pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-12), (np.float32, 1e-6)], ids=["double", "single"])
-def test_factors_give_the_value_and_gradient_of_their_product(case, dtype, error):
+def test_factors_give_the_value_and_gradient_of_their_product(case, dtype, error, monkeypatch):
+    monkeypatch.setattr(hinge_loss, "_PAIR_COST", 0 if dtype is np.float32 else 25)  # pulls as pairs, or as a matrix
     lagrangian, rng = prepared(case)[0], np.random.default_rng(1)
     if not lagrangian.allows_factors:
         assert case["method"] in ("gpmtml", "mt_scml")
