@@ -295,7 +295,11 @@ class Learner(TableReader):
     @staticmethod
     def _with_shared_part(problem: Problem, fitted: Result) -> Problem:
         values = held(solution(fitted))
-        return problem.fix(**{name: values[name] for name, v in problem.variables.items() if not v.per_task})
+        shared = {name: values[name] for name, variable in problem.variables.items() if not variable.per_task}
+        problem = problem.fix(**shared)
+        if isinstance(fitted.variables, Compact):  # with no copy, so that each added task costs only its own part
+            problem.fixed = Compact({**held(problem.fixed), **shared})
+        return problem
 
     def _typical_task(self, values: Mapping[str, Any]) -> Mapping[str, Held]:
         """What stands in for each per-task variable in the shared metric, given the values as they are held."""

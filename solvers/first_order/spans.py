@@ -34,6 +34,7 @@ def restricted(reduction: Reduction, options: Options) -> Options:
 def lifted(reduction: Reduction, result: Result) -> Result:
     variables = reduction.lift(result.variables or {})
     is_small = sum(prod(value.shape) for value in variables.values()) <= _FEW_ENTRIES
+    is_small &= not isinstance(reduction.original.fixed, Compact)
 
     def lift(core: Floats, basis: Floats) -> Floats | Spanned:
         return np.asarray(Spanned(basis, core)) if is_small else Spanned(basis, core)

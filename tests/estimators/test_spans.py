@@ -160,6 +160,14 @@ def test_a_task_added_in_a_span_is_optimal_over_whole_matrices(method, monkeypat
     assert mc.verify(added.problem, added).ok
 
 
+def test_a_task_added_to_many_costs_only_its_own_part():
+    model, (X, y, _) = made_by_hand("whole shared part", width=100), rows_of(1, 100, seed=5)
+    before, dense = len(dumps(model)), whole(model).add_task(X, y, "new")
+    assert len(dumps(model.add_task(X, y, "new"))) - before < 8 * 100**2 / 2
+    assert model.added_[0].objective == pytest.approx(dense.added_[0].objective, rel=1e-3)
+    assert np.allclose(loads(dumps(model)).metrics_["new"], dense.metrics_["new"], atol=1e-2)
+
+
 QUICK = ["mt-lmnn", "mtmcml"]
 
 

@@ -26,7 +26,7 @@ PREDICT_CASES = {
     "few rows, 384 features": (1000, 50_000, 384),
     "many rows, 4 features": (50_000, 50_000, 4),
     "many rows, 16 features": (50_000, 50_000, 16),
-    "many rows, 384 features": (50_000, 2000, 384),
+    "many rows, 384 features": (50_000, 5000, 384),
 }
 
 
