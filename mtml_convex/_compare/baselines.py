@@ -1,8 +1,8 @@
 """What a multi-task method has to beat: no learning, no sharing, and sharing everything."""
 
 from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.groups import Group
 from mtml_convex._estimators.learner import parameters
-from mtml_convex._estimators.predictor import Group
 from mtml_convex.formulations import PSD, Frobenius, Hierarchy, LMNNLoss, Problem, Weight, identity
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics.arrays import Floats

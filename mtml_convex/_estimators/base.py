@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import judging, linear
+from mtml_convex._estimators.groups import Group
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.judging import Examination
-from mtml_convex._estimators.predictor import Group, Predictor
+from mtml_convex._estimators.predictor import Predictor
 from mtml_convex._folds import assign
 from mtml_convex._subsets import keep_rows
 from mtml_convex.formulations.data.columns import MISSING

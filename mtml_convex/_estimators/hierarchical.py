@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import softmax
 
 from mtml_convex._estimators.base import MetricEstimator
+from mtml_convex._estimators.groups import Group
 from mtml_convex._estimators.learner import defaults, parameters
-from mtml_convex._estimators.predictor import Group
 from mtml_convex._estimators.triplets import GAMMA_PATH
 from mtml_convex.formulations import Problem, Task, hmml
 from mtml_convex.formulations.data.class_tree import TreeLike

@@ -1,7 +1,6 @@
 """The predicting part of every estimator: embeddings, neighbours, votes and pair decisions within a task."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeGuard
 
@@ -13,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mtml_convex._estimators import inputs, judging, linear, votes
+from mtml_convex._estimators.groups import Group, in_row_order
 from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.layout import make_tasks
 from mtml_convex._estimators.learner import Learner, solution
@@ -29,34 +29,9 @@ from mtml_convex.formulations.numerics.types import Features, TaskIds
 from mtml_convex.scores import verification
 from mtml_convex.scores._inputs import codes_of
 from mtml_convex.scores._knn import label_array, nearest_rows
-from mtml_convex.solvers.core.result import Result
 
 #: How many rows show the directions for `n_components`.
 _SAMPLED_ROWS = 2000
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Some rows of a new table, and their task. A task that was not `fitted` takes the shared metric.
-
-    Attributes:
-        home: The result that holds the task, or else the shared metric.
-        classes: Those that its vote has a column for.
-    """
-
-    name: Hashable
-    rows: Ints
-    home: Result
-    classes: tuple[Hashable, ...]
-    fitted: bool
-
-    @property
-    def task(self) -> Task:
-        task: Task = self.home.problem.tasks[self.name]
-        return task
-
-    def among(self, table: Floats) -> Floats:
-        return table if len(self.rows) == len(table) else table[self.rows]
 
 
 class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Learner):
@@ -85,7 +60,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         """
         rows, groups = self._locate(X, task)
         parts = [self._reduction(group)(group.among(rows)) for group in groups]
-        return np.hstack(parts) if self._by_column(task) else _in_row_order(groups, parts)
+        return np.hstack(parts) if self._by_column(task) else in_row_order(groups, parts)
 
     def fit_transform(self, X: Features, y: Target = None, task: TaskIds = None, **columns: Any) -> Floats:
         """`fit`, whose keywords it takes, and then `transform`."""
@@ -101,7 +76,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         rows, groups = self._locate(X, task)
         winners = [self._probabilities(group, group.among(rows)).argmax(axis=1) for group in groups]
         if not self._has_label_columns:
-            return self.classes_[_in_row_order(groups, winners)]
+            return self.classes_[in_row_order(groups, winners)]
         parts = [label_array(group.classes)[won] for group, won in zip(groups, winners, strict=True)]
         if len({part.dtype.kind for part in parts}) > 1:
             parts = [part.astype(object) for part in parts]
@@ -111,7 +86,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         """Each class's share of the vote, in the order of `classes_`; with label columns, a list of those."""
         rows, groups = self._locate(X, task)
         parts = [self._calibrated(group, group.among(rows)) for group in groups]
-        return parts if self._by_column(task) else _in_row_order(groups, parts)
+        return parts if self._by_column(task) else in_row_order(groups, parts)
 
     def score(self, X: Features, y: Target, sample_weight: ArrayLike | None = None, task: TaskIds = None) -> float:
         """The share of labels that `predict` gets right. Rows without a label are left out."""
@@ -148,8 +123,8 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
             found = nearest_rows(gallery, queries, k)
             distances.append(np.column_stack([np.linalg.norm(gallery[one] - queries, axis=1) for one in found.T]))
             numbers.append(np.concatenate([source.candidates for _, source in sources])[found])
-        indices = _in_row_order(groups, numbers)
-        return (_in_row_order(groups, distances), indices) if return_distance else indices
+        indices = in_row_order(groups, numbers)
+        return (in_row_order(groups, distances), indices) if return_distance else indices
 
     def pair_distance(self, A: Features, B: Features, task: TaskIds = None) -> Floats:
         """The distance, not squared, from each row of `A` to the same row of `B` under their task's metric."""
@@ -175,7 +150,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         lacking = [group.name for group in groups if group.name not in self.thresholds_]
         if lacking:
             raise ValueError(f"Task {checks.listing(lacking)} has no threshold. Call calibrate_threshold first.")
-        return _in_row_order(groups, [distances[group.rows] <= self.thresholds_[group.name] for group in groups])
+        return in_row_order(groups, [distances[group.rows] <= self.thresholds_[group.name] for group in groups])
 
     def held_out(self, X: Data, y: Target = None, task: TaskIds = None) -> Tasks:
         """New labelled data as tasks over the preprocessed rows."""
@@ -364,7 +339,7 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
         for group in groups:
             a, b = np.split(self._measured(group, np.vstack([first[group.rows], second[group.rows]])), 2)
             parts.append(np.linalg.norm(a - b, axis=1))
-        return _in_row_order(groups, parts), groups
+        return in_row_order(groups, parts), groups
 
     def _labels(self, y: Target, task: TaskIds) -> inputs.Checked:
         """`y` checked, with label columns in the order of the tasks."""
@@ -382,9 +357,3 @@ class Predictor(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMix
 def _is_name(task: TaskIds, names: tuple[Hashable, ...]) -> TypeGuard[Hashable]:
     """Whether `task` is one name, and not a column of them. Camera pairs are named by tuples."""
     return task in names if isinstance(task, tuple) else pd.api.types.is_scalar(task)
-
-
-def _in_row_order(groups: list[Group], parts: list[np.ndarray]) -> np.ndarray:
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate(parts)[np.argsort(np.concatenate([group.rows for group in groups]), kind="stable")]
