@@ -95,7 +95,8 @@ def _decomposition_seconds(monitor: Monitor) -> float:
 
 def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
     certificate, memory = Certificate(monitor.problem), monitor.options.memory
-    follower = None if memory is None else memory.setdefault("follower", Follower())
+    # The follower sees the certificate's forms, whose problem has lost its constraints.
+    follower = None if memory is None or monitor.problem.constraints else memory.setdefault("follower", Follower())
     if follower:
         follower.attempt(monitor, certificate)
     if monitor.status is None:

@@ -85,3 +85,12 @@ def test_a_path_goes_on_past_an_infeasible_value():
 def test_bad_values_are_refused_before_any_solve(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake(recipe())
+
+
+def test_a_path_keeps_to_a_curved_limit():
+    objective, near = F.LMNNLoss(1) + F.Weight(1, "gamma") * F.Frobenius(M), F.Frobenius(M, F.identity)
+    problem = F.Problem(TASKS, M, objective, constraints=[near <= F.Weight(1, "radius")])
+    radii = [0.01, 0.02, 0.03, 0.04]
+    for radius, result in zip(radii, mc.path(problem, radius=radii, gamma=[8, 4, 2, 1]), strict=True):
+        assert result.status == "optimal"
+        assert np.square(result.variables["M"] - np.eye(3)).sum(axis=(1, 2)).max() <= radius * (1 + 1e-12)
