@@ -81,12 +81,13 @@ def reduction_of(problem: Problem) -> Reduction | None:
         reduced.fixed = {name: value.within(basis) for name, value in fixed.items()}
         bases = dict.fromkeys(levels, basis)
     own = _own_variables(problem)
-    if own and OwnSpans.width(tasks) <= _OWN_SHARE * reduced.tasks.n_features:
+    are_all_shared = len(tasks) > 1 and not any(v.is_matrix and v.per_task for v in problem.variables.values())
+    if (own or are_all_shared) and OwnSpans.width(tasks) <= _OWN_SHARE * reduced.tasks.n_features:
         spans = OwnSpans.of(tasks)
         inner = spans.basis if levels is None else joint.basis.T @ spans.basis
         reduced, basis = _in_own_spans(reduced, own, spans, inner), spans.basis
         bases |= {variable.name: basis for variable in own}
-    return Reduction(problem, reduced, bases, levels or {}, basis) if bases else None
+    return Reduction(problem, reduced, bases, levels or {}, basis) if reduced is not problem else None
 
 
 def _suits_spans(problem: Problem) -> bool:

@@ -111,7 +111,7 @@ class Lagrangian:
     def evaluate_factors(self, factors: Values) -> tuple[float, Values]:
         """The pieces' value at Y Yᵀ, and half its gradient in each stack Y. Follow it with `evaluate_pieces`."""
         offered = [piece.factor_jobs(factors) for piece in self.pieces]
-        direct, space, halves = [work for work in offered if work is not None], self.space, {}
+        direct, space, halves = [work for work in offered if work is not None], self.space, dict[str, Floats]()
 
         def others() -> float:
             x, gradient = space.squares(factors), np.zeros(space.size)

@@ -37,9 +37,8 @@ class QuadraticPiece(Piece):
         if any(factors[name].dtype == np.float64 for name in self._form.slots):  # small, so calls cost the most
             return None
         halves = {name: np.empty_like(factors[name]) for name in self._form.slots}
-        jobs = [partial(_ridge_on_factors, ridge, factors[name], halves[name]) for name, ridge in self._ridges.items()]
-        if self._coupled:
-            jobs.insert(0, partial(self._coupled_on_factors, factors, halves))
+        jobs: list[Callable[[], float]] = [partial(self._coupled_on_factors, factors, halves)] if self._coupled else []
+        jobs += [partial(_ridge_on_factors, ridge, factors[name], halves[name]) for name, ridge in self._ridges.items()]
         return FactorJobs(jobs, list(halves.items()))
 
     def _coupled_on_factors(self, factors: Values, halves: dict[str, Floats]) -> float:

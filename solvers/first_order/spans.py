@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
 
-_FEW_ENTRIES = 1 << 20  # matrices with fewer in all are simply formed
+_FEW_ENTRIES = 1 << 20  # if the tasks' metrics have fewer in all, every matrix is simply formed
 
 
 def restricted(reduction: Reduction, options: Options) -> Options:
@@ -32,8 +31,8 @@ def restricted(reduction: Reduction, options: Options) -> Options:
 
 
 def lifted(reduction: Reduction, result: Result) -> Result:
-    variables = reduction.lift(result.variables or {})
-    is_small = sum(prod(value.shape) for value in variables.values()) <= _FEW_ENTRIES
+    tasks, variables = reduction.original.tasks, reduction.lift(result.variables or {})
+    is_small = len(tasks) * tasks.n_features**2 <= _FEW_ENTRIES
     is_small &= not isinstance(reduction.original.fixed, Compact)
 
     def lift(core: Floats, basis: Floats) -> Floats | Spanned:

@@ -38,6 +38,11 @@ def with_prior(tasks):
     return F.Problem(tasks, M0 + M + prior, F.LMNNLoss(2) + F.Frobenius(M0, prior) + F.Frobenius(M))
 
 
+def one_metric(tasks):
+    M0 = F.PSD("M0")
+    return F.Problem(tasks, M0, F.MCMLLoss() + F.Frobenius(M0, F.identity))
+
+
 def mt_lmnn(tasks):
     return F.mt_lmnn(tasks, 2, 1, 1)
 
@@ -56,7 +61,11 @@ def common(tasks):
 
 FEW, MANY = (9, 12), (9, 12, 15, 9)  # all rows span little; or only each task's do
 CASES = [(recipe, FEW) for recipe in (F.mtmcml, F.tml, F.clustered_mcml, common)]
-CASES += [(r, sizes) for r in (mt_lmnn, budgeted, scaled_parts, with_prior, new_task, robust) for sizes in (FEW, MANY)]
+CASES += [
+    (r, sizes)
+    for r in (mt_lmnn, budgeted, scaled_parts, with_prior, new_task, robust, one_metric)
+    for sizes in (FEW, MANY)
+]
 
 
 @pytest.mark.parametrize("case", swept(CASES, [(mt_lmnn, FEW), (scaled_parts, MANY), (F.mtmcml, FEW)]))
