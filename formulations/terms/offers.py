@@ -19,6 +19,7 @@ from mtml_convex.formulations.numerics.rounding import ROUNDING, dominating_diag
 from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes, scale_slopes
 
 LinearMap: TypeAlias = Callable[[Floats], Floats]
+MANY_MATRICES = 64
 _DIFFERENCE_STEP = 1e-7  # about the root of the precision, where rounding and curvature err alike
 
 
@@ -89,7 +90,10 @@ class Minorant:
 
 
 class Squares(NamedTuple):
-    """Σ_r weights[r] · ‖Σ mixings[v][r] · v + offsets[r]‖², over the stacks of the matrix variables v."""
+    """Σ_r weights[r] · ‖Σ mixings[v][r] · v + offsets[r]‖², over the stacks of the matrix variables v.
+
+    Past `MANY_MATRICES` a mixing may be sparse, so that memory does not grow with the square of the tasks.
+    """
 
     weights: Floats
     mixings: dict[str, Floats]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity, require_psd_constants
@@ -15,7 +16,7 @@ from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import laplacian_root
 from mtml_convex.formulations.numerics.slopes import Slopes, add_slopes
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import Minorant, Squares
+from mtml_convex.formulations.terms.offers import MANY_MATRICES, Minorant, Squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +52,11 @@ class Frobenius(Term):
     def quadratic_parts(self, fixed: Point) -> Squares | None:
         tasks, weights = fixed.tasks, self.weights(fixed.tasks)
         mixings: Slopes = {}
+        each = sparse.eye_array(len(weights), format="csr") if len(weights) > MANY_MATRICES else np.eye(len(weights))
         for sign, side in [(1.0, self.A)] + ([] if self.B is None else [(-1.0, self.B)]):
             if (found := side.coefficients(fixed.values)) is None:
                 return None
-            picks = {True: np.eye(len(weights)), False: np.ones((len(weights), 1))}
+            picks = {True: each, False: np.ones((len(weights), 1))}
             mixings = add_slopes(mixings, {v.name: sign * factor * picks[v.per_task] for v, factor in found.items()})
         zeros = {v.name: np.zeros(v.item_shape(tasks)) for v in self.variables if v.name not in fixed.values}
         offsets = self._difference(fixed.moved(zeros))

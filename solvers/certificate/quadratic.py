@@ -66,8 +66,7 @@ class QuadraticMinimum:
         self._groups: list[_Group] = []
         self._curved: list[int] = []
         self._flat: list[int] = []
-        is_diagonal = np.count_nonzero(form.K) == np.count_nonzero(np.diag(form.K))
-        count, group_of = (form.size, np.arange(form.size)) if is_diagonal else connected_components(form.K != 0)
+        count, group_of = (form.size, np.arange(form.size)) if form.is_diagonal else connected_components(form.K != 0)
         for slots in (np.flatnonzero(group_of == label) for label in range(count)):
             self._classify(slots)
 
@@ -87,7 +86,7 @@ class QuadraticMinimum:
         return all(self._owner[slot] != variable for slot in loose)
 
     def minimum(self, slopes: Slopes, point: Point, multipliers: Multipliers) -> float:
-        slope, at, K = self._form.stack(slopes), self._form.stack(point.values), self._form.K
+        slope, at = self._form.stack(slopes), self._form.stack(point.values)
         total = 0.0
         tested = (
             (self._owner[slot], slot - self._form.slots[self._owner[slot].name].start, slope[slot])
@@ -96,7 +95,7 @@ class QuadraticMinimum:
         if not all(self._spans.in_dual_cone(*one) for one in tested):
             return -np.inf
         if self._curved:
-            own, curvature = self._curved, np.diag(K)[self._curved, None, None]
+            own, curvature = self._curved, self._form.diagonal[self._curved, None, None]
             rest = slope[own] - self._project(slope[own] - 2 * curvature * at[own], own)
             total += _sure_dot(rest, at[own], rest / (4 * curvature))
         if self._groups:
@@ -122,13 +121,13 @@ class QuadraticMinimum:
         return self._form.unstack(found)
 
     def _classify(self, slots: Ints) -> None:
-        K = self._form.K[np.ix_(slots, slots)]
         whole = all(slot in self._owner for slot in slots)
         whole = whole and not (self._is_flat and all(self._owner[slot].cone is not Cone.FREE for slot in slots))
-        if whole and len(slots) == 1 and K[0, 0] > 0:
+        if whole and len(slots) == 1 and self._form.diagonal[slots[0]] > 0:
             self._curved.append(int(slots[0]))
             return
         if whole and len(slots) > 1:
+            K = self._form.K[np.ix_(slots, slots)]
             scale = diagonal_scale(K)
             values, vectors = np.linalg.eigh(K / scale)
             rounding = 4 * len(slots) * EPSILON * values[-1]
@@ -145,7 +144,7 @@ class QuadraticMinimum:
     def _coupled(self, group: _Group, slope: Floats, at: Floats, cones: Floats, sweeps: int) -> float:
         slots = group.slots.tolist()
         if sweeps:
-            cones = self._project(slope - 2 * np.diag(self._form.K)[slots, None, None] * at, slots)
+            cones = self._project(slope - 2 * self._form.diagonal[slots, None, None] * at, slots)
         for _ in range(0 if group.drifts else sweeps):
             self._ascend(group, slope, at, cones)
         if group.drifts:

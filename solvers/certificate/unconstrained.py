@@ -56,7 +56,7 @@ class Bounds:
         for name in (name for name in conjugates if isinstance(terms[name], Indicator) and name not in second.whole):
             self._plans.append(Plan(self.forms, {name: conjugates[name]} | conjugates, True, self._spans))
         # Against features this large a ridge is lost in rounding, and the slopes have to be PSD as if there were none.
-        ridge = min(np.diag(form.K)[np.diag(form.K) > 0].min(initial=np.inf) for form in self.forms)
+        ridge = min(form.diagonal[form.diagonal > 0].min(initial=np.inf) for form in self.forms)
         self._is_swamped = bool(len(problem.tasks.X) * problem.tasks.extents.max() ** 4 > _SWAMPED * ridge)
         if self._is_swamped:
             in_cones = {name: found for name, found in conjugates.items() if not found.ignores_cone}
@@ -118,7 +118,7 @@ class Bounds:
         variable, tasks = self.problem.metric.variables[0], self.problem.tasks
         if variable != self.problem.metric or not variable.per_task or list(self._primary) != [variable.name]:
             return None
-        if any(form.K.any() for form in self.forms) or any(plan.whole for plan in self._plans):
+        if any(form.diagonal.any() for form in self.forms) or any(plan.whole for plan in self._plans):
             return None
 
         def share(index: int, start: Floats, end: Floats) -> float:
@@ -167,8 +167,11 @@ class Bounds:
                 continue
             for form in (form for form in self.forms if variable.name in form.slots and proximal.is_over_symmetric):
                 slots = form.slots[variable.name]
-                ridge = form.K[slots.start, slots.start]
-                if ridge > 0 and np.array_equal(form.K[slots], ridge * np.eye(form.size)[slots]):
+                ridge, is_alone = (
+                    form.diagonal[slots.start],
+                    form.is_diagonal or np.count_nonzero(form.K[slots]) == slots.stop - slots.start,
+                )
+                if ridge > 0 and is_alone and (form.diagonal[slots] == ridge).all():
                     found[name] = (proximal, variable, float(ridge))
         alone = len({variable for _, variable, _ in found.values()}) == len(found)
         return found if alone else {}

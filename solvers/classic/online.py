@@ -24,7 +24,7 @@ def obstacles(problem: Problem) -> list[str]:
     found = [f"the term {name!r} is neither" for name in terms if name not in losses and name not in form.terms]
     if not losses:
         found.append("there is no hinge loss")
-    if (np.diag(np.diag(form.K)) != form.K).any():
+    if not form.is_diagonal:
         found.append("the quadratic terms couple different matrices")
     multiples = problem.metric.coefficients(problem.fixed) if isinstance(problem.metric, Affine) else None
     is_full = all(

@@ -82,7 +82,7 @@ class Stream:
         for name, own in places.items():
             # A shared matrix meets the hinges of all tasks. Per task, its steps stay alike as tasks arrive.
             sharing = tasks / len(own)
-            ridge[own] = np.diag(form.K)[form.slots[name]] / sharing
+            ridge[own] = form.diagonal[form.slots[name]] / sharing
             pull[own] = -slopes_at_zero[form.slots[name]] / sharing
             reach[own] = (hinges.totals if len(own) == tasks else hinges.totals.sum()) / sharing
         parts = np.column_stack([np.broadcast_to(own, tasks) for own in places.values()])

@@ -1,14 +1,16 @@
 """All Frobenius-type terms of a problem as one quadratic form over its PSD matrices."""
 
 from collections.abc import Container, Mapping
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import as_stack
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import Minorant, Squares
+from mtml_convex.formulations.terms.offers import MANY_MATRICES, Minorant, Squares
 
 
 class QuadraticForm:
@@ -17,7 +19,8 @@ class QuadraticForm:
     Attributes:
         slots: Where each PSD variable lies in the stack.
         terms: The names of the terms that the form stands for.
-        K: The form's matrix, so that its Hessian is 2K ⊗ I.
+        diagonal: That of `K`.
+        is_diagonal: Whether `K` has no other entries, so that no matrices are coupled.
     """
 
     def __init__(
@@ -35,11 +38,21 @@ class QuadraticForm:
         squares = {name: own for name, own in squares.items() if own.mixings.keys() <= self.slots.keys()}
         self.terms, found = set(squares), [Squares(np.empty(0), {}), *squares.values()]
         self._weights = np.concatenate([square.weights for square in found])
-        self._mixing = np.concatenate([self._laid_out(square) for square in found])
+        rows = [self._laid_out(square) for square in found]
+        self._mixing = sparse.vstack(rows, format="csr") if self.size > MANY_MATRICES else np.concatenate(rows)
+        if self.size > MANY_MATRICES and self._mixing.nnz > self.size**2 / 8:  # as from a graph of tasks
+            self._mixing = self._mixing.toarray()
         ends = np.cumsum([len(weights) for weights, _, _ in found])
         self._offsets = [(slice(end - len(w), end), o) for (w, _, o), end in zip(found, ends, strict=True) if o.any()]
         self._gathering = 2 * self._mixing.T * self._weights
-        self.K = self._gathering @ self._mixing / 2
+        self._K = self._gathering @ self._mixing / 2
+        self.diagonal: Floats = self._K.diagonal()
+        self.is_diagonal = bool((self._K != 0).sum() == np.count_nonzero(self.diagonal))
+
+    @cached_property
+    def K(self) -> Floats:
+        """The form's matrix, so that its Hessian is 2K ⊗ I."""
+        return self._K.toarray() if sparse.issparse(self._K) else self._K
 
     def stack(self, values: Values) -> Floats:
         return np.concatenate([np.empty((0, self.order, self.order)), *(as_stack(values[name]) for name in self.slots)])
@@ -51,20 +64,20 @@ class QuadraticForm:
     def evaluate(self, stack: Floats) -> tuple[float, Floats]:
         """The value and the gradient, from differences so that huge weights cancel nothing."""
         mixing, gathering = (part.astype(stack.dtype, copy=False) for part in (self._mixing, self._gathering))
-        residuals = np.dot(mixing, stack.reshape(self.size, self.order**2))
+        residuals = mixing @ stack.reshape(self.size, self.order**2)
         for rows, offsets in self._offsets:
             residuals[rows] += offsets
         by_row = residuals.reshape(-1, self.order, self.order)  # in single precision a long sum would lose digits
         value = np.dot(self._weights, np.vecdot(by_row, by_row).sum(axis=1, dtype=np.float64))
-        return float(value), np.dot(gathering, residuals).reshape(stack.shape)
+        return float(value), (gathering @ residuals).reshape(stack.shape)
 
     def ridges(self) -> dict[str, Floats]:
         """The variables that the form holds only as Σ_t w_t‖X_t‖², with those weights."""
-        is_plain = np.count_nonzero(self._mixing, axis=1) == 1
+        is_plain = (self._mixing != 0).sum(axis=1) == 1
         for rows, _ in self._offsets:
             is_plain[rows] = False
-        tied, weights = self._mixing[~is_plain].any(axis=0), np.diag(self.K)
-        return {name: weights[own] for name, own in self.slots.items() if not tied[own].any()}
+        tied = ~is_plain @ abs(self._mixing)
+        return {name: self.diagonal[own] for name, own in self.slots.items() if not tied[own].any()}
 
     def without(self, ridges: Container[str]) -> "QuadraticForm":
         """What is left when these of `ridges` are taken out."""
@@ -77,7 +90,11 @@ class QuadraticForm:
         return Minorant.tangent(value, self.unstack(gradient), values)
 
     def _laid_out(self, square: Squares) -> Floats:
-        mixing = np.zeros((len(square.weights), self.size))
+        count = len(square.weights)
+        if self.size > MANY_MATRICES:
+            parts = (square.mixings.get(name, (count, own.stop - own.start)) for name, own in self.slots.items())
+            return sparse.hstack([sparse.csr_array(part) for part in parts])
+        mixing = np.zeros((count, self.size))
         for name, own in square.mixings.items():
             mixing[:, self.slots[name]] = own
         return mixing

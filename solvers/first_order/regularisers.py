@@ -26,7 +26,9 @@ class QuadraticPiece(Piece):
         self._form = form
         self._slots = [(name, t) for name, span in form.slots.items() for t in range(span.stop - span.start)]
         task = np.array([t if space.variables[name].per_task else -1 for name, t in self._slots])
-        self.couples_tasks = bool(form.K[(task[:, None] != task) & (task[:, None] >= 0) & (task >= 0)].any())
+        self._links = (np.flatnonzero(form.diagonal),) * 2 if form.is_diagonal else np.nonzero(form.K)
+        first, second = (task[ends] for ends in self._links)
+        self.couples_tasks = bool(((first != second) & (first >= 0) & (second >= 0)).any())
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         value, slope = self._form.evaluate(self.space.stack(x, self._form))
@@ -55,11 +57,10 @@ class QuadraticPiece(Piece):
     @cached_property
     def _levels(self) -> Floats:
         """Between a matrix's curvature when it moves alone, and that when those it is coupled to follow."""
-        K = self._form.K
-        alone = np.diag(K)
-        if np.count_nonzero(K) == np.count_nonzero(alone):
+        alone = self._form.diagonal
+        if self._form.is_diagonal:
             return 2 * alone
-        least = tuning.LEAST_COUPLED**2
+        K, least = self._form.K, tuning.LEAST_COUPLED**2
         shares = 1 / np.diag(np.linalg.inv(K / diagonal_scale(K) + least / len(K) * np.eye(len(K))))
         return 2 * alone * np.sqrt(np.minimum(shares, 1.0))
 
@@ -76,12 +77,12 @@ class QuadraticPiece(Piece):
         return sum(self.space.problem.terms[name].weighted_value(point) for name in sorted(self._form.terms))
 
     def product(self, dtype: type) -> Product:
-        twice: Floats = (2 * self._form.K).astype(dtype)
-        diagonal = np.diag(twice)[:, None] if np.count_nonzero(twice) == np.count_nonzero(np.diag(twice)) else None
+        form = self._form
+        twice: Floats = (2 * (form.diagonal[:, None] if form.is_diagonal else form.K)).astype(dtype)
 
         def apply(direction: Floats, out: Floats) -> None:
             stack = self.space.stack(direction, self._form)
-            self.space.stack(out, self._form)[:] += twice @ stack if diagonal is None else diagonal * stack
+            self.space.stack(out, self._form)[:] += twice * stack if form.is_diagonal else twice @ stack
 
         return apply
 
@@ -90,8 +91,9 @@ class QuadraticPiece(Piece):
             stiffness.add_level(name, self._levels[span])
 
     def add_blocks(self, matrix: BlockMatrix) -> None:
-        for a, b in zip(*np.nonzero(self._form.K), strict=True):
-            matrix.add_identity(self._slots[a], self._slots[b], 2 * self._form.K[a, b])
+        form = self._form
+        for a, b in zip(*self._links, strict=True):
+            matrix.add_identity(self._slots[a], self._slots[b], 2 * (form.diagonal[a] if a == b else form.K[a, b]))
 
 
 def _ridge_on_factors(weights: Floats, factors: Floats, halves: Floats) -> float:

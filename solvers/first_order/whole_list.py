@@ -65,7 +65,7 @@ class WholeList:
         return given.keys() == self._made_of.keys() and all(own is given[key] for key, own in self._made_of.items())
 
     def weigh(self, form: QuadraticForm, losses: Losses) -> None:
-        self.form, self._losses, self._fixed, self.ridges = form, losses, form.problem.fixed_point, 2 * np.diag(form.K)
+        self.form, self._losses, self._fixed, self.ridges = form, losses, form.problem.fixed_point, 2 * form.diagonal
         weights = {name: term.weights(self._tasks) for name, term in losses.items()}
         self._weights = np.array([weights[part.name][part.task] for part in self._parts])
         self.loads = np.repeat(self._weights, self._counts) * self._masses
@@ -156,7 +156,7 @@ def _plain_losses(form: QuadraticForm) -> Losses | None:
     others = {name: term for name, term in problem.varying_terms.items() if name not in form.terms}
     losses = {n: t for n, t in others.items() if isinstance(t, ComparisonLoss) and t.threshold_variable is None}
     are_full = all(v.cone is Cone.SEMIDEFINITE and v.present(problem.tasks).all() for v in problem.free.values())
-    are_ridges = np.count_nonzero(form.K) == np.count_nonzero(np.diag(form.K)) == form.size
+    are_ridges = form.is_diagonal and form.diagonal.all()
     is_sum = problem.fixed_point.affine.coefficients(problem.fixed)
     return losses if 0 < len(losses) == len(others) and are_full and are_ridges and is_sum else None
 

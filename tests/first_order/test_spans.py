@@ -9,7 +9,9 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations import reduction
 from mtml_convex.formulations.metrics.spanned import Compact
+from mtml_convex.formulations.terms import quadratic
 from mtml_convex.solvers.certificate import lower_bound
+from mtml_convex.solvers.core import quadratic_form
 from mtml_convex.solvers.first_order import directions, spans, tuning
 from tests.support import swept
 
@@ -165,3 +167,29 @@ def test_no_matrix_over_all_features_is_formed():
 def test_a_coupling_that_needs_every_matrix_whole_names_a_method_that_works():
     with pytest.raises(mc.TooLargeError, match="Use mt_lmnn"):
         mc.solve(F.mtmcml(wide((6,) * 200, 600)))
+
+
+@pytest.mark.parametrize("recipe", swept([mt_lmnn, common, F.mtmcml, robust], [mt_lmnn]))
+def test_many_tasks_have_the_same_quadratic_form_as_few_would(recipe, monkeypatch):
+    problem = recipe(wide((9,) * 5, 6))
+    optimum = mc.solve(problem, tol=1e-6).objective
+    for module in (quadratic, quadratic_form):
+        monkeypatch.setattr(module, "MANY_MATRICES", 2)
+    monkeypatch.setattr(tuning, "LARGE_ORDER", 1)
+    monkeypatch.setattr(tuning, "FACTORED_ROUNDS", 2)
+    result = mc.solve(problem, tol=1e-6)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(optimum, rel=2e-6)
+
+
+@pytest.mark.sweep
+@pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning")
+def test_memory_does_not_grow_with_the_square_of_the_tasks():
+    count = 3000
+    problem = F.mt_lmnn(wide((6,) * count), 1)
+    tracemalloc.start()
+    result = mc.solve(problem, max_iter=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.status == "iteration_limit"
+    assert peak < 8 * count**2
