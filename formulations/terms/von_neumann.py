@@ -15,8 +15,15 @@ from mtml_convex.formulations.metrics.expressions import Affine, as_affine
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, log_differences, symmetrise
-from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, least_log_det
+from mtml_convex.formulations.numerics.linalg import (
+    EPSILON,
+    as_stack,
+    compose,
+    diagonal_scale,
+    log_differences,
+    symmetrise,
+)
+from mtml_convex.formulations.numerics.rounding import ROUNDING, dominating_diagonal, is_psd, least_log_det
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
 from mtml_convex.formulations.terms.offers import Conjugate, Minorant
@@ -24,6 +31,8 @@ from mtml_convex.formulations.terms.offers import Conjugate, Minorant
 _ROUNDING = 1e-9
 _LARGEST_EXPONENT, _WEAK = 200.0, 1e3
 _SHORT_BY = (1e-12, 1e-9, 1e-6, 1e-3)  # how far short of its limit a factor is tried, until that is sure
+_STEEP, _HEADROOM, _DEEPEST = 1e3, 20.0, 100.0  # exponents: one worth taming, and the range that is kept of the others
+_RAISED_BY = (1e-14, 1e-13, 1e-12, 1e-10, 1e-8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +103,8 @@ class VonNeumann(Term):
         """A' = exp(log B' − slope/weight) cancels A's slope, and leaves a linear function of B."""
         weights, second = self.weights(point.tasks), _Spectrum(self.tangent_point(point, multiplier)[self.B])
         slope = as_stack(slopes[self.A.variables[0].name]) / weights[:, None, None]
-        exponents, vectors = np.linalg.eigh(second.log - symmetrise(slope))
+        powers, logs = np.broadcast_arrays(second.log - symmetrise(slope), second.log)
+        exponents, vectors = np.linalg.eigh(np.array(list(map(_tamed, powers, logs))))
         if exponents.max() > _LARGEST_EXPONENT:
             return -np.inf
         # The slope in A cancels only to the precision of the logarithms.
@@ -139,6 +149,29 @@ class VonNeumann(Term):
     def latex(self) -> str:
         a, b = self.A.bracketed(), self.B.bracketed()
         return rf"\operatorname{{tr}}\big({a} \log {a} - {a} \log {b} - {a} + {b}\big)"
+
+
+def _tamed(power: Floats, log: Floats) -> Floats:
+    """A matrix that is surely above `power`, with about the same exponential and no hugely negative eigenvalue.
+
+    Such eigenvalues come of large features, and rounding relative to them would drown those that matter. Raising the
+    power lowers the slope, which leaves a minorant over the cone. `log` is what the slope was taken from.
+    """
+    if not _STEEP < np.abs(power).max() < np.inf:
+        return power
+    identity, ceiling = np.eye(len(power)), np.diag(log).max() + _HEADROOM
+    for share in _RAISED_BY:
+        depths = ceiling * identity - power - share * np.abs(power * identity)
+        if least_log_det(depths) is None:
+            break
+        # The eigenvalues that matter are the inverse's largest, so they keep their digits.
+        scale = diagonal_scale(depths)
+        values, vectors = np.linalg.eigh(symmetrise(np.linalg.inv(depths / scale) / scale))
+        raised = compose(ceiling + share * _DEEPEST - 1 / np.maximum(values, 1 / _DEEPEST), vectors)
+        error = dominating_diagonal(4 * EPSILON * (np.abs(raised) + np.abs(power) + np.abs(log)))
+        if is_psd(raised - power - error):
+            return raised
+    return power
 
 
 class _Spectrum:
