@@ -99,3 +99,19 @@ def test_the_sweep_notices_a_raised_bound(monkeypatch):
     honest = Plan.minimum
     monkeypatch.setattr(Plan, "minimum", lambda *arguments: 1.01 * honest(*arguments))
     assert any(nasty_problems.judge(seed).faults for seed in range(1, 9))
+
+
+def test_the_sweep_is_resumed_from_its_log(monkeypatch, tmp_path):
+    judged = []
+
+    def judge(seed):
+        judged.append(seed)
+        return nasty_problems.Outcome(seed, "lmnn", True, "optimal", True, ["called infeasible"] * (seed == 3))
+
+    monkeypatch.setattr(nasty_problems, "judge", judge)
+    files = ["--log", str(tmp_path / "log"), "--out", str(tmp_path / "table.md")]
+    assert nasty_problems.main(["--count", "3", *files]) == 0
+    assert nasty_problems.main(["--first", "2", "--count", "3", *files]) == 1
+    assert nasty_problems.main(["--count", "0", *files]) == 1
+    assert judged == [0, 1, 2, 3, 4]
+    assert "| yes | 5 | 100.0% | lmnn 100.0% | 5 | 1 |" in (tmp_path / "table.md").read_text()

@@ -1,12 +1,16 @@
 """Solves small problems with nearly dependent columns and extreme scales, and has the checker judge every claim.
 
-    python -m validation.nasty_problems [--count 10000] [--jobs 2] [--out docs/generated/nasty-problems.md]
+    python -m validation.nasty_problems [--count 10000] [--first 0] [--jobs 2] [--log FILE] [--out FILE.md]
 
 Each table is Z A, exactly, for a tame table Z of whole numbers and a nasty matrix A. A problem with no ridge has the
 same optimum on both, so that is known however badly the nasty one is solved. It exits with 1 on a false claim, or if
 under 97% of the problems with a ridge are certified.
+
+Each outcome is appended to the log as it comes, and seeds that are there already are skipped. So a sweep can be
+resumed, or run in parts on one log. The table covers all of the log; `--count 0` only makes it.
 """
 
+import json
 import sys
 import warnings
 from argparse import ArgumentParser
@@ -172,20 +176,23 @@ def _false_claims(result: mc.Result, at_point: float, lower: float, upper: float
 
 
 def summary(outcomes: list[Outcome]) -> str:
-    def row(has_ridge: bool, method: str | None) -> list[str]:
-        own = [one for one in outcomes if one.has_ridge == has_ridge and method in (None, one.method)]
-        certified = sum(one.status in ("optimal", "unbounded") for one in own)
-        counts = [sum(one.confirmed for one in own), sum(bool(one.faults) for one in own)]
-        share = f"{certified} ({certified / max(len(own), 1):.1%})"
-        return ["yes" if has_ridge else "no", method or "all", str(len(own)), share, *map(str, counts)]
+    def share(own: list[Outcome]) -> str:
+        return f"{sum(one.status in ('optimal', 'unbounded') for one in own) / max(len(own), 1):.1%}"
 
-    rows = [
-        row(has_ridge, method)
-        for has_ridge in (True, False)
-        for method in [*sorted({one.method for one in outcomes if one.has_ridge == has_ridge}), None]
-    ]
-    heading = ["Ridge", "Method", "Problems", "Certified", "Gap confirmed by the checker", "False claims"]
-    return audit.markdown_table(heading, rows)
+    def row(has_ridge: bool) -> list[str]:
+        own = [one for one in outcomes if one.has_ridge == has_ridge]
+        methods = sorted({one.method for one in own})
+        each = ", ".join(f"{name} {share([one for one in own if one.method == name])}" for name in methods)
+        counts = [sum(one.confirmed for one in own), sum(bool(one.faults) for one in own)]
+        return ["yes" if has_ridge else "no", str(len(own)), share(own), each, *map(str, counts)]
+
+    heading = ["Ridge", "Problems", "Certified", "By method", "Gap confirmed by the checker", "False claims"]
+    return audit.markdown_table(heading, [row(True), row(False)])
+
+
+def _logged(path: Path | None) -> dict[int, Outcome]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
+    return {one.seed: one for one in (Outcome(**json.loads(line)) for line in lines)}
 
 
 def main(command_line: list[str] | None = None) -> int:
@@ -193,13 +200,19 @@ def main(command_line: list[str] | None = None) -> int:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1, help="how many problems to solve at once")
+    parser.add_argument("--log", type=Path, help="a file of outcomes, one JSON object a line, to add to")
     parser.add_argument("--out", type=Path, help="where to write the table")
-    options, outcomes = parser.parse_args(command_line), []
-    seeds = range(options.first, options.first + options.count)
-    for one in Parallel(options.jobs, return_as="generator")(delayed(judge)(seed) for seed in seeds):
-        outcomes.append(one)
+    options = parser.parse_args(command_line)
+    done = _logged(options.log)
+    seeds = [seed for seed in range(options.first, options.first + options.count) if seed not in done]
+    for one in Parallel(options.jobs, return_as="generator_unordered")(delayed(judge)(seed) for seed in seeds):
+        done[one.seed] = one
+        if options.log:
+            with options.log.open("a", encoding="utf-8") as log:
+                log.write(json.dumps(one._asdict()) + "\n")
         if one.faults or one.status != "optimal":
             print(*one, flush=True)
+    outcomes = list((done | _logged(options.log)).values())
     print(table := summary(outcomes))
     if options.out:
         audit.write(options.out, table)
