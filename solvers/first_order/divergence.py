@@ -12,6 +12,7 @@ from scipy.special import wrightomega
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import as_stack, compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.rounding import least_log_det
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
 from mtml_convex.solvers.first_order.piece import Product, Stiffness, TermPiece, pulled_roots
@@ -19,6 +20,27 @@ from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
 _CLOSE = 1e-5  # eigenvalues within this share of each other take the limit of a divided difference
+
+
+def with_best_centres(space: Space, x: Floats) -> Floats:
+    """`x`, changed in place: a matrix that is only ever the B of divergences is best at the weighted mean of the A.
+
+    Newton's method would take a step for each doubling of an eigenvalue on the way there.
+    """
+    problem, tasks = space.problem, space.tasks
+    divergences = [term for term in problem.varying_terms.values() if isinstance(term, VonNeumann)]
+    for variable in space.variables.values() if divergences else ():
+        own = [term for term in divergences if variable == term.B and variable not in term.A.variables]
+        users = [term for term in problem.all_terms.values() if variable in term.depends_on(problem.metric)]
+        if not own or len(own) < len(users) or not variable.present(tasks).all():
+            continue
+        point, axes = space.point(x), () if variable.per_task else (0,)
+        weights = [term.weights(tasks)[:, None, None] for term in own]
+        total = sum((weight * point[term.A]).sum(axis=axes) for weight, term in zip(weights, own, strict=True))
+        mean = total / np.maximum(sum(weight.sum(axis=axes) for weight in weights), 1e-300)
+        if np.isfinite(mean).all() and least_log_det(mean) is not None:
+            space.items(x, variable)[:] = mean
+    return x
 
 
 class DivergencePiece(TermPiece):
@@ -92,7 +114,7 @@ class DivergencePiece(TermPiece):
         if self._moves:
             others = stiffness()
             level = max(others.level(v.name) for v in self._term.A.variables if v.name in others.roots)
-            own = 1 / self._b.mean() if hasattr(self, "_b") else 1.0
+            own = 1 / self._b.min() if hasattr(self, "_b") else 1.0
             self._kappa = 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
@@ -117,6 +139,9 @@ class DivergencePiece(TermPiece):
             if variable == first and variable.name in at and first.per_task == self._term.per_task:
                 at[variable.name] = compose(self._a, self._of_a).reshape(at[variable.name].shape)
         return {self._term.name: at}
+
+    def settle(self, x: Floats) -> None:
+        with_best_centres(self.space, x)
 
     def cost(self) -> tuple[float, float]:
         return 30.0 * len(self._weights) * len(self._identity) ** 3 + 3e6, 0.0

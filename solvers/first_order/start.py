@@ -13,6 +13,7 @@ from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.pace import seconds_to_decompose
+from mtml_convex.solvers.first_order.divergence import with_best_centres
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.space import Space
 
@@ -34,7 +35,8 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, offer: Callable[[Floa
     def objective(metric: Floats) -> float:
         if monitor.values is not None and monitor.seconds_left <= 0:
             return np.inf
-        return min(offer(space.flatten(_values(space, metric, order) | projected)) for order in orders)
+        starts = (space.flatten(_values(space, metric, order) | projected) for order in orders)
+        return min(offer(with_best_centres(space, x)) for x in starts)
 
     identity = np.eye(space.tasks.n_features)
     tried = [(objective(metric), metric) for metric in chain([identity], _fitted_metrics(lagrangian, monitor))]
