@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mtml_convex._proof.checker import Json
+from mtml_convex._proof.checker import SHAPES, Json
 from mtml_convex.formulations.data.comparisons import weighted_pairs
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.data.task import Task
@@ -14,6 +14,7 @@ from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.metrics.variables import PSD, BasisMetric, Free, NonNegative, Symmetric, TaskCovariance
+from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import as_stack
 from mtml_convex.formulations.problem import Problem
@@ -148,6 +149,11 @@ def _operand(expression: object, tasks: Tasks) -> Json:
 
 
 def _comparisons(sets: Iterable[Json], shape: str, width: float = 1.0, **settings: Json) -> dict[str, Json]:
+    if shape not in SHAPES:
+        raise UnsupportedError(
+            f"The checker knows the shapes {checks.listing(SHAPES, len(SHAPES))}; got {shape!r}. Use one of those, or "
+            "rely on result.lower_bound."
+        )
     plain = {"factor": 1.0, "divisor": "none", "threshold": 0.0, "budgets": None}
     return {"kind": "comparisons", "shape": shape, "width": width, **plain, **settings, "sets": list(sets)}
 

@@ -16,8 +16,10 @@ from mtml_convex import formulations as F
 from mtml_convex._cli import main
 from mtml_convex._proof import checker
 from mtml_convex._proof.writer import bracket
+from mtml_convex.formulations.numerics.shapes import SHAPES
 from tests.proof.changes import proof, solved
 from tests.proof.problems import M, X, task, tasks, y
+from tests.support import known_tasks
 
 
 def run(*arguments):
@@ -109,3 +111,10 @@ def test_a_multiplier_just_out_of_range_is_refused(name, key, fault):
     found = checker.check(document)
     assert found.lower == -np.inf
     assert fault in found.faults[0]
+
+
+def test_a_shape_that_the_checker_lacks_is_refused_by_name(monkeypatch, tmp_path):
+    monkeypatch.setitem(SHAPES, "mine", SHAPES["squared"])
+    problem = F.Problem(known_tasks(), F.PSD("M"), F.PairLoss(shape="mine"))
+    with pytest.raises(mc.UnsupportedError, match=r"knows the shapes .*'hinge'.*got 'mine'"):
+        mc.prove(mc.solve(problem), tmp_path / "a.proof")
