@@ -38,8 +38,10 @@ class Plan:
             left = [variable for variable in primary if variable not in spent]
             return [QuadraticMinimum(form, [v for v in left if v.name in form.slots], spans, is_flat) for form in forms]
 
-        self.quadratics = minima(set())
-        held = {v for one in self.quadratics for v in one.variables if prefer_quadratic and one.holds(v)}
+        # Which matrices the quadratic terms hold matters only if a conjugate could take them instead.
+        competes = prefer_quadratic and bool(conjugates) and any(form.terms for form in forms)
+        over_all = minima(set()) if competes else []
+        held = {v for one in over_all for v in one.variables if one.holds(v)}
         spent: set[Variable] = set()
         self.whole: dict[str, Conjugate] = {}
         for name, conjugate in sorted(conjugates.items(), key=lambda item: not item[1].hands_on):
@@ -47,8 +49,7 @@ class Plan:
                 self.whole[name] = conjugate
                 spent.update(conjugate.variables)
         self._vectors = [variable for variable in primary if variable not in spent and not variable.is_matrix]
-        if any(variable.is_matrix for variable in spent):
-            self.quadratics = minima(spent)
+        self.quadratics = over_all if competes and not any(v.is_matrix for v in spent) else minima(spent)
 
     @property
     def is_limited(self) -> bool:
