@@ -59,6 +59,7 @@ nav:
       - command-line.md
       - estimators.md
       - compare.md
+      - scale.md
       - builder.md
       - verify.md
       - proofs.md

@@ -14,6 +14,7 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.solvers.core import hierarchy, interrupts, routes
+from mtml_convex.solvers.core.lost_cluster import raise_if_lost
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Iterate, Result, Status
 
@@ -71,7 +72,10 @@ def solve(
         callback: Called with an `Iterate` after each iteration. Returning True stops the solve.
         progress: Whether to show a bar with the gap. By default it shows on a terminal.
         device: The PyTorch device of a neural metric.
-        solver_options: Settings of the chosen solver.
+        solver_options: Settings of the chosen solver. `{"client": client}` runs "first-order" on a Dask cluster.
+
+    Raises:
+        ConnectionError: If that cluster is lost. The error's `result` has the best point so far.
     """
     checks.choice("solver", solver, SOLVERS)
     options = Options(
@@ -92,6 +96,7 @@ def solve(
             result = hierarchy.solve(problem, options, warm_start, solve_quietly)
     else:
         result = solve_quietly(check_problem(problem), options, warm_start)
+    raise_if_lost(result)
     if result.status in _ADVICE:
         gap = "no proven gap" if result.gap is None else f"a gap of {result.gap:.1e} (tol={tol:g})"
         advice = " ".join([*result.notes, _ADVICE[result.status]])

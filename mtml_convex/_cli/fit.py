@@ -11,17 +11,19 @@ from mtml_convex._cli import options
 
 if TYPE_CHECKING:
     from mtml_convex import Result, Table
+    from mtml_convex._estimators import MetricEstimator
 
 
 @click.command("fit")
 @options.table_options
 @options.method_options
 @options.solver_options
+@click.option("--scheduler", metavar="ADDRESS", help="Run the fit on the Dask cluster of this scheduler.")
 @options.seed_option
 @click.option("--warm-start", metavar="MODEL", type=options.INPUT, help="Go on from the metrics of this saved model.")
 @click.option("--out", metavar="MODEL", type=options.OUTPUT, help="Save the model to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
-def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings: Any) -> None:
+def command(warm_start: Path | None, out: Path | None, as_json: bool, scheduler: str | None, **settings: Any) -> None:
     """Learn a metric for each task of a table.
 
     FILE is CSV, a workbook, Parquet, Stata, ARFF, .mat or .npz. Once it is read, Ctrl-C keeps the best model so far.
@@ -36,7 +38,10 @@ def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings
     start = warm_start is not None and _earlier_fit(warm_start, type(model))
     table = setup.read_tasks(settings)
     with interrupts.held():
-        model.set_params(preprocessor=setup.preprocessor(settings, table), warm_start=start).fit(table)
+        model.set_params(preprocessor=setup.preprocessor(settings, table), warm_start=start)
+        if scheduler is None:
+            model.fit(table)
+        loss = None if scheduler is None else _fit_on_cluster(model, table, scheduler)
         model.set_params(warm_start=False)  # or each saved model would hold all before it
         model.table_ = table.record
         if out is not None:
@@ -46,8 +51,37 @@ def command(warm_start: Path | None, out: Path | None, as_json: bool, **settings
         options.say(
             "The model was not saved; pass --out MODEL to keep it." if out is None else f"Saved the model to {out}."
         )
+    if loss is not None:
+        advice = "" if out is None else " Pass the saved model as --warm-start to go on."
+        raise ConnectionError(f"{loss} The model is the best so far.{advice}")
     if model.result_.status == "interrupted":
         raise KeyboardInterrupt
+
+
+def _fit_on_cluster(model: "MetricEstimator", table: "Table", address: str) -> str | None:
+    """If the cluster is lost, the model keeps the best point so far, and the result says what happened."""
+    from mtml_convex._auto import AutoMetric
+    from mtml_convex.formulations.errors import quiet
+    from mtml_convex.solvers.core import interrupts
+    from mtml_convex.solvers.core.lost_cluster import ClusterError
+    from mtml_convex.solvers.first_order.cluster import import_distributed
+
+    own = model.solver_options
+    with interrupts.held(waits=False):
+        client = import_distributed().Client(address, set_as_default=False)
+    try:
+        with client:
+            model.set_params(solver_options={**(own or {}), "client": client}).fit(table)
+        return None
+    except ClusterError as error:
+        if isinstance(model, AutoMetric):  # the point is one of a fold's
+            raise ConnectionError(f"{error.reason} The search cannot go on from there; run it again.") from error
+        with quiet():
+            model.fit_with(table, warm_start=error.result, max_iter=0, solver_options=own)
+        model.result_ = error.result
+        return error.reason
+    finally:
+        model.set_params(solver_options=own)
 
 
 def _earlier_fit(path: Path, method: type) -> "Result":

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from inspect import signature
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +37,7 @@ from mtml_convex.formulations.numerics.types import (
     TaskIds,
 )
 from mtml_convex.solvers.core import interrupts
+from mtml_convex.solvers.core.options import without_client
 from mtml_convex.solvers.core.result import Result, Status
 
 _Class = TypeVar("_Class")
@@ -175,6 +176,12 @@ class Learner(TableReader):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
+
+    def __getstate__(self) -> dict[str, object]:
+        state = dict(cast(Mapping[str, object], super().__getstate__()))
+        if isinstance(options := state.get("solver_options"), Mapping):
+            state["solver_options"] = without_client(options)
+        return state
 
     def __sklearn_clone__(self) -> Self:
         # A Dask client cannot be copied, and a result need not be.

@@ -18,6 +18,7 @@ import numpy as np
 
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.spanned import Compact, Spanned, held
+from mtml_convex.solvers.core.options import without_client
 
 MODULE = "torch_module"
 #: What an estimator may hold besides its arguments. The last is the choice made with `set_output`.
@@ -124,7 +125,10 @@ class _Estimator(Stored):
         if unknown := [name for name in vars(value) if name.endswith("_") and name not in FITTED]:
             raise UnsupportedError(f"A model file has no place for the attribute {unknown[0]!r}. Delete it first.")
         fitted = {name: part for name, part in vars(value).items() if name in FITTED}
-        return {"arguments": value.get_params(deep=False), **fitted}
+        arguments = value.get_params(deep=False)
+        if isinstance(options := arguments.get("solver_options"), Mapping):
+            arguments["solver_options"] = without_client(options)
+        return {"arguments": arguments, **fitted}
 
     def build(self, state: Mapping[str, Any]) -> object:
         value = self.resolve()()

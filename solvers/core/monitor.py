@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, cast
@@ -141,17 +141,22 @@ class Monitor:
             self.status = Status.ITERATION_LIMIT
         return self.status is not None
 
-    def result(self, otherwise: Status = Status.INACCURATE, **fields: Any) -> Result:
+    def result(
+        self, otherwise: Status = Status.INACCURATE, known_terms: Mapping[str, float] | None = None, **fields: Any
+    ) -> Result:
         """The best point, its objective recomputed from the declaration, and the status that this earns.
 
-        `otherwise` is the status if nothing is proven and no limit was met.
+        `otherwise` is the status if nothing is proven and no limit was met. `known_terms` have been recomputed already.
         """
         status = otherwise if self.status in (None, Status.OPTIMAL) else self.status
         if self.values is None and self.problem.constraints and status is not Status.INFEASIBLE:
             fields["notes"] = (*fields.get("notes", ()), _NO_POINT)
         if self.values is not None:
-            variables = dict(self.problem.point(self.values).values)
-            terms = self.problem.term_values(variables)
+            point, known = self.problem.point(self.values), known_terms or {}
+            variables = dict(point.values)
+            terms = {
+                n: known[n] if n in known else term.weighted_value(point) for n, term in self.problem.terms.items()
+            }
             objective, bound = sum(terms.values()), self.lower_bound
             if bound is not None and bound > objective + _ROUNDING * (sum(map(abs, terms.values())) + 1):
                 bound = None

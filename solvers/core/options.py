@@ -60,6 +60,11 @@ class Options:
         return {**defaults, **self.solver_options}
 
 
+def without_client(solver_options: Mapping[str, object]) -> dict[str, object]:
+    """A Dask client is a live connection, which can be neither copied nor stored."""
+    return {name: value for name, value in solver_options.items() if name != "client"}
+
+
 def generator(random_state: Seed | np.random.Generator) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31))

@@ -10,7 +10,7 @@ from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.certificate.bound import Conflict
 from mtml_convex.solvers.core import interrupts, turning
 from mtml_convex.solvers.core.feasibility import Feasibility
-from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.core.options import Options, without_client
 from mtml_convex.solvers.core.result import Result
 
 
@@ -97,6 +97,18 @@ def run(problem: Problem, options: Options) -> Result:
     with interrupts.held():
         is_cleared = is_chosen and options.solver == "first-order"  # `choose` has looked for its obstacles
         route = CONVEX_ROUTES[options.solver] if is_cleared else route_for(problem, options.solver)
+        if "client" in options.solver_options and options.solver != "first-order":
+            options = _without_client(problem, options)
         if options.may_turn and options.solver == "first-order":
             return turning.solve(problem, options, route.solve)
         return route.solve(problem, options)
+
+
+def _without_client(problem: Problem, options: Options) -> Options:
+    if options.solver_options["client"] is not None:
+        why = CONVEX_ROUTES["first-order"].obstacles(problem) if problem.convex else ["the problem is not convex"]
+        advice = f"That cannot be used here: {'; '.join(why)}. Solve without a client." if why else "Use that."
+        raise UnsupportedError(
+            f"The solver {options.solver!r} cannot use a cluster; only solver='first-order' can. {advice}"
+        )
+    return replace(options, solver_options=without_client(options.solver_options))

@@ -16,12 +16,14 @@ from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.certificate.bound import unbounded_because
 from mtml_convex.solvers.certificate.tilt import tilted
 from mtml_convex.solvers.core.candidates import Candidates
+from mtml_convex.solvers.core.lost_cluster import note_of_loss
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.cluster import ClusterLost, cluster_for
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.following import Follower
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
@@ -36,7 +38,7 @@ _NO_ROUND = "No round fitted in the time, so this is the starting point. Fewer r
 
 
 def solve(problem: Problem, options: Options) -> Result:
-    """One iteration is one round. The one option, `threads`, defaults to BLAS's limit."""
+    """One iteration is one round. The options are `threads`, which defaults to BLAS's limit, and a Dask `client`."""
     reduction = reduction_of(problem)
     if reduction is None:
         return _solve(problem, options)
@@ -44,27 +46,31 @@ def solve(problem: Problem, options: Options) -> Result:
 
 
 def _solve(problem: Problem, options: Options) -> Result:
-    threads = options.settings(threads=None)["threads"]
-    threads = None if threads is None else checks.integer("threads", threads)
+    settings = options.settings(threads=None, client=None)
+    threads = None if settings["threads"] is None else checks.integer("threads", settings["threads"])
     _check(problem)
     if reason := unbounded_because(problem):
         return Monitor(problem, options, 0).result(Status.UNBOUNDED, notes=(reason,))
     tasks = problem.tasks
     work = max(len(task.rows) for task in tasks) * tasks.n_features**2
+    declared: dict[str, float] = {}
+    notes: tuple[str, ...] = ()
     with (
         Monitor(problem, options, tuning.ROUNDS) as monitor,
+        cluster_for(problem, settings["client"]) as cluster,
         workers(threads, len(tasks), work > tuning.THREADED_WORK) as pool,
         np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
     ):
         candidates = Candidates(monitor)
         if conflict := seek_anchor(candidates.feasibility, monitor.seconds_left, pool):
             return monitor.infeasible(*conflict)
+        pool.cluster = cluster
         try:
-            _run(monitor, candidates, pool)
-        finally:
-            candidates.fall_back()
+            declared = _run(monitor, candidates, pool)
+        except ClusterLost as lost:
+            monitor.status, notes = Status.INTERRUPTED, (note_of_loss(lost),)
     is_unstarted = monitor.status is Status.TIME_LIMIT and monitor.iteration == 0
-    return monitor.result(notes=(_NO_ROUND,) * is_unstarted)
+    return monitor.result(known_terms=declared, notes=notes + (_NO_ROUND,) * is_unstarted)
 
 
 def _check(problem: Problem) -> None:
@@ -93,16 +99,22 @@ def _decomposition_seconds(monitor: Monitor) -> float:
     )
 
 
-def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> None:
-    certificate, memory = Certificate(monitor.problem), monitor.options.memory
-    # The follower sees the certificate's forms, whose problem has lost its constraints.
-    follower = None if memory is None or monitor.problem.constraints else memory.setdefault("follower", Follower())
-    if follower:
-        follower.attempt(monitor, certificate)
-    if monitor.status is None:
-        _Run(monitor, candidates, certificate, pool).finish()
-    if follower:
-        follower.record(monitor)
+def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, float]:
+    """The result has those of the best point's terms that a cluster has recomputed."""
+    certificate, memory, run = Certificate(monitor.problem), monitor.options.memory, None
+    # The follower sees the certificate's forms, whose problem has lost its constraints. It uses no cluster.
+    may_follow = not (monitor.problem.constraints or pool.cluster)
+    follower = memory.setdefault("follower", Follower()) if memory is not None and may_follow else None
+    try:
+        if follower:
+            follower.attempt(monitor, certificate)
+        if monitor.status is None:
+            (run := _Run(monitor, candidates, certificate, pool)).finish()
+        if follower:
+            follower.record(monitor)
+    finally:
+        candidates.fall_back()
+    return run.declared_on_workers(monitor.values) if run and pool.cluster and monitor.values else {}
 
 
 class _Run:
@@ -139,6 +151,10 @@ class _Run:
         self._newton_rounds(schedule, may_tilt=self._certificate.is_limited)
         if monitor.status is None and monitor.values is not None and self._certificate.is_limited:
             self._tilted_rounds(monitor.values)
+
+    def declared_on_workers(self, values: Values) -> dict[str, float]:
+        x = self._lagrangian.space.flatten(values)
+        return {name: value for loss in self._lagrangian.losses for name, value in loss.declared_on_workers(x).items()}
 
     def _tilted_rounds(self, best: Values) -> None:
         monitor, before = self._monitor, self._lagrangian

@@ -7,10 +7,11 @@ are taken one by one, all at once or on other machines.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
@@ -34,11 +35,22 @@ class HingeTask(NamedTuple):
     pulled: float
     pairs: Pulls
 
+    def declared_value(self, metric: Floats, threshold: Floats) -> float:
+        distances = Distances.under(self.rows, metric)
+        pull = float(self.pairs.weights @ distances.pairs(*self.pairs.triples.T[:2]))
+        return pull + self.hinges.shifted(float(threshold)).total(distances)
+
 
 class SoftmaxTask(NamedTuple):
     rows: Floats
     weight: float
     sets: SoftNeighbours
+
+    def declared_value(self, metric: Floats, threshold: Floats) -> float:
+        return sum(loss for _, loss, _ in self.sets.measured(Distances.under(self.rows, metric)))
+
+
+Task = TypeVar("Task", HingeTask, SoftmaxTask)
 
 
 class Measure(NamedTuple):

@@ -1,21 +1,24 @@
 """Which kind of group takes which tasks."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.group import HingeTask, SoftmaxTask, TaskGroup
+from mtml_convex.solvers.first_order.group import HingeTask, SoftmaxTask, Task, TaskGroup
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum, suits_kernels
 from mtml_convex.solvers.first_order.listed_loss import ListedSum
+from mtml_convex.solvers.first_order.remote_group import RemoteGroup
 from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.split_group import JoinedGroups
 from mtml_convex.solvers.first_order.stacked_group import StackedHinges, StackedSoftmax
 from mtml_convex.solvers.first_order.threaded_group import ThreadedGroup, ThreadedHinges, ThreadedThresholds
 from mtml_convex.solvers.first_order.workers import Workers
 
-Task = TypeVar("Task", HingeTask, SoftmaxTask)
+
+def placed(make: Callable[[Sequence[Task], Workers], TaskGroup], tasks: Sequence[Task], workers: Workers) -> TaskGroup:
+    """`make` is one of the functions below. With a cluster, each of its workers runs that for a share of the tasks."""
+    return make(tasks, workers) if workers.cluster is None else RemoteGroup(workers.cluster, make, tasks)
 
 
 def softmax_group(tasks: Sequence[SoftmaxTask], workers: Workers) -> TaskGroup:

@@ -21,8 +21,9 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.group import Evidence, Features, HingeTask, Listing, Pulls, SoftmaxTask, TaskGroup
-from mtml_convex.solvers.first_order.grouping import hinge_group, softmax_group, threshold_group
+from mtml_convex.solvers.first_order.grouping import hinge_group, placed, softmax_group, threshold_group
 from mtml_convex.solvers.first_order.piece import FactorJobs, Product, Stiffness, TermPiece, pulled_roots
+from mtml_convex.solvers.first_order.remote_group import RemoteGroup
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
@@ -70,6 +71,13 @@ class LossPiece(TermPiece):
 
     def exact_value(self, x: Floats) -> float:
         return float(self.group.exact_values(self._metrics(x), self._thresholds(x)).sum())
+
+    def declared_on_workers(self, x: Floats) -> dict[str, float]:
+        """By its name, the weighted term as it is declared, if a cluster has its rows and knows its formula."""
+        is_known = type(self.space.problem.terms[self.name]).value in (ComparisonLoss.value, MCMLLoss.value)
+        if not (is_known and isinstance(self.group, RemoteGroup)):
+            return {}
+        return {self.name: self.group.declared_value(self._metrics(x), self._thresholds(x))}
 
     def minorants(self) -> dict[str, Minorant]:
         lines = list(map(Line, *self._evidence.lines))
@@ -123,7 +131,7 @@ class SoftmaxPiece(LossPiece):
             SoftmaxTask(tasks.centred(t), float(weight), term.neighbourhoods(tasks, t))
             for t, weight in enumerate(term.weights(tasks))
         ]
-        super().__init__(space, term, softmax_group(own, workers))
+        super().__init__(space, term, placed(softmax_group, own, workers))
 
     def multipliers(self) -> dict[str, object]:
         return {self.name: self._measured.copy()}
@@ -143,7 +151,7 @@ class HingePiece(LossPiece):
             pairs = Pulls(pulled.take([0, 1, 0], 1).astype(np.int32), term.pull_weights(tasks, t, pulled))
             pull = term.pull_matrix(tasks, t), float(pairs.weights.sum()), pairs
             own.append(HingeTask(tasks.centred(t), float(weight), hinges, *pull))
-        super().__init__(space, term, (threshold_group if self.moves_threshold else hinge_group)(own, workers))
+        super().__init__(space, term, placed(threshold_group if self.moves_threshold else hinge_group, own, workers))
         self._table_rows = np.concatenate([task.rows for task in tasks]).astype(np.int32)
         self._first_rows = np.cumsum([0, *(len(task.rows) for task in tasks)], dtype=np.int32)
 

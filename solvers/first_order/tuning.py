@@ -85,6 +85,7 @@ MOST_BLOCK_ENTRIES = 1 << 26  # half a gigabyte
 MOST_WHOLE, MOST_PROBED = 1500, 400  # unknowns up to which blocks between tasks are kept, if known and if probed
 SINGLE_FROM = 40  # features from which single precision pays; directions need no more
 ITERATION_COST, CALL_COST, ENTRY_COST = 4e6, 1e6, 60.0  # the interpreter's share of each, and memory's of an entry
+ROUND_TRIP_COST = 5e8  # to a cluster: about 20 ms, for every product but only once for the blocks
 LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from rounding's size, even where it is zero
 
 LEAST_COUPLED = 0.1  # share of a coupled matrix's own curvature that counts, however freely all move together

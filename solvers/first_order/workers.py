@@ -11,6 +11,7 @@ import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order.blas import BLAS
+from mtml_convex.solvers.first_order.cluster import Cluster
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -18,6 +19,9 @@ Outcome = TypeVar("Outcome")
 
 class Workers:
     """Maps a function over items, on several threads if there is a pool. The function may map in turn."""
+
+    #: Where the tasks' losses are evaluated, if not in this process.
+    cluster: Cluster | None = None
 
     def __init__(self, pool: ThreadPoolExecutor | None = None, helpers: int = 0) -> None:
         self._pool, self._helpers = pool, helpers

@@ -1,0 +1,142 @@
+"""Jobs on a Dask cluster. Dask places them, moves their data, and runs them again when a worker dies."""
+
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from mtml_convex.formulations.errors import UnsupportedError, silenced, warn
+from mtml_convex.formulations.numerics.arrays import CHECKPOINT
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
+from mtml_convex.formulations.terms.mcml import MCMLLoss
+
+#: A function of what a worker holds.
+Job: TypeAlias = Callable[[Any], Any]
+
+_POLL_SECONDS = 0.05
+
+
+class ClusterLost(Exception):
+    """No more answers will come. The message says why."""
+
+
+@dataclass
+class Place:
+    """Something that a worker holds, which Dask can `make` again, and the worker that last had it."""
+
+    make: Callable[[], object]
+    worker: str
+    future: Any = None
+
+
+class Cluster:
+    """One solve's use of a client.
+
+    Attributes:
+        slots: A worker's address for each of its threads, with the workers taking turns.
+    """
+
+    def __init__(self, client: Any) -> None:
+        distributed = import_distributed()
+        if not isinstance(client, distributed.Client) or client.asynchronous:
+            raise TypeError(
+                f"client must be a dask.distributed.Client that is not asynchronous; got {client!r}. "
+                "Make one with Client(address)."
+            )
+        if client.status != "running":
+            raise ValueError(f"client must be connected to a scheduler; this one is {client.status}. Make a new one.")
+        threads = sorted((turn, worker) for worker, count in client.nthreads().items() for turn in range(count))
+        if not threads:
+            raise ValueError("The cluster has no workers. Start some, or wait with client.wait_for_workers(n).")
+        self.slots: list[str] = [worker for _, worker in threads]
+        self._client, self._futures = client, weakref.WeakSet[Any]()
+        self._failures = (CancelledError, distributed.KilledWorker, OSError)
+        self._turn, self._is_closed = threading.Lock(), False
+
+    def start(self, places: Sequence[Place], jobs: Sequence[Job]) -> Callable[[], list[Any]]:
+        """Send a job to each place, in one round trip. The result waits for the answers."""
+        outcome: Future[list[Any]] = Future()
+
+        def exchange() -> None:
+            try:
+                with self._turn:  # Dask would move a job that queues to another worker, and the rows with it
+                    outcome.set_result(self._exchange(places, jobs))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # On a thread of its own, so that the solver can work meanwhile, and can give up when its time is over.
+        threading.Thread(target=exchange, daemon=True).start()
+        return partial(self._wait, outcome)
+
+    def close(self) -> None:
+        """Have the workers drop what they hold."""
+        self._is_closed = True
+        for future in list(self._futures):
+            future.release()
+
+    def _exchange(self, places: Sequence[Place], jobs: Sequence[Job]) -> list[Any]:
+        with silenced(UserWarning, "Sending large graph"):  # the scheduler needs the rows, to replace a lost worker
+            for place in places:
+                place.future = place.future or self._submit("rows", place, place.make)
+            futures = [self._submit("step", p, _run, job, p.future) for p, job in zip(places, jobs, strict=True)]
+        answers = []
+        for place, (worker, answer) in zip(places, self._client.gather(futures), strict=True):
+            place.worker = worker
+            answers.append(answer)
+        return answers
+
+    def _submit(self, name: str, place: Place, *call: object) -> Any:
+        if self._is_closed:
+            raise CancelledError
+        key = f"mtml_{name}-{uuid.uuid4().hex}"
+        future = self._client.submit(*call, key=key, workers=[place.worker], allow_other_workers=True)
+        self._futures.add(future)
+        return future
+
+    def _wait(self, outcome: Future[list[Any]]) -> list[Any]:
+        while not wait([outcome], _POLL_SECONDS).done and self._client.status == "running":
+            CHECKPOINT.get()()
+        error = outcome.exception() if outcome.done() else CancelledError()
+        if error is not None and self._client.status != "running":
+            raise ClusterLost("the connection to its scheduler closed") from error
+        if isinstance(error, self._failures):
+            raise ClusterLost(f"Dask gave up, with {type(error).__name__}: {error}") from error
+        return outcome.result()
+
+
+@contextmanager
+def cluster_for(problem: Problem, client: object) -> Iterator[Cluster | None]:
+    if client is None:
+        yield None
+        return
+    cluster = Cluster(client)
+    if not any(isinstance(term, ComparisonLoss | MCMLLoss) for term in problem.all_terms.values()):
+        raise UnsupportedError(
+            f"A cluster runs the tasks' losses on pairs or triplets, or their MCML losses, and {problem.name!r} has "
+            "none. Solve it without a client."
+        )
+    if len(problem.tasks) == 1:
+        warn("A cluster shares out tasks, so one task keeps only one of its workers busy. It is sooner without.")
+    try:
+        yield cluster
+    finally:
+        cluster.close()
+
+
+def import_distributed() -> ModuleType:
+    try:
+        import distributed
+    except ImportError as error:
+        raise ImportError('A cluster needs Dask. Install it with: pip install "mtml-convex[dask]"') from error
+    return distributed
+
+
+def _run(job: Job, held: object) -> tuple[str, Any]:
+    return import_distributed().get_worker().address, job(held)
