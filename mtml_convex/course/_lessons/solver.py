@@ -85,7 +85,7 @@ EXERCISES = (
         each(_judge_two_parts),
         (
             "Stack M₀ on top of the M_t. Task t's slope G_t enters the gradient of M_t, and also that of M₀.",
-            "Every loss now moves with two matrices, so L = 2·max(γ₀, γ) + (T + 1)·max‖A_t‖²/w is safe.",
+            "With s the largest over the tasks of step 2's singular value, L = 2·max(γ₀, γ) + (T + 1)·s²/w is safe.",
         ),
     ),
 )
