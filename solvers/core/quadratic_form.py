@@ -38,10 +38,7 @@ class QuadraticForm:
         squares = {name: own for name, own in squares.items() if own.mixings.keys() <= self.slots.keys()}
         self.terms, found = set(squares), [Squares(np.empty(0), {}), *squares.values()]
         self._weights = np.concatenate([square.weights for square in found])
-        rows = [self._laid_out(square) for square in found]
-        self._mixing = sparse.vstack(rows, format="csr") if self.size > MANY_MATRICES else np.concatenate(rows)
-        if self.size > MANY_MATRICES and self._mixing.nnz > self.size**2 / 8:  # as from a graph of tasks
-            self._mixing = self._mixing.toarray()
+        self._mixing = _joined([self._laid_out(square) for square in found])
         ends = np.cumsum([len(weights) for weights, _, _ in found])
         self._offsets = [(slice(end - len(w), end), o) for (w, _, o), end in zip(found, ends, strict=True) if o.any()]
         self._gathering = 2 * self._mixing.T * self._weights
@@ -98,6 +95,14 @@ class QuadraticForm:
         for name, own in square.mixings.items():
             mixing[:, self.slots[name]] = own
         return mixing
+
+
+def _joined(rows: list[Floats]) -> Floats:
+    """Sparse rows stay so unless they are nearly full, as from a graph of tasks."""
+    if not sparse.issparse(rows[0]):
+        return np.concatenate(rows)
+    mixing = sparse.vstack(rows, format="csr")
+    return mixing.toarray() if mixing.nnz > mixing.shape[1] ** 2 / 8 else mixing
 
 
 def quadratic_forms(problem: Problem, terms: Mapping[str, Term]) -> list[QuadraticForm]:
