@@ -88,8 +88,10 @@ def _is_tangled(tasks: Tasks) -> bool:
     if used.sum() < 2 or extents[used].min() < _UNITS[0] or extents.max() > _UNITS[1]:
         return False
     rows = np.vstack([tasks.centred(index) for index in range(len(tasks))])[:, used]
-    values = np.linalg.svd(rows / np.linalg.norm(rows, axis=0), compute_uv=False)
-    return bool(((values < _NEARLY) & ((values > _EXACTLY) | (extents.max() > _LARGE))).any())
+    _, values, vectors = np.linalg.svd(rows / np.linalg.norm(rows, axis=0), full_matrices=False)
+    # Exact dependence among small columns, such as the indicators of a category, does no harm.
+    has_large = (np.abs(vectors[:, extents[used] > _LARGE]) > _NEARLY).any(axis=1)
+    return bool(((values < _NEARLY) & ((values > _EXACTLY) | has_large)).any())
 
 
 def _is_isotropic(problem: Problem) -> bool:

@@ -127,3 +127,11 @@ def test_the_axes_keep_every_distance_and_the_cone(seed, d, n):
     while len(rest):  # Gaussian elimination in fractions
         assert rest[0, 0] > 0 or not rest[0].any()
         rest = rest[1:, 1:] - np.outer(rest[0, 1:], rest[0, 1:]) / (rest[0, 0] or 1)
+
+
+@pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning")
+@pytest.mark.parametrize("unit", [1.0, 1e6])
+def test_exactly_dependent_columns_are_turned_only_if_they_are_large(unit):
+    rng, y = np.random.default_rng(0), np.arange(12) % 2
+    X = np.c_[1e6 * rng.normal(size=12), unit * np.eye(3)[np.arange(12) % 3]]
+    assert is_turned(mc.solve(F.rdml(mc.Tasks.from_arrays(X, y)), max_iter=0)) == (unit > 1)
