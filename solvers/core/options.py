@@ -47,6 +47,11 @@ class Options:
         if not isinstance(self.solver_options, Mapping):
             raise TypeError(f"solver_options must be a dict; got {self.solver_options!r}.")
 
+    @property
+    def digits(self) -> float:
+        """How many the tolerance asks for, from 1 to 12."""
+        return float(-np.log10(np.clip(self.tol, 1e-12, 0.1)))
+
     def allowance(self, objective: float) -> float:
         """How far the bound may lie below this objective for it to count as optimal."""
         return max(self.tol * abs(objective), self.atol)

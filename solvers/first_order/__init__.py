@@ -4,7 +4,8 @@
 `limits`):
 at first over low-rank factors (`factored`, by `lbfgs`), and then with the penalties of the `cones`, by `newton` along
 `directions` from conjugate gradients. A loss reaches its tasks through a `group`, of a kind that `grouping` chooses.
-On a path of weights with few unknowns, `following` comes first, and takes `interior` steps on a `whole_list` of hinges.
+Two kinds of small problem first get `interior` steps on a `whole_list` of hinges: a path with few unknowns
+(`following`), and the weights of a basis (`composing`).
 """
 
 from mtml_convex.solvers.first_order.driver import solve

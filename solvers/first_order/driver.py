@@ -3,6 +3,7 @@
 The first rounds minimise over low-rank factors where the problem allows it, and the rest by Newton's method.
 """
 
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -24,6 +25,7 @@ from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.cluster import ClusterLost, cluster_for
+from mtml_convex.solvers.first_order.composing import compose
 from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.following import Follower
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
@@ -102,16 +104,18 @@ def _decomposition_seconds(monitor: Monitor) -> float:
 def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, float]:
     """The result has those of the best point's terms that a cluster has recomputed."""
     certificate, memory, run = Certificate(monitor.problem), monitor.options.memory, None
-    # The follower sees the certificate's forms, whose problem has lost its constraints. It uses no cluster.
-    may_follow = not (monitor.problem.constraints or pool.cluster)
-    follower = memory.setdefault("follower", Follower()) if memory is not None and may_follow else None
+    follower = None if memory is None or pool.cluster else memory.setdefault("follower", Follower())
     try:
-        if follower:
-            follower.attempt(monitor, certificate)
+        # Interior-point steps come first. Rounding can end them, at a tolerance that is too fine.
+        with suppress(np.linalg.LinAlgError), np.errstate(divide="ignore"):
+            if follower:
+                follower.attempt(monitor, certificate)
+            if not pool.cluster and (follower or monitor.options.start is None):  # it gains nothing from a warm start
+                compose(monitor, certificate)
         if monitor.status is None:
             (run := _Run(monitor, candidates, certificate, pool)).finish()
         if follower:
-            follower.record(monitor)
+            follower.record(monitor, certificate)
     finally:
         candidates.fall_back()
     return run.declared_on_workers(monitor.values) if run and pool.cluster and monitor.values else {}
@@ -134,13 +138,14 @@ class _Run:
         if monitor.step():
             return
         monitor.reserve = tuning.CLOSING_WORK * work
-        is_cold, features = options.start_multipliers is None, max(lagrangian.space.orders.values(), default=1)
+        known = monitor.multipliers or options.start_multipliers  # interior-point steps may have come first
+        is_cold, features = known is None, max(lagrangian.space.orders.values(), default=1)
         rows = max(len(task.rows) for task in lagrangian.space.tasks)
         is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
         on_factors = lagrangian.allows_factors and not is_tall
         schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
-        lagrangian.begin(lagrangian.space.flatten(start), options.start_multipliers, schedule.penalty)
+        lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
         if on_factors:
             self._factored_rounds(schedule)
             if monitor.status is not None:

@@ -5,16 +5,20 @@ others count as linear or as zero, which leaves so few that an interior-point me
 value and the bound are taken over all hinges, and those that were misjudged join the next round.
 """
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.comparison_loss import comparison_losses
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.interior import Interior
+from mtml_convex.solvers.first_order.matrix_domain import Matrices
 from mtml_convex.solvers.first_order.whole_list import WholeList, whole_list
 
 
@@ -37,89 +41,87 @@ class Follower:
 
     def attempt(self, monitor: Monitor, certificate: Certificate) -> None:
         """The monitor's status stays None if the usual rounds have to take over."""
-        before, self._predicted = self._hinges, None
-        self._hinges = hinges = whole_list(certificate.forms, before)
+        before, self._predicted, form = self._hinges, None, certificate.forms[0]
+        is_plain = _is_plain(monitor.problem, certificate.forms)
+        self._hinges = hinges = whole_list(monitor.problem, before) if is_plain else None
         if hinges is not before:
             self._solved, self._error = [], None
-        if hinges is None or len(self._solved) < 2:
+        if hinges is None or len(self._solved) < 2 or monitor.options.start is None:
             return
         earlier, last = self._solved
-        stride, step = last.place - earlier.place, hinges.place - last.place
-        length = max(float(stride @ stride), 1e-300)
+        stride, step = last.place - earlier.place, _place(form, hinges) - last.place
+        length = max(float(stride @ stride), 1e-100)
         ahead = float(np.clip(step @ stride / length, -1.0, 1.0))  # kinks make the path too rough for more
         x, z = (now + ahead * (now - then) for now, then in ((last.x, earlier.x), (last.z, earlier.z)))
         error = (last.x - earlier.x if self._error is None else self._error) * np.sqrt(step @ step / length)
         self._predicted = x
-        with suppress(np.linalg.LinAlgError):  # rounding has ended the steps, at a tolerance too fine for them
-            _Rounds(monitor, certificate, hinges).finish(x, z, error)
+        _Rounds(monitor, certificate, hinges).finish(form.stack(monitor.options.start), x, z, error)
 
-    def record(self, monitor: Monitor) -> None:
-        hinges, values, multipliers = self._hinges, monitor.values, monitor.multipliers
-        if hinges is None or values is None or multipliers is None or not monitor.proven:
+    def record(self, monitor: Monitor, certificate: Certificate) -> None:
+        form, values, multipliers = certificate.forms[0], monitor.values, monitor.multipliers
+        if self._hinges is None or values is None or multipliers is None or not monitor.proven:
             self._solved, self._error = [], None
             return
-        x = hinges.form.stack(values)
-        cones = {name: np.asarray(multipliers.get(name, 0 * values[name])) for name in hinges.form.slots}
+        x, cones = (
+            form.stack(values),
+            {name: np.asarray(multipliers.get(name, 0 * values[name])) for name in form.slots},
+        )
         self._error = None if self._predicted is None else x - self._predicted
-        self._solved = [*self._solved[-1:], _Solution(hinges.place, x, hinges.form.stack(cones))]
+        self._solved = [*self._solved[-1:], _Solution(_place(form, self._hinges), x, form.stack(cones))]
 
 
 class _Rounds:
     def __init__(self, monitor: Monitor, certificate: Certificate, hinges: WholeList) -> None:
         self._monitor, self._certificate, self._hinges = monitor, certificate, hinges
+        self._form = form = certificate.forms[0]
+        problem, tasks = form.problem, len(form.problem.tasks)
+        self._mixing = np.zeros((tasks, form.size))
+        for variable, multiple in (problem.fixed_point.affine.coefficients(problem.fixed) or {}).items():
+            self._mixing[:, form.slots[variable.name]] = multiple * (np.eye(tasks) if variable.per_task else 1.0)
 
-    def finish(self, x: Floats, z: Floats, error: Floats) -> None:
-        """Start from a prediction, which may be off by a matrix like `error`."""
-        monitor, hinges = self._monitor, self._hinges
-        residuals = hinges.residuals(x)
-        distances = hinges.distances_to_kinks(residuals)
-        least = min(tuning.LEAST_KINKS * hinges.unknowns, int(np.isfinite(distances).sum()))
-        if not least:
+    def finish(self, start: Floats, x: Floats, z: Floats, error: Floats) -> None:
+        """Go on from the prediction `x`, which may be off by a matrix like `error`."""
+        monitor, hinges, form, unknowns = self._monitor, self._hinges, self._form, _unknowns(self._form)
+        residuals, middles = hinges.residuals(form.unstack(x)), hinges.widths / 2
+        distances = np.where(hinges.loads > 0, (np.abs(residuals - middles) - middles) / hinges.sizes, np.inf)
+        if not (least := min(tuning.LEAST_KINKS * unknowns, int(np.isfinite(distances).sum()))):
             return
         nearest = np.argpartition(distances, least - 1)[:least]
-        changes = hinges.kinks(nearest, residuals).changes(error)
+        changes = (hinges.residuals(form.unstack(x + error)) - residuals)[nearest]
         reach = tuning.KINK_REACH * np.sqrt(np.mean(np.square(changes / hinges.sizes[nearest])))
         is_near = distances <= (reach := max(reach, distances[nearest].max()))
-        allowed = monitor.options.allowance(objective := hinges.objective(x, residuals))
-        digits = np.log10(abs(objective) / max(allowed, 1e-12 * abs(objective), 1e-300) + 10)
+        allowed = monitor.options.allowance(hinges.objective(form.unstack(x), residuals))
         mu = tuning.FIRST_MU * float(np.mean(hinges.loads[nearest] * np.abs(changes)))
-        for number in range(tuning.INTERIOR_ROUNDS if np.isfinite(reach) else 0):
+        for number in range(tuning.INTERIOR_ROUNDS if np.isfinite(reach) and mu + allowed > 0 else 0):
             near = np.flatnonzero(is_near)
-            if (len(near) + hinges.unknowns / 3) * hinges.unknowns**2 > tuning.INTERIOR_WORK * digits**3:
+            if (len(near) + unknowns / 3) * unknowns**2 > tuning.FOLLOWING_WORK * monitor.options.digits**3:
                 return
-            if number == 0 and self._begins_and_ends():
-                return
+            if number == 0:
+                hinges.offer_point(monitor, form.unstack(start))
+                monitor.offer_bound(self._certificate.floor, {})
+                if monitor.step():
+                    return
             missed = self._round(near, x, z, residuals, max(mu, allowed / len(near)))
             if missed is None:
                 return
             is_near |= (missed > 0) | (distances <= (reach := tuning.REACH_GROWTH * reach))
 
-    def _begins_and_ends(self) -> bool:
-        """Offer the last solution, as any solve first offers its start."""
-        monitor, hinges = self._monitor, self._hinges
-        assert monitor.options.start is not None
-        self._offer(hinges.form.stack(monitor.options.start))
-        monitor.offer_bound(self._certificate.floor, {})
-        return monitor.step()
-
     def _round(self, near: Ints, x: Floats, z: Floats, residuals: Floats, mu: float) -> Floats | None:
         """Solve with the other hinges held on their sides. If those were wrong, give what each cost."""
-        monitor, hinges = self._monitor, self._hinges
+        monitor, hinges, form, kinks = self._monitor, self._hinges, self._form, self._hinges.kinks(near)
         shares = (residuals > hinges.widths / 2).astype(np.float64)
         shares[near] = 0.0
-        interior = Interior(hinges.kinks(near, residuals), hinges.ridges, hinges.slope(shares), x, z, mu)
+        linear = form.stack({**form.unstack(0 * x), **hinges.slopes(shares)}) + form.evaluate(0 * x)[1]
+        domain = Matrices(kinks, self._mixing, 2 * form.diagonal, linear)
+        domain.start_near(x, z, mu)
+        interior = Interior(domain, kinks, residuals[near] + domain.changes(domain.x - x), mu)
         enough = tuning.INTERIOR_GAP * monitor.options.allowance(monitor.objective)
         for _ in range(tuning.INTERIOR_CERTIFICATES):
-            for _ in range(tuning.INTERIOR_STEPS):
-                if monitor.seconds_left <= 0 or not interior.step() or interior.gap <= enough:
-                    break
-            x, z = interior.purified()
-            reached = self._offer(x)
-            shares[near] = np.minimum(interior.multipliers / hinges.loads[near], 1.0)
-            multipliers = hinges.multipliers(shares) | hinges.form.unstack(z)
-            bound = self._certificate.bound(multipliers, hinges.form.unstack(x), hinges.minorants(shares))
-            monitor.offer_bound(bound, multipliers)
-            if monitor.step() or not interior.gap <= enough:
+            is_closed = interior.close_gap(enough, lambda: monitor.seconds_left <= 0)
+            (values, cones), shares[near] = map(form.unstack, domain.purified()), interior.shares
+            reached = hinges.offer_point(monitor, values)
+            hinges.offer_bound(monitor, self._certificate, values, shares, cones)
+            if monitor.step() or not is_closed:
                 return None
             missed = hinges.loads * np.maximum((1 - 2 * shares) * (reached - shares * hinges.widths), 0.0)
             missed[near] = 0.0
@@ -128,7 +130,25 @@ class _Rounds:
             enough = tuning.INTERIOR_GAP * interior.gap
         return None
 
-    def _offer(self, x: Floats) -> Floats:
-        residuals = self._hinges.residuals(x)
-        self._monitor.offer_point(self._hinges.form.unstack(x), self._hinges.objective(x, residuals))
-        return residuals
+
+def _is_plain(problem: Problem, forms: list[QuadraticForm]) -> bool:
+    """Whether all besides the losses on comparisons is a ridge on each of a few full PSD matrices."""
+    form = forms[0]
+    if problem.constraints or len(forms) > 1 or not 0 < _unknowns(form) <= tuning.MOST_FOLLOWED:
+        return False
+    return (
+        problem.varying_terms.keys() <= form.terms | comparison_losses(problem.terms).keys()
+        and all(v.cone is Cone.SEMIDEFINITE and v.present(problem.tasks).all() for v in problem.free.values())
+        and form.is_diagonal
+        and bool(form.diagonal.all())
+        and form.order == problem.tasks.n_features
+        and bool(problem.fixed_point.affine.coefficients(problem.fixed))
+    )
+
+
+def _unknowns(form: QuadraticForm) -> int:
+    return form.size * form.order * (form.order + 1) // 2
+
+
+def _place(form: QuadraticForm, hinges: WholeList) -> Floats:
+    return np.log(np.maximum(np.append(form.diagonal, hinges.weights), 1e-300))

@@ -47,8 +47,8 @@ class ScreenedSet(WorkingSet):
         self.searched_at, self.is_stale = metric, False
         return True
 
-    def total(self, rows: Floats, mapped: Floats) -> float:
-        return self._whole.total(rows, mapped)
+    def total(self, rows: Floats, metric: Floats) -> float:
+        return self._whole.total(rows, metric)
 
     def is_whole_at(self, metric: Floats) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""A small problem of hinges and ridges, with all its hinges in one list that outlives a change of its weights."""
+"""All hinges of a small problem in one list, which outlives a change of the weights."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from mtml_convex.formulations.data.distances import Distances, Line
 from mtml_convex.formulations.data.hinges import Hinges
-from mtml_convex.formulations.metrics.base import Cone
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.numerics.shapes import Ramp
-from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers
-from mtml_convex.formulations.terms.offers import Minorant
-from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.formulations.problem import Problem
+from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, HingeMultipliers, comparison_losses
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.first_order import kernels, tuning
 from mtml_convex.solvers.first_order.interior import Kinks
 
@@ -24,100 +24,92 @@ class _Part(NamedTuple):
     name: str
     task: int
     span: slice
+    shape: Ramp
     pull: Floats
     pulled: float
 
 
 class WholeList:
-    """Arrays run over the hinges, and `x` is the stack of the quadratic form.
+    """Arrays run over the hinges. `shares` are multipliers from 0 to 1.
 
     Attributes:
         sizes: How fast each residual can change with the metric.
-        form, loads, ridges: Under the weights last given to `weigh`. A load is the most that a multiplier can be.
-        place: The logarithms of those weights.
+        weights: Those of each loss in each task, in the problem last given to `weigh`.
+        loads: Under those, the most that each multiplier can be.
     """
 
-    def __init__(self, form: QuadraticForm, losses: Losses, hinges: dict[tuple[str, int], Hinges]) -> None:
-        problem, self._made_of = form.problem, _ingredients(form, losses)
+    def __init__(self, problem: Problem, losses: Losses, hinges: dict[tuple[str, int], Hinges]) -> None:
         self._tasks = tasks = problem.tasks
-        self._parts, end, self.unknowns = list[_Part](), 0, _unknowns(form)
+        self._made_of, self._parts, end = _ingredients(problem, losses), list[_Part](), 0
         lists = [own.listed() for own in hinges.values()]
         for (name, t), listed in zip(hinges, lists, strict=True):
-            pulled = float(losses[name].pull_weights(tasks, t, losses[name].pulled(tasks, t)).sum())
-            span = slice(end, end := end + listed.count)
-            self._parts.append(_Part(name, t, span, losses[name].pull_matrix(tasks, t), pulled))
+            term, span = losses[name], slice(end, end := end + listed.count)
+            pulled = float(term.pull_weights(tasks, t, term.pulled(tasks, t)).sum())
+            self._parts.append(_Part(name, t, span, Ramp(listed.shape.ramp or 0.0), term.pull_matrix(tasks, t), pulled))
         self._counts = [listed.count for listed in lists]
         self._triples = np.concatenate([listed.triples for listed in lists]).astype(np.int32)
         self._offsets = np.concatenate([listed.offsets for listed in lists])
         self._masses = np.concatenate([listed.weight * listed.masses for listed in lists])
-        self.widths = np.repeat([listed.shape.ramp or 0.0 for listed in lists], self._counts)
+        self.widths = np.repeat([part.shape.width for part in self._parts], self._counts)
         self._task = np.repeat([part.task for part in self._parts], self._counts).astype(np.int32)
-        self._in_table = np.concatenate([tasks.members[p.task].rows[self._triples[p.span]] for p in self._parts])
-        self._in_table = self._in_table.astype(np.int32)
+        in_table = [tasks.members[part.task].rows[self._triples[part.span]] for part in self._parts]
+        self._in_table = np.concatenate(in_table).astype(np.int32)
         self.sizes = np.concatenate([_sizes(tasks.centred(p.task), self._triples[p.span]) for p in self._parts])
-        self._mixing = np.zeros((len(tasks), form.size))
-        for variable, multiple in (problem.fixed_point.affine.coefficients(problem.fixed) or {}).items():
-            self._mixing[:, form.slots[variable.name]] = multiple * (np.eye(len(tasks)) if variable.per_task else 1.0)
 
-    def is_of(self, form: QuadraticForm, losses: Losses) -> bool:
+    def is_of(self, problem: Problem, losses: Losses) -> bool:
         """Whether all but the weights is the very same. The bound rests on that."""
-        given = _ingredients(form, losses)
+        given = _ingredients(problem, losses)
         return given.keys() == self._made_of.keys() and all(own is given[key] for key, own in self._made_of.items())
 
-    def weigh(self, form: QuadraticForm, losses: Losses) -> None:
-        self.form, self._losses, self._fixed, self.ridges = form, losses, form.problem.fixed_point, 2 * form.diagonal
-        weights = {name: term.weights(self._tasks) for name, term in losses.items()}
-        self._weights = np.array([weights[part.name][part.task] for part in self._parts])
-        self.loads = np.repeat(self._weights, self._counts) * self._masses
-        self.place = np.log(np.maximum(np.append(self.ridges, self._weights), 1e-300))
+    def weigh(self, problem: Problem, losses: Losses) -> None:
+        self._problem, self._losses, self._fixed = problem, losses, problem.fixed_point
+        self.weights = np.concatenate([term.weights(self._tasks) for term in losses.values()])
+        self.loads = np.repeat(self.weights, self._counts) * self._masses
 
-    def residuals(self, x: Floats) -> Floats:
-        metrics, found = self._fixed.moved(self.form.unstack(x)).metrics, self._offsets.copy()
+    def kinks(self, chosen: Ints) -> Kinks:
+        anchor, near, far = self._tasks.X[self._in_table[chosen].T]
+        left, right = far - near, (anchor - near) + (anchor - far)
+        return Kinks(self._task[chosen], left, right, self.loads[chosen], self.widths[chosen])
+
+    def residuals(self, values: Values) -> Floats:
+        metrics, found = self._fixed.moved(values).metrics, self._offsets.copy()
         for part in self._parts:
             rows = self._tasks.centred(part.task)
             found[part.span] += kernels.differences(rows, rows @ metrics[part.task], self._triples[part.span])
         return found
 
-    def distances_to_kinks(self, residuals: Floats) -> Floats:
-        """As a change of the metric. They are negative within the bend of the Huber shape, and ∞ without a load."""
-        return np.where(self.loads > 0, (np.abs(residuals - self.widths / 2) - self.widths / 2) / self.sizes, np.inf)
-
-    def objective(self, x: Floats, residuals: Floats) -> float:
-        problem, point = self.form.problem, self._fixed.moved(self.form.unstack(x))
-        total = sum(term.weighted_value(point) for name, term in problem.terms.items() if name not in self._losses)
-        for part, weight in zip(self._parts, self._weights, strict=True):
-            shape = Ramp(float(self.widths[part.span][:1].sum()))
-            hinges = shape.total(residuals[part.span], self._masses[part.span])
-            total += weight * (hinges + np.vdot(part.pull, point.metrics[part.task]))
+    def objective(self, values: Values, residuals: Floats) -> float:
+        point, terms = self._fixed.moved(values), self._problem.terms
+        total, metrics = (
+            sum(terms[name].weighted_value(point) for name in terms if name not in self._losses),
+            point.metrics,
+        )
+        for part, weight in zip(self._parts, self.weights, strict=True):
+            hinges = part.shape.total(residuals[part.span], self._masses[part.span])
+            total += weight * (hinges + np.vdot(part.pull, metrics[part.task]))
         return float(total)
 
-    def kinks(self, chosen: Ints, residuals: Floats) -> Kinks:
-        anchor, near, far = self._tasks.X[self._in_table[chosen].T]
-        own = self._mixing[self._task[chosen]], self.loads[chosen], self.widths[chosen], residuals[chosen]
-        return Kinks(far - near, (anchor - near) + (anchor - far), *own)
+    def slopes(self, shares: Floats) -> Values:
+        """Those of the losses in the variables."""
+        slopes = self.weights[:, None, None] * np.array([line.slope for line in self._lines(shares)])
+        return self._fixed.pull_back(slopes.reshape(-1, len(self._tasks), *slopes.shape[1:]).sum(axis=0))
 
-    def slope(self, shares: Floats) -> Floats:
-        """That of the objective where `x` is zero, if the multipliers are these shares of the loads."""
-        slopes = np.array([line.slope for line in self._lines(shares)])
-        mixing = self._mixing[[part.task for part in self._parts]].T * self._weights
-        losses = (mixing @ slopes.reshape(len(slopes), -1)).reshape(-1, *slopes.shape[1:])
-        return losses + self.form.evaluate(np.zeros_like(losses))[1]
+    def offer_point(self, monitor: Monitor, values: Values) -> Floats:
+        """Take feasible values, and give their residuals."""
+        residuals = self.residuals(values)
+        monitor.offer_point(values, self.objective(values, residuals))
+        return residuals
 
-    def minorants(self, shares: Floats) -> dict[str, Minorant]:
-        lines = list(zip(self._parts, self._lines(shares), strict=True))
-        return {
-            name: term.of_lines(self._fixed, [line for part, line in lines if part.name == name])
-            for name, term in self._losses.items()
-        }
-
-    def multipliers(self, shares: Floats) -> dict[str, object]:
-        found: dict[str, object] = {}
-        values = self.loads * shares
-        for name in self._losses:
-            spans = [part.span for part in self._parts if part.name == name]
-            held = spans[0].start + np.flatnonzero(values[spans[0].start : spans[-1].stop] > 0)
-            found[name] = HingeMultipliers(self._task[held], self._in_table.take(held, axis=0), values[held])
-        return found
+    def offer_bound(self, monitor: Monitor, by: Certificate, values: Values, shares: Floats, others: Values) -> None:
+        """`others` are the multipliers besides those of the losses."""
+        lines, loads, count = self._lines(shares), self.loads * shares, len(self._tasks)
+        multipliers, minorants = dict[str, object](others), {}
+        for start, (name, term) in zip(range(0, len(lines), count), self._losses.items(), strict=True):
+            first, last = self._parts[start].span.start, self._parts[start + count - 1].span.stop
+            held = first + np.flatnonzero(loads[first:last] > 0)
+            multipliers[name] = HingeMultipliers(self._task[held], self._in_table.take(held, axis=0), loads[held])
+            minorants[name] = term.of_lines(self._fixed, lines[start : start + count])
+        monitor.offer_bound(by.bound(multipliers, values, minorants), multipliers)
 
     def _lines(self, shares: Floats) -> list[Line]:
         """Below each part, without its term's weight."""
@@ -126,48 +118,30 @@ class WholeList:
             rows, loads, offsets = self._tasks.centred(part.task), all_loads[part.span], self._offsets[part.span]
             sums = np.zeros(len(rows)), np.zeros(rows.shape)
             slope = kernels.spread(rows, self._triples[part.span], loads, -1.0, *sums) + part.pull
-            conjugates = float(loads @ (self.widths[part.span] * shares[part.span])) / 2
+            conjugates = part.shape.width / 2 * float(loads @ shares[part.span])
             size = float(loads @ np.abs(offsets)) + conjugates
             lines.append(Line(float(loads @ offsets) - conjugates, slope, 2 * float(loads.sum()) + part.pulled, size))
         return lines
 
 
-def whole_list(forms: list[QuadraticForm], last: WholeList | None) -> WholeList | None:
-    """The list under the problem's weights, which is `last` if that still serves. None if the problem has none."""
-    losses = _plain_losses(form := forms[0]) if len(forms) == 1 else None
-    if losses is None:
+def whole_list(problem: Problem, last: WholeList | None = None) -> WholeList | None:
+    """That of the losses, which is `last` if that still serves. None unless they are few hinges or Huber shapes."""
+    losses, tasks = comparison_losses(problem.varying_terms), problem.tasks
+    if any(term.threshold_variable is not None for term in losses.values()):
         return None
-    if last is None or not last.is_of(form, losses):
-        tasks = form.problem.tasks
+    if last is None or not last.is_of(problem, losses):
         hinges = {(name, t): term.hinges(tasks, t) for name, term in losses.items() for t in range(len(tasks))}
         are_ramps = all(isinstance(own.shape, Ramp) and own.shape.cap == 1 for own in hinges.values())
-        if not (are_ramps and 0 < sum(own.count for own in hinges.values()) <= tuning.MOST_FOLLOWED_HINGES):
+        if not (are_ramps and 0 < sum(own.count for own in hinges.values()) <= tuning.MOST_WHOLE_LIST):
             return None
-        last = WholeList(form, losses, hinges)
-    last.weigh(form, losses)
+        last = WholeList(problem, losses, hinges)
+    last.weigh(problem, losses)
     return last
 
 
-def _plain_losses(form: QuadraticForm) -> Losses | None:
-    """The losses, if all else is a ridge on each of a few full PSD matrices, and there are no constraints."""
-    problem, d = form.problem, form.problem.tasks.n_features
-    if problem.constraints or form.order != d or not 0 < _unknowns(form) <= tuning.MOST_FOLLOWED_UNKNOWNS:
-        return None
-    others = {name: term for name, term in problem.varying_terms.items() if name not in form.terms}
-    losses = {n: t for n, t in others.items() if isinstance(t, ComparisonLoss) and t.threshold_variable is None}
-    are_full = all(v.cone is Cone.SEMIDEFINITE and v.present(problem.tasks).all() for v in problem.free.values())
-    are_ridges = form.is_diagonal and form.diagonal.all()
-    is_sum = problem.fixed_point.affine.coefficients(problem.fixed)
-    return losses if 0 < len(losses) == len(others) and are_full and are_ridges and is_sum else None
-
-
-def _unknowns(form: QuadraticForm) -> int:
-    return form.size * form.order * (form.order + 1) // 2
-
-
-def _ingredients(form: QuadraticForm, losses: Losses) -> dict[tuple[str, str], object]:
+def _ingredients(problem: Problem, losses: Losses) -> dict[tuple[str, str], object]:
     held = {(name, key): own for name, term in losses.items() for key, own in vars(term).items()}
-    shared = {("", "tasks"): form.problem.tasks, ("", "metric"): form.problem.metric}
+    shared = {("", "tasks"): problem.tasks, ("", "metric"): problem.metric}
     return shared | {key: own for key, own in held.items() if key[1] not in ("weight", "_factors")}
 
 

@@ -90,7 +90,7 @@ def test_misjudged_hinges_cost_a_round_and_no_more(usual, monkeypatch):
     check(last, 1e-6)
 
 
-@pytest.mark.parametrize("limit", ["INTERIOR_STEPS", "INTERIOR_WORK", "MOST_FOLLOWED_HINGES"])
+@pytest.mark.parametrize("limit", ["INTERIOR_STEPS", "FOLLOWING_WORK", "MOST_WHOLE_LIST"])
 def test_the_usual_rounds_take_over(limit, usual, monkeypatch):
     monkeypatch.setattr(tuning, limit, 1)
     last = mc.path(triplets(tasks_of(count=1)), gamma=RIDGES[:3])[-1]
