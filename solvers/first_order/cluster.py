@@ -58,7 +58,7 @@ class Cluster:
         self.slots: list[str] = [worker for _, worker in threads]
         self._client, self._futures = client, weakref.WeakSet[Any]()
         self._failures = (CancelledError, distributed.KilledWorker, OSError)
-        self._turn, self._is_closed = threading.Lock(), False
+        self._turn, self._closing, self._is_closed = threading.Lock(), threading.Lock(), False
 
     def start(self, places: Sequence[Place], jobs: Sequence[Job]) -> Callable[[], list[Any]]:
         """Send a job to each place, in one round trip. The result waits for the answers."""
@@ -77,7 +77,8 @@ class Cluster:
 
     def close(self) -> None:
         """Have the workers drop what they hold."""
-        self._is_closed = True
+        with self._closing:  # an abandoned exchange may still be sending
+            self._is_closed = True
         for future in list(self._futures):
             future.release()
 
@@ -93,11 +94,12 @@ class Cluster:
         return answers
 
     def _submit(self, name: str, place: Place, *call: object) -> Any:
-        if self._is_closed:
-            raise CancelledError
         key = f"mtml_{name}-{uuid.uuid4().hex}"
-        future = self._client.submit(*call, key=key, workers=[place.worker], allow_other_workers=True)
-        self._futures.add(future)
+        with self._closing:
+            if self._is_closed:
+                raise CancelledError
+            future = self._client.submit(*call, key=key, workers=[place.worker], allow_other_workers=True)
+            self._futures.add(future)
         return future
 
     def _wait(self, outcome: Future[list[Any]]) -> list[Any]:

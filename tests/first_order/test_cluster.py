@@ -254,3 +254,13 @@ def test_what_cannot_use_a_client_says_so(client):
     with pytest.raises(ValueError, match="this one is closed"):
         on(idle, PROBLEMS["mt_lmnn"]())
     assert on(None, PROBLEMS["mtmcml"](), solver="clarabel").status == "optimal"
+
+
+def test_the_estimate_for_many_workers_shares_out_only_the_workers_time():
+    from validation.benchmark.cluster import WIRE, Fit, Trip, gain
+
+    # The client takes 2 s, the workers 20, the round trip 1, moving the bytes 3, and the wire 1.
+    one = Fit(26.0, 0, [Trip(24.0, 20.0, WIRE / 2, WIRE / 2)], empty={1: 1.0})
+    two = Fit(empty={10: 2.0, 64: 4.0})
+    assert gain(one, two, 10, 10) == pytest.approx(26 / (2 + 2 + 2 + 3 + 1))
+    assert gain(one, two, 10, 64) == pytest.approx((6.4 * 25 + 1) / (6.4 * 6 + 2 + 4))
