@@ -49,7 +49,7 @@ class QuadraticForm:
     @cached_property
     def K(self) -> Floats:
         """The form's matrix, so that its Hessian is 2K ⊗ I."""
-        return self._K.toarray() if sparse.issparse(self._K) else self._K
+        return self._K if isinstance(self._K, np.ndarray) else self._K.toarray()
 
     def stack(self, values: Values) -> Floats:
         return np.concatenate([np.empty((0, self.order, self.order)), *(as_stack(values[name]) for name in self.slots)])
