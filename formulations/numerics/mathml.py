@@ -2,6 +2,7 @@
 
 import re
 from html import unescape
+from itertools import pairwise
 from xml.etree import ElementTree
 
 from latex2mathml.converter import convert_to_element
@@ -16,8 +17,13 @@ _CHARACTERS = {latex.text(c)[len(r"\text{") : -1]: c for c in "\\^~<>{}$&#_%"}
 _ESCAPE = re.compile("|".join(map(re.escape, _CHARACTERS)))
 _OPERATORS = {"⪰", "⪯", "≻", "≺", "log", "exp", "tanh"}
 _TIGHT = set("()[]⟨⟩|‖/")
+_ORDINARY = {"∞", "⊤"}
+#: After these a minus is a sign, and a function's name needs no space.
+_OPENING = set("([⟨=,<>≤≥≈⪰⪯")
+_SCRIPTS = {"msub": 1, "msup": 1, "msubsup": 2}
 _BIG = "1.2em"
-_FONTS = "font-family:'Latin Modern Math','STIX Two Math','Cambria Math',math"
+# Only a font with a MATH table stretches brackets, and on Linux Chromium's own `math` finds none but the first.
+_FONTS = "font-family:'Latin Modern Math','STIX Two Math','Cambria Math','DejaVu Math TeX Gyre','Noto Sans Math',math"
 
 
 def to_mathml(formula: str, block: bool = False) -> str:
@@ -42,6 +48,8 @@ def to_mathml(formula: str, block: bool = False) -> str:
             text = chr(int(code, 16))
         element.text = _STAND_IN.sub(lambda match: texts[int(match[1])], text)
         _adapt(element)
+    for element in list(root.iter()):
+        _adapt_children(element)
     root.set("style", _FONTS)
     return ElementTree.tostring(root, encoding="unicode", short_empty_elements=False)
 
@@ -55,6 +63,8 @@ def _adapt(element: ElementTree.Element) -> None:
         element.set("style", f"text-align:{side};text-align:-webkit-{side};padding:0.4ex 0")
     if element.tag == "mi" and text in _OPERATORS:
         element.tag = "mo"
+    if element.tag == "mo" and text in _ORDINARY:
+        element.tag = "mi"
     if element.tag != "mo":
         return
     if text.isalpha():
@@ -64,3 +74,17 @@ def _adapt(element: ElementTree.Element) -> None:
     # A bracket that carries a subscript does not grow, so its partner must not either.
     if text == "‖" or element.get("minsize") == _BIG:
         element.set("stretchy", "false")
+
+
+def _adapt_children(element: ElementTree.Element) -> None:
+    scripts = _SCRIPTS.get(element.tag)
+    if scripts and len(element) > scripts + 1:  # a matrix comes as three elements, and the base has to be one
+        base = ElementTree.Element("mrow")
+        base.extend(element[:-scripts])
+        element[:-scripts] = [base]
+    for before, child in pairwise(element if element.tag == "mrow" else ()):
+        if before.tag == child.tag == "mo" and before.text in _OPENING:
+            if child.text == "−":
+                child.set("form", "prefix")
+            elif (child.text or "").isalpha():
+                child.set("lspace", "0")

@@ -4,6 +4,7 @@ import base64
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -134,6 +135,12 @@ def test_every_line_of_a_formula_is_a_row(case):
     page = Page(to_mathml(formula, block=True))
     assert page.tags.count("mtr") == formula.count("\\\\\n") + 1
     assert not {"\\", "&"} & set(page.text)
+
+
+def test_a_matrix_is_one_base_and_a_sign_is_no_subtraction():
+    root = ElementTree.fromstring(to_mathml(r"\begin{pmatrix} p \\ q \end{pmatrix}^\top - f(-a) = -b"))
+    assert ["".join(part.itertext()) for part in root.find(".//{*}msup")] == ["(pq)", "⊤"]
+    assert [mo.get("form") for mo in root.findall(".//{*}mo") if mo.text == "−"] == [None, "prefix", "prefix"]
 
 
 def test_an_unknown_command_is_refused():
