@@ -20,6 +20,7 @@ theme:
   palette: { primary: blue grey, accent: blue }
   features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, search.highlight, toc.integrate]
 extra_css: [style/site.css]
+extra: { homepage: index.html, polyfills: [style/search-from-disk.js] } # both for reading from disk
 
 plugins:
   - search

@@ -1,5 +1,6 @@
-"""MkDocs hooks: a page for each lesson, output under the examples, and formulas as MathML."""
+"""MkDocs hooks: a page for each lesson, output under the examples, formulas as MathML, and search from disk."""
 
+import json
 import logging
 import re
 from html import unescape
@@ -12,7 +13,7 @@ from mkdocs.structure.pages import Page
 from mtml_convex.formulations.numerics.mathml import to_mathml
 from validation.docs import execute, pages
 
-__all__ = ["on_files", "on_page_content", "on_page_markdown"]
+__all__ = ["on_files", "on_page_content", "on_page_markdown", "on_post_build"]
 
 # MkDocs counts the warnings of loggers under its own, and a strict build fails on them.
 _log = logging.getLogger("mkdocs.hooks.site")
@@ -52,3 +53,12 @@ def on_page_content(html: str, page: Page, **_: object) -> str:
 
     html = _FORMULA.sub(typeset, html)
     return _SLOT.sub(lambda slot: f'<div class="output">{page.meta["outputs"][int(slot[1])]}</div>', html)
+
+
+def on_post_build(config: MkDocsConfig) -> None:
+    """From disk the theme reads its index as a script. docs/style/search-from-disk.js needs the worker there too."""
+    site = Path(config.site_dir)
+    (worker,) = site.glob("assets/javascripts/workers/search.*.min.js")
+    index, source = (path.read_text(encoding="utf-8") for path in (site / "search" / "search_index.json", worker))
+    script = f"var __index = {index};\nvar __worker = {json.dumps(source)};\n"
+    (site / "search" / "search_index.js").write_text(script, encoding="utf-8")

@@ -1,0 +1,154 @@
+"""Open every page of the built site from disk in headless Chromium, with the network off.
+
+    python -m validation.docs.browser SITE [--screenshots FOLDER]
+
+It fails if a formula is not typeset, a slider does not move its picture, a link or an anchor is broken, a script or
+the search fails, or a page asks for anything outside the site. Links to other sites are counted, and not followed.
+"""
+
+import argparse
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from playwright.sync_api import Browser, Locator, Page, sync_playwright
+from playwright.sync_api import TimeoutError as NotInTime
+
+_SURVEY = Path(__file__).with_name("survey.js").read_text(encoding="utf-8")
+_RAW_TEX = re.compile(r"\\[A-Za-z]{2,}|\\[(\[]|\$\$|\$[^$]*[_^=][^$]*\$")
+_WINDOW = {"width": 1280, "height": 900}
+#: Only a web server shows it, so its links start at the server's root.
+_SERVED_ONLY = "404.html"
+_SEARCH_MILLISECONDS = 60_000
+
+
+@dataclass
+class Findings:
+    faults: list[str] = field(default_factory=list)
+    checked: Counter[str] = field(default_factory=Counter)
+
+
+@contextmanager
+def chromium(program: str) -> Iterator[Browser]:
+    with sync_playwright() as driver:
+        # No name resolves, so not even the browser's own services reach the network.
+        flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield driver.chromium.launch(executable_path=program, args=flags)
+
+
+def check_site(browser: Browser, site: Path, screenshots: Path | None = None) -> Findings:
+    site, found = site.resolve(), Findings()
+    anchors: dict[Path, set[str]] = {}
+    links: dict[Path, list[str]] = {}
+    with browser.new_context(offline=True, viewport=_WINDOW, reduced_motion="reduce") as context:
+        page, requests, errors = context.new_page(), [], []
+        context.on("request", lambda request: requests.append(request.url))
+        page.on("websocket", lambda socket: requests.append(socket.url))
+        page.on("pageerror", lambda error: errors.append(f"a script failed: {error.message}"))
+        for path in sorted(set(site.rglob("*.html")) - {site / _SERVED_ONLY}):
+            page.goto(path.as_uri())
+            survey = page.evaluate(_SURVEY)
+            anchors[path], links[path] = set(survey["anchors"]), survey["links"]
+            faults = [*survey["faults"], *_raw_tex(survey["texts"])]
+            if screenshots is not None:
+                page.screenshot(path=screenshots / path.relative_to(site).with_suffix(".png"), full_page=True)
+            sliders = page.locator(".mtml-slider").all()
+            faults += [fault for place in range(len(sliders)) for fault in _slider_faults(page, sliders, place)]
+            if path == site / "index.html":
+                faults += _search_faults(page)
+            faults += [*errors, *_request_faults(site, [*requests, *survey["resources"]])]
+            found.faults += [f"{path.relative_to(site)}: {fault}" for fault in dict.fromkeys(faults)]
+            found.checked.update(pages=1, formulas=survey["formulas"], sliders=len(sliders))
+            del requests[:], errors[:]
+    for path, addresses in links.items():
+        for address in addresses:
+            is_local = address.startswith("file:")
+            found.checked["links" if is_local else "links to other sites"] += 1
+            if is_local and (fault := _link_fault(site, address, anchors)):
+                found.faults.append(f"{path.relative_to(site)}: {fault}")
+    found.faults += [f"the site has no {kind}" for kind in ("formulas", "sliders", "links") if not found.checked[kind]]
+    return found
+
+
+def _raw_tex(texts: list[str]) -> Iterator[str]:
+    return (f"TeX shows as text in {text.strip()[:80]!r}" for text in texts if _RAW_TEX.search(text))
+
+
+def _slider_faults(page: Page, sliders: list[Locator], place: int) -> Iterator[str]:
+    """Step through the values by keyboard. Pictures are compared as they are painted."""
+    slider, name = sliders[place], f"slider {place + 1}"
+    control, pictures = slider.get_by_role("slider"), slider.get_by_role("img").all()
+    others = [other.inner_text() for other in sliders if other is not slider]
+    first, texts = [picture.screenshot() for picture in pictures], [slider.inner_text()]
+    has_moved = False
+    control.focus()
+    for _ in range(int(control.get_attribute("max") or 0)):
+        page.keyboard.press("ArrowRight")
+        texts.append(slider.inner_text())
+        has_moved = has_moved or any(one.screenshot() != old for one, old in zip(pictures, first, strict=True))
+    if not has_moved:
+        yield f"{name} does not change its picture"
+    if len(set(texts)) < len(texts):
+        yield f"{name} shows the same text at two values"
+    if others != [other.inner_text() for other in sliders if other is not slider]:
+        yield f"{name} moves another slider"
+
+
+def _search_faults(page: Page) -> Iterator[str]:
+    for box in page.get_by_role("textbox", name="Search").all():
+        box.press_sequentially("metric")
+        try:
+            page.locator(".md-search-result__link").first.wait_for(timeout=_SEARCH_MILLISECONDS)
+        except NotInTime:
+            yield "the search finds nothing"
+
+
+def _request_faults(site: Path, addresses: list[str]) -> Iterator[str]:
+    for address in addresses:
+        if not address.startswith(("data:", "blob:", "file:")):
+            yield f"it asks the network for {address}"
+        elif address.startswith("file:") and _file_in(site, address) is None:
+            yield f"it asks for a file that the site lacks, {address}"
+
+
+def _link_fault(site: Path, address: str, anchors: dict[Path, set[str]]) -> str | None:
+    if (target := _file_in(site, address)) is None:
+        return f"a link leads to no file of the site, {address}"
+    anchor = unquote(urlsplit(address).fragment)
+    if anchor and anchor not in anchors.get(target, ()):
+        return f"a link leads to no anchor, {target.relative_to(site)}#{anchor}"
+    return None
+
+
+def _file_in(site: Path, address: str) -> Path | None:
+    parts = urlsplit(address)
+    path = Path(url2pathname(parts.path))
+    return path if not parts.netloc and path.is_relative_to(site) and path.is_file() else None
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("site", type=Path, help="the folder that `mkdocs build` wrote")
+    parser.add_argument("--screenshots", type=Path, help="a folder for a picture of each page")
+    parser.add_argument("--browser", default="chromium", help="Chromium or Chrome, as a path or a name on PATH")
+    given = parser.parse_args(arguments)
+    if not (given.site / "index.html").is_file():
+        parser.error(f"{given.site} has no index.html. Run `mkdocs build` first.")
+    if (program := shutil.which(given.browser)) is None:
+        parser.error(f"there is no program {given.browser!r}. Install Chromium, or name another with --browser.")
+    with chromium(program) as browser:
+        found = check_site(browser, given.site, given.screenshots)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in found.checked.items())
+    print(*found.faults, f"{len(found.faults)} faults in {counts}.", sep="\n")
+    return int(bool(found.faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
