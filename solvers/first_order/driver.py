@@ -23,7 +23,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
-from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order import repeats, tuning
 from mtml_convex.solvers.first_order.cluster import ClusterLost, cluster_for
 from mtml_convex.solvers.first_order.composing import compose
 from mtml_convex.solvers.first_order.factored import FactoredDescent
@@ -112,6 +112,8 @@ def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, f
                 follower.attempt(monitor, certificate)
             if not pool.cluster and (follower or monitor.options.start is None):  # it gains nothing from a warm start
                 compose(monitor, certificate)
+            if monitor.status is None and not pool.cluster:
+                repeats.attempt(monitor, certificate)
         if monitor.status is None:
             (run := _Run(monitor, candidates, certificate, pool)).finish()
         if follower:

@@ -8,7 +8,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import piece, softmax_loss, tuning, working_set
+from mtml_convex.solvers.first_order import piece, repeats, softmax_loss, tuning, working_set
 from tests.support import ROUNDING, base_data, for_known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -61,7 +61,9 @@ def test_folded_hinges_are_not_listed_and_still_give_the_bound():
     assert lower_bound(problem, result.multipliers, result.variables) == pytest.approx(result.objective, rel=1e-4)
 
 
-def test_many_equal_rows_give_the_optimum_of_the_exact_route():
+@pytest.mark.parametrize("least", [1, 10**9], ids=["merged", "usual rounds"])
+def test_many_equal_rows_give_the_optimum_of_the_exact_route(least, monkeypatch):
+    monkeypatch.setattr(repeats, "_LEAST_REPEATS", least)
     X, y, task = base_data()
     problem = F.mt_lmnn(mc.Tasks.from_arrays(np.sign(X[:, :3]), y, task))
     ours, exact = (mc.solve(problem, solver, 1e-6) for solver in ("first-order", "clarabel"))
