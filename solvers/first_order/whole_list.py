@@ -131,7 +131,7 @@ def whole_list(problem: Problem, last: WholeList | None = None) -> WholeList | N
         return None
     if last is None or not last.is_of(problem, losses):
         hinges = {(name, t): term.hinges(tasks, t) for name, term in losses.items() for t in range(len(tasks))}
-        are_ramps = all(isinstance(own.shape, Ramp) and own.shape.cap == 1 for own in hinges.values())
+        are_ramps = all(own.shape.ramp is not None and own.shape.most == 1 for own in hinges.values())
         if not (are_ramps and 0 < sum(own.count for own in hinges.values()) <= tuning.MOST_WHOLE_LIST):
             return None
         last = WholeList(problem, losses, hinges)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
 from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.first_order import driver, piece, screened_set, tuning
 from tests.support import ROUNDING
@@ -109,6 +110,13 @@ class WithMargin(F.TripletLoss):
 
 def test_a_weight_inside_the_loss_makes_a_new_list():
     check(mc.path(triplets(tasks_of(count=1), WithMargin), margin=[1, 0.9, 0.8], gamma=RIDGES[:3])[-1], 1e-4)
+
+
+def test_a_sum_of_the_largest_hinges_is_not_taken_for_that_of_all():
+    M, y = F.PSD("M"), np.arange(40) % 2
+    tasks = mc.Tasks.from_arrays(np.random.default_rng(0).standard_normal((40, 3)) + 1.5 * y[:, None], y)
+    objective = WorstTriplets(F.TripletLoss(2, 3), 0.3) + F.Weight(1, "gamma") * F.Frobenius(M)
+    check(mc.path(mc.Problem(tasks, M, objective), gamma=[400, 300, 250])[-1], 1e-4)
 
 
 def test_a_callback_stops_a_followed_value(usual):
