@@ -33,7 +33,8 @@ def hinge_group(tasks: Sequence[HingeTask], workers: Workers) -> TaskGroup:
         return ThreadedHinges([(HingeSum if suits_kernels(t.hinges) else ListedSum)(*t) for t in own], workers)
 
     def stacks(task: HingeTask) -> bool:
-        return suits_kernels(task.hinges) and task.hinges.count <= tuning.STACKED_HINGES
+        is_usual = suits_kernels(task.hinges) and task.hinges.shape == tasks[0].hinges.shape  # a stack has one shape
+        return is_usual and task.hinges.count <= tuning.STACKED_HINGES
 
     return _by_size(tasks, stacks, StackedHinges, threaded, workers)
 

@@ -1,6 +1,7 @@
 """Small tasks that are taken at once, against the declaration, the exact route and the same tasks taken one by one."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex.formulations.numerics.shapes import Ramp
 from mtml_convex.solvers.certificate import Certificate, lower_bound
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
@@ -131,3 +133,15 @@ def test_calls_do_not_grow_with_the_tasks(loss):
         return len(made)
 
     assert calls(10) + 90 > calls(100)
+
+
+class WidthByTask(F.TripletLoss):
+    def hinges(self, tasks, index):
+        return replace(super().hinges(tasks, index), shape=Ramp(float(index)))
+
+
+def test_tasks_of_different_shapes_are_not_stacked_under_one():
+    tasks = problem_of("hinge", [8] * tuning.STACKED_TASKS).tasks
+    problem = F.Problem(tasks, M0 + M, WidthByTask(1).named("loss") + RIDGES)
+    piece, start = piece_of(problem), problem.start()
+    assert piece.exact_value(piece.space.flatten(start)) == pytest.approx(problem.term_values(start)["loss"])
