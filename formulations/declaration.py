@@ -24,7 +24,7 @@ _IDENTITY = (
 def check_terms(tasks: Tasks, metric: Metric, terms: Mapping[str, Term], variables: Mapping[str, Variable]) -> None:
     for name, term in terms.items():
         _check_auxiliary(name, metric, terms)
-        if not _is_built_in(type(term).value):
+        if not is_built_in(type(term).value):
             _check_base(type(term))
             term.check_weights(tasks)
             _check_reads(name, term, tasks, metric, variables)
@@ -101,7 +101,7 @@ def _is_implied_psd(metric: Affine, orders: list[Affine], tasks: Tasks) -> bool:
     return bool(np.linalg.eigvalsh(sum(summands[1:], summands[0])).min() >= -1e-9 * size)
 
 
-def _is_built_in(definition: object) -> bool:
+def is_built_in(definition: object) -> bool:
     return definition.__module__.startswith("mtml_convex.")
 
 
@@ -120,7 +120,7 @@ def _check_auxiliary(owner: str, metric: Metric, terms: Mapping[str, Term]) -> N
 def _check_base(kind: type[Term]) -> None:
     """A built-in term's gradient, prox and kernels would not follow another `value`."""
     for base in kind.__mro__:
-        if _is_built_in(base) and base not in Term.__mro__:
+        if is_built_in(base) and base not in Term.__mro__:
             raise UnsupportedError(
                 f"{kind.__name__} changes the value of the built-in {base.__name__}, but would be solved as that. "
                 "Derive it from Term instead."

@@ -13,6 +13,7 @@ import numpy as np
 from mtml_convex.formulations.data.geometry import column_spreads
 from mtml_convex.formulations.data.spans import JointSpan, OwnSpans
 from mtml_convex.formulations.data.tasks import Tasks
+from mtml_convex.formulations.declaration import is_built_in
 from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine, Constant, Sum
 from mtml_convex.formulations.metrics.in_spans import InSpans, WidePSD
@@ -98,6 +99,7 @@ def _suits_spans(problem: Problem) -> bool:
         isinstance(problem.metric, Affine)
         and problem.metric.coefficients(()) is not None
         and all(isinstance(one, Limit) and one.sense == "<=" for one in problem.constraints.values())
+        and all(is_built_in(type(term)) for term in terms)  # a user's subclass may read the features themselves
         and all(term._idle_outside() is not None for term in terms)
         and all(matrix.coefficients(()) is not None for term in terms for matrix in _matrices(term).values())
         and all(variable == PSD(variable.name, variable.per_task) for variable in matrices)

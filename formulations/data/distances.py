@@ -73,8 +73,9 @@ def scatter(rows: Floats, first: Ints, second: Ints, weights: Floats | float = 1
 
 def twins(rows: Floats) -> Ints:
     """For each row, the position of the first row that equals it."""
-    _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    return first[inverse.ravel()]
+    first: dict[bytes, int] = {}
+    keys = (row.tobytes() for row in rows + 0.0)  # adding zero takes the sign off −0
+    return np.array([first.setdefault(key, place) for place, key in enumerate(keys)], dtype=np.int64)
 
 
 class Line(NamedTuple):

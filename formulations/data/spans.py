@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from mtml_convex.formulations.data.distances import twins
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
@@ -35,7 +36,7 @@ class JointSpan(Tasks):
         differences = tasks.X - tasks.X[origins]
         directions = np.vstack([differences[origins != np.arange(len(origins))], *(other.T for other in others)])
         basis = _basis(directions, max(len(directions), 1))
-        return cls(differences @ basis, tasks.members, (basis.shape[1],), groups=tasks.groups, basis=basis)
+        return cls(_coordinates(differences, basis), tasks.members, (basis.shape[1],), groups=tasks.groups, basis=basis)
 
     @cached_property
     def extents(self) -> Floats:
@@ -59,12 +60,17 @@ class OwnSpans(JointSpan):
         for task, basis in zip(tasks, bases, strict=True):
             differences = tasks.X[task.rows[1:]] - tasks.X[task.rows[:1]]
             basis[:] = _basis(differences, width)
-            rows[task.rows[1:]] = differences @ basis
+            rows[task.rows[1:]] = _coordinates(differences, basis)
         return cls(rows, tasks.members, (width,), groups=tasks.groups, basis=bases)
 
 
 def _basis(differences: Floats, width: int) -> Floats:
     return np.linalg.qr(np.pad(differences, ((0, width - len(differences)), (0, 0))).T).Q
+
+
+def _coordinates(differences: Floats, basis: Floats) -> Floats:
+    """A product may round equal rows differently, and some losses leave out just the pairs that are equal."""
+    return (differences @ basis)[twins(differences)]
 
 
 def _are_apart(tasks: Tasks) -> bool:

@@ -1,6 +1,7 @@
 """Few rows of many features are solved in their span, to the optimum of the problem as it was declared."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations import reduction
+from mtml_convex.formulations.data.spans import JointSpan, OwnSpans
 from mtml_convex.formulations.metrics.spanned import Compact
 from mtml_convex.formulations.terms import quadratic
 from mtml_convex.solvers.certificate import lower_bound
@@ -107,8 +109,15 @@ def graded(tasks):
     return mt_lmnn(mc.Tasks(tasks.X * np.r_[1e6, np.ones(31)], tasks.members, tasks.views))
 
 
+class MarginByFeature(F.TripletLoss):
+    def hinges(self, tasks, index):
+        listed, first = super().hinges(tasks, index), tasks.centred(index)[:, 0]
+        return replace(listed, offsets=1 + np.abs(first[listed.triples[:, 0]] - first[listed.triples[:, 2]]))
+
+
 M = F.PSD("M", per_task=True)
 UNSUITED = {
+    "a subclass of a loss": lambda tasks: F.Problem(tasks, M, MarginByFeature(2) + F.Frobenius(M)),
     "a term that a rotation changes": lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2) + F.Frobenius(M) + F.L1(M)),
     "two levels": lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2) + F.Frobenius(M) + F.Frobenius(M, F.identity)),
     "a level below zero": lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2) + F.Frobenius(M + F.identity)),
@@ -137,6 +146,15 @@ def test_nearly_dependent_rows_give_no_false_bound(gap, scale, monkeypatch):
     monkeypatch.setattr(reduction, "_LEAST_FEATURES", 100)
     assert ours.lower_bound <= mc.solve(problem, max_iter=8, warm_start=ours).objective
     assert ours.objective == pytest.approx(problem.objective(ours.variables), rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [JointSpan, OwnSpans])
+def test_equal_rows_stay_equal(kind):
+    for n in range(6, 16):
+        tasks = wide((n,), d=67)
+        X = np.vstack([tasks.X[:-1], tasks.X[1]])
+        rows = kind.of(mc.Tasks(X, tasks.members, tasks.views)).X
+        np.testing.assert_array_equal(rows[-1], rows[1])
 
 
 def test_a_compact_result_reads_and_restarts_like_any_other(monkeypatch):
