@@ -193,6 +193,16 @@ class Oracle:
         offset = np.linalg.slogdet(P)[1] - self.d
         return [cp.trace(np.linalg.inv(P) @ A) - cp.log_det(A) + offset for A in self.operand(term["A"])]
 
+    def von_neumann(self, term):
+        """By a quadrature whose error is below that of the solver."""
+        A, B = self.operand(term["A"]), self.operand(term["B"])
+        values = []
+        for t in range(max(len(A), len(B))):
+            first, second = (cp.Variable((self.d, self.d), symmetric=True) for _ in "AB")
+            self.constraints += [first == A[t % len(A)], second == B[t % len(B)]]
+            values.append(cp.quantum_rel_entr(first, second, (4, 3)) + cp.trace(second - first))
+        return values
+
     def order(self, term):
         self.constraints += [item >> 0 for item in self.operand(term["A"])]
         return [0]

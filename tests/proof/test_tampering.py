@@ -11,8 +11,6 @@ from tests.proof.oracle import Oracle
 from tests.proof.problems import PROBLEMS
 from tests.support import swept
 
-#: The oracle has no exact form of the von Neumann divergence.
-NO_ORACLE = "gpmtml with a prior"
 ORACLE_ERROR = 1e-6
 QUICK = ["equalities", "an indefinite part"]
 each_problem = pytest.mark.parametrize("name", swept(list(PROBLEMS), QUICK))
@@ -30,8 +28,7 @@ def test_the_bracket_is_tight_and_the_file_states_the_problem_that_was_solved(na
     assert found.valid, found.faults
     assert found.upper == pytest.approx(result.objective, rel=1e-8)
     assert found.upper - 1e-5 * abs(found.upper) <= found.lower <= found.upper
-    if name != NO_ORACLE:
-        assert_holds(found, Oracle(document["problem"]).optimum())
+    assert_holds(found, Oracle(document["problem"]).optimum())
 
 
 def changed_witnesses(name, count):
@@ -79,7 +76,7 @@ def test_a_changed_point_or_multiplier_gives_no_false_bound(name):
     changed_witnesses(name, 6)
 
 
-@pytest.mark.parametrize("name", swept([name for name in PROBLEMS if name != NO_ORACLE], QUICK))
+@each_problem
 def test_a_changed_problem_is_bracketed_as_it_is_printed(name):
     changed_problems(name, 3)
 
