@@ -67,7 +67,10 @@ def _mergers(loss: ComparisonLoss, tasks: Tasks) -> list[Merger] | None:
     declared = sum(own.count for own in hinges)
     if len(hinges) < len(tasks) or declared > _MOST_DECLARED:
         return None
-    if hinges[0].shape.ramp is None or hinges[0].shape.most != 1 or not hinges[0].weight:
+    shape, weight = hinges[0].shape, hinges[0].weight
+    if shape.ramp is None or shape.most != 1 or not weight:
+        return None
+    if any((own.shape, own.weight) != (shape, weight) for own in hinges):  # the rounds take the first task's for all
         return None
     mergers = [Merger(own, tasks.centred(t)) for t, own in enumerate(hinges)]
     counts, rows = [merger.count for merger in mergers], sum(own.size for own in hinges)

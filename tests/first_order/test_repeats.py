@@ -1,5 +1,7 @@
 """Merged hinges against a plain list of all triplets, and their solver against the usual rounds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -103,3 +105,14 @@ def test_a_stopped_solve_is_no_worse_than_its_warm_start(alone):
     with pytest.warns(mc.ConvergenceWarning):
         again = mc.solve(problem, tol=1e-12, warm_start=first.variables, max_iter=1)
     assert again.objective <= first.objective * (1 + 1e-12)
+
+
+class PushByTask(F.LMNNLoss):
+    def hinges(self, tasks, index):
+        return replace(super().hinges(tasks, index), weight=1 / (1 + index))
+
+
+def test_tasks_whose_hinges_weigh_differently_are_not_merged_under_one_weight():
+    tasks = repeating()
+    assert repeats._mergers(F.LMNNLoss(2).bind(tasks), tasks)
+    assert repeats._mergers(PushByTask(2).bind(tasks), tasks) is None
