@@ -68,13 +68,15 @@ def reduction_of(problem: Problem) -> Reduction | None:
     tasks, d = problem.tasks, problem.tasks.n_features
     if d < _LEAST_FEATURES or min(JointSpan.width(tasks) / _JOINT_SHARE, OwnSpans.width(tasks) / _OWN_SHARE) > d:
         return None
-    if not (_suits_spans(problem) and _bears_rotation(tasks)):
+    if not _suits_spans(problem):
         return None
     reduced, bases = problem, dict[str, Floats]()
     # A fixed matrix that is itself held in a span widens the joint one.
     fixed = {name: value for name, value in held(problem.fixed).items() if isinstance(value, Spanned)}
     width = JointSpan.width(tasks) + sum(value.basis.shape[-1] for value in fixed.values())
     levels = _levels(problem, fixed) if width <= _JOINT_SHARE * d and len(fixed) == len(problem.fixed) else None
+    if not _bears_rotation(tasks, max([1.0, *(levels or {}).values()])):
+        return None
     if levels is not None:
         reduced = copy(problem)
         reduced.tasks = joint = JointSpan.including(tasks, [value.basis for value in fixed.values()])
@@ -107,11 +109,12 @@ def _suits_spans(problem: Problem) -> bool:
     )
 
 
-def _bears_rotation(tasks: Tasks) -> bool:
+def _bears_rotation(tasks: Tasks, level: float) -> bool:
+    """A matrix that is `level` times I outside the span has roundings of that size inside it, once it is lifted."""
     spreads = column_spreads(tasks)
     longest = np.square(np.ptp(tasks.X[np.concatenate([task.rows for task in tasks])], axis=0)).sum()
     return bool(spreads.any() and spreads.max() <= _MOST_GRADING * np.median(spreads[spreads > 0])) and bool(
-        longest <= _MOST_SQUARE
+        level * longest <= _MOST_SQUARE
     )
 
 

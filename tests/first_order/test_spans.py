@@ -126,6 +126,7 @@ UNSUITED = {
     ),
     "no ridge": lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2)),
     "one feature in huge units": graded,
+    "a huge level": lambda tasks: F.Problem(tasks, M, F.LMNNLoss(2) + F.Frobenius(M, 1e12 * F.identity)),
 }
 
 
