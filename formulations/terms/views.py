@@ -1,7 +1,6 @@
 """Learnt weights of the views, as in M2SL."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
 import numpy as np
@@ -134,14 +133,15 @@ class _ViewProximal(Proximal):
         kept = b / (b + shift)
         factors = self._spread(kept)
 
-        @cache
-        def bending() -> tuple[Floats, Floats]:  # most callers want only the prox
-            return stack * self._spread(1 / np.where(norms > 0, norms, 1.0)), kept_jacobian(norms, b, kept, term.p)
+        bending: list[Floats] = []  # filled on demand, since most callers want only the prox
 
         def derivative(direction: Floats) -> Floats:
             if given is not None:
                 return (factors * direction).reshape(value.shape)
-            unit, jacobian = bending()
+            if not bending:
+                bending.append(stack * self._spread(1 / np.where(norms > 0, norms, 1.0)))
+                bending.append(kept_jacobian(norms, b, kept, term.p))
+            unit, jacobian = bending
             along = self._by_view(unit * direction)
             radial = (jacobian @ along[:, :, None])[:, :, 0] - kept * along
             return (factors * direction + self._spread(radial) * unit).reshape(value.shape)

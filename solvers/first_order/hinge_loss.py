@@ -42,7 +42,7 @@ class HingeSum(TaskLoss):
         self, rows: Floats, weight: float, hinges: Hinges, pull: Floats, pulled: float, pairs: Pulls | None = None
     ) -> None:
         super().__init__(rows, weight)
-        self.hinges, self._pull, self._pulled = hinges, weight * pull, pulled
+        self.hinges, self.pull, self._pulled = hinges, weight * pull, pulled
         self._pairs = pairs if pairs is not None and _PAIR_COST * len(pairs.triples) < pull.size else None
         self.hinge_weight = weight * hinges.weight
         self.has_baseline = isinstance(hinges, AllPairs) and hinges.baseline_rows is not None
@@ -93,14 +93,14 @@ class HingeSum(TaskLoss):
             constant, slope = constant + offsets, slope + working.folded_slope
             linear += offsets + float(np.vdot(working.folded_slope, measured))
         self.constant = self.hinge_weight * (constant - (np.trace(slope) if self.has_baseline else 0.0))
-        self.slope = self.hinge_weight * slope + self._pull
+        self.slope = self.hinge_weight * slope + self.pull
         self.movement = self.hinge_weight * moved / (2 * working.sigma)
         self.shortfall = self.hinge_weight * working.folded * (1 - working.folded_multiplier) / (2 * working.sigma)
-        return float(np.vdot(self._pull, metric)) + self.hinge_weight * linear - self.movement - self.shortfall
+        return float(np.vdot(self.pull, metric)) + self.hinge_weight * linear - self.movement - self.shortfall
 
     def evaluate_factor(self, factor: Floats) -> float:
         """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
-        working, (rows, pull) = self.working, self._single if factor.dtype == np.float32 else (self.rows, self._pull)
+        working, (rows, pull) = self.working, self._single if factor.dtype == np.float32 else (self.rows, self.pull)
         embedded, self.metric = np.dot(rows, factor), None
         if working.is_stale:  # with no list kept, the metric is needed for nothing
             metric = np.asarray(factor @ factor.T, np.float64) if working.keeps_list else np.empty(0)
@@ -128,7 +128,7 @@ class HingeSum(TaskLoss):
 
     @cached_property
     def _single(self) -> tuple[Floats, Floats]:
-        return self.rows.astype(np.float32), self._pull.astype(np.float32)
+        return self.rows.astype(np.float32), self.pull.astype(np.float32)
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)
@@ -136,7 +136,7 @@ class HingeSum(TaskLoss):
             total = self.hinges.shape.total(self.residuals, self.working.masses)
         else:
             total = self.working.total(self.rows, measured)
-        return float(np.vdot(self._pull, metric) + self.hinge_weight * total)
+        return float(np.vdot(self.pull, metric) + self.hinge_weight * total)
 
     def update_multipliers(self) -> None:
         self.working.update(self.alpha, self.residuals)
@@ -195,7 +195,7 @@ class HingeSum(TaskLoss):
 
     def near_scatter(self) -> tuple[Floats, float]:
         if self._pulled and self.weight:
-            return self._pull / (self.weight * self._pulled), tuning.TARGET_DISTANCE
+            return self.pull / (self.weight * self._pulled), tuning.TARGET_DISTANCE
         listed = self.working.triples
         is_triplets = len(listed) and (listed[0, 1:] != listed[0, 0]).all()
         return 2 * self.spread, (2 * tuning.TARGET_DISTANCE if is_triplets else 1.5 * self.working.unit)

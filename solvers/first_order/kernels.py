@@ -146,7 +146,7 @@ def factored_envelope(
 
 def forces(embedded: Floats, triples: Ints, weights: Floats) -> Floats:
     """Half the gradient of Σ weights · (d(i, j) − d(i, l)) in the embedded rows."""
-    found, sums = np.zeros_like(embedded), np.zeros((2, len(embedded)), embedded.dtype)
+    found, sums = np.zeros(embedded.shape, embedded.dtype), np.zeros((2, len(embedded)), embedded.dtype)
     _link(embedded, triples, np.asarray(weights, embedded.dtype), -1.0, True, sums[0], sums[1], found)
     return found
 

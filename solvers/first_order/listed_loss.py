@@ -49,16 +49,16 @@ class ListedSum(HingeSum):
         if shape.most is np.inf:  # the multiplier of such a constant would take for ever to grow
             self.alpha = np.where(self._is_constant, shape.slope(self.residuals), self.alpha)
             moving = masses * ~self._is_constant
-        self.slope = self._pull + self._sum(self.loads)
+        self.slope = self.pull + self._sum(self.loads)
         conjugates = self.hinge_weight * float(masses @ shape.conjugate(self.alpha))
         self.constant = float(self.loads @ working.offsets) - conjugates
         moved = 0.0 if shape.is_smooth else float(moving @ np.square(self.alpha - working.old))
         self.movement = self.hinge_weight * moved / (2 * working.sigma)
-        return float(np.vdot(self._pull, metric) + self.loads @ self.residuals) - conjugates - self.movement
+        return float(np.vdot(self.pull, metric) + self.loads @ self.residuals) - conjugates - self.movement
 
     def exact_value(self, metric: Floats) -> float:
         total = self.listed.shape.total(self._residuals(metric), self.listed.masses)
-        return float(np.vdot(self._pull, metric)) + self.hinge_weight * total
+        return float(np.vdot(self.pull, metric)) + self.hinge_weight * total
 
     @property
     def curved(self) -> tuple[Ints, Floats]:

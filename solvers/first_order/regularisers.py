@@ -116,6 +116,19 @@ class SmoothPiece(TermPiece):
         self.allows_single = self._is_linear
         self.allows_factors = self._is_linear or term.offers("quadratic_parts")
 
+    def evaluate(self, x: Floats, gradient: Floats) -> float:
+        if not self._is_linear or self.prices is not self._unpriced:
+            return super().evaluate(x, gradient)
+        self._x, (constant, self._gradient) = x, self._line
+        gradient += self._gradient
+        return constant + float(self._gradient @ x)
+
+    @cached_property
+    def _line(self) -> tuple[float, Floats]:
+        """A linear term's value at zero, and its gradient."""
+        zero = np.zeros(self.space.size)
+        return self.exact_value(zero), self._gradient_at(zero)
+
     def measure(self, x: Floats) -> Floats:
         self._x = x
         return self._term.weighted_values(self.space.point(x))

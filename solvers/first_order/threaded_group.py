@@ -1,7 +1,7 @@
 """Groups that take their tasks one by one, on the solve's threads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from mtml_convex.solvers.first_order.group import (
     blocks_of,
 )
 from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.joined import Joined
 from mtml_convex.solvers.first_order.listed_loss import ListedSum
 from mtml_convex.solvers.first_order.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.workers import Workers
@@ -75,6 +76,15 @@ class ThreadedGroup(TaskGroup):
 
 class ThreadedHinges(ThreadedGroup):
     _parts: Sequence[HingeSum]
+
+    def factor_jobs(self, factors: Floats) -> list[Callable[[], float]]:
+        if self._joined and factors.dtype == np.float64 and factors.size and self._joined.is_ready:
+            return [partial(self._joined.evaluate, factors)]
+        return super().factor_jobs(factors)
+
+    @cached_property
+    def _joined(self) -> Joined | None:
+        return Joined(self._parts) if not self._workers.parallel and Joined.suits(self._parts) else None
 
     def keeps_lists(self) -> bool:
         return any(part.working.keeps_list for part in self._parts)

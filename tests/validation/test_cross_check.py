@@ -77,7 +77,7 @@ def first_order_sign(patch):
 
     def pushing(loss, *arguments, **options):
         start(loss, *arguments, **options)
-        loss._pull = -loss._pull
+        loss.pull = -loss.pull
 
     patch.setattr(HingeSum, "__init__", pushing)
 
