@@ -9,6 +9,7 @@ from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.search import CHEAP_ROWS, NO_TRIPLES, Search
 
 _MOST_LISTED = 30_000_000  # about 3 GB
+_LEAST_CHEAP = 48  # rows; where fewer count as cheap, the calls of a search cost more than an evaluation
 _RESERVED_PER_ROW = 20  # past this many listed hinges a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated hinges a row, folding starts
 _MOST_PER_ROW = 150  # past this many near their kink σ is raised, and past twice as many a step is too long
@@ -104,7 +105,8 @@ class SearchedSet(WorkingSet):
         self._is_weighted = bool((hinges.grid.row_weights != 1).any())
         self._mean_mass = float(hinges.grid.row_weights.mean()) ** (2 if self._search.on_pairs else 1) or 1.0
         self._can_fold = self.cap == 1  # past its kink such a hinge is linear
-        self.keeps_list = len(rows) > CHEAP_ROWS * rows.shape[1]
+        cheap = CHEAP_ROWS * rows.shape[1]
+        self.keeps_list = len(rows) > cheap or cheap < _LEAST_CHEAP
         self._reserve = 0.0  # how far short of its kink a hinge is still listed
         self._least_sigma = 0.0
         self._folds = False

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 SHORTCUTS = {
     "streamed softmax": [(softmax_loss, "_KEPT_ENTRIES", 0)],
     "folding": [(working_set, "_LISTED_PER_ROW", 0)],
-    "searching at every step": [(working_set, "_CHEAP_ROWS", 1000)],
+    "searching at every step": [(working_set, "CHEAP_ROWS", 1000)],
     "no factors": [(piece.Piece, "allows_factors", False)],
     "single precision, no blocks": [(tuning, "SINGLE_FROM", 0), (tuning, "MOST_BLOCK_ENTRIES", 0)],
     "stacked tasks": [(tuning, "STACKED_TASKS", 1)],
@@ -45,7 +45,7 @@ def test_a_crowded_working_set_still_leads_to_the_optimum(scale, cheap_rows, mon
     optimum = mc.solve(problem, tol=1e-6).objective
     monkeypatch.setattr(working_set, "_MOST_PER_ROW", 0.2)
     monkeypatch.setattr(working_set, "_LISTED_PER_ROW", 0.05)
-    monkeypatch.setattr(working_set, "_CHEAP_ROWS", cheap_rows)
+    monkeypatch.setattr(working_set, "CHEAP_ROWS", cheap_rows)
     result = mc.solve(problem)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(optimum, rel=1e-4)
