@@ -58,7 +58,7 @@ class QuadraticPiece(Piece):
     def _levels(self) -> Floats:
         """Between a matrix's curvature when it moves alone, and that when those it is coupled to follow."""
         alone = self._form.diagonal
-        if self._form.is_diagonal:
+        if self._form.is_diagonal or len(self._form.slots) > 1:  # around a centre, the lower level costs steps
             return 2 * alone
         K, least = self._form.K, tuning.LEAST_COUPLED**2
         shares = 1 / np.diag(np.linalg.inv(K / diagonal_scale(K) + least / len(K) * np.eye(len(K))))
