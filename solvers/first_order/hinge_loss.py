@@ -65,7 +65,7 @@ class HingeSum(TaskLoss):
     @property
     def line(self) -> Line:
         load = self._moved_load + self.hinge_weight * self.working.folded
-        offset = np.abs(self.working.offsets).max(initial=2 * self.working.unit)
+        offset = self.working.largest_offset
         offset += 4 * np.square(self.rows).sum(axis=1).max(initial=0.0) if self.has_baseline else 0.0
         return Line(
             self.constant, self.slope, 2 * load + self.weight * self._pulled, abs(self.constant) + load * offset

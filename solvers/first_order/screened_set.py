@@ -26,6 +26,10 @@ class ScreenedSet(WorkingSet):
     def suits(whole: WorkingSet) -> bool:
         return whole.cap == 1 and len(whole.triples) >= tuning.SCREENED_FROM
 
+    @property
+    def largest_offset(self) -> float:
+        return self._whole.largest_offset
+
     def expire(self, insist: bool = False) -> None:
         self.is_stale = True
 

@@ -43,6 +43,11 @@ class WorkingSet:
     def ramp(self) -> kernels.Ramps:
         return self.sigma, self.width, self.cap
 
+    @property
+    def largest_offset(self) -> float:
+        """At least the size of any listed or folded hinge's."""
+        return float(np.abs(self.offsets).max(initial=2 * self.unit))
+
     @classmethod
     def whole(cls, hinges: Hinges, counts: bool) -> "WorkingSet":
         """`counts` is whether the hinges have any weight."""
