@@ -44,7 +44,7 @@ def solve(problem: Problem, options: Options) -> Result:
     reduction = reduction_of(problem)
     if reduction is None:
         return _solve(problem, options)
-    return lifted(reduction, _solve(reduction.problem, restricted(reduction, options)))
+    return lifted(reduction, _solve(reduction.problem, restricted(reduction, options)), options)
 
 
 def _solve(problem: Problem, options: Options) -> Result:

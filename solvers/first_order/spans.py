@@ -12,7 +12,7 @@ from mtml_convex.formulations.reduction import Reduction, within
 from mtml_convex.formulations.terms.comparison_loss import HingeMultipliers
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
-from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.result import Result, Status
 
 _FEW_ENTRIES = 1 << 20  # if the tasks' metrics have fewer in all, every matrix is simply formed
 
@@ -30,7 +30,7 @@ def restricted(reduction: Reduction, options: Options) -> Options:
     )
 
 
-def lifted(reduction: Reduction, result: Result) -> Result:
+def lifted(reduction: Reduction, result: Result, options: Options) -> Result:
     tasks, variables = reduction.original.tasks, reduction.lift(result.variables or {})
     is_small = len(tasks) * tasks.n_features**2 <= _FEW_ENTRIES
     is_small &= not isinstance(reduction.original.fixed, Compact)
@@ -39,11 +39,25 @@ def lifted(reduction: Reduction, result: Result) -> Result:
         return np.asarray(Spanned(basis, core)) if is_small else Spanned(basis, core)
 
     kind = (lambda values: dict(Compact(values))) if is_small else Compact
-    return replace(
+    result = replace(
         result,
         problem=reduction.original,
         variables=result.variables and kind(variables),
         multipliers=result.multipliers and kind(_moved(reduction, result.multipliers, lift)),
+    )
+    return _judged_again(result, options) if is_small else result
+
+
+def _judged_again(result: Result, options: Options) -> Result:
+    """Forming the matrices rounds them, which a tolerance near the precision can tell."""
+    if result.variables is None or result.lower_bound is None:
+        return result
+    terms = result.problem.term_values(result.variables)
+    objective = sum(terms.values())
+    is_lost = result.status is Status.OPTIMAL and not objective - result.lower_bound <= options.allowance(objective)
+    status = Status.INACCURATE if is_lost else result.status
+    return replace(
+        result, status=status, objective=objective, lower_bound=min(result.lower_bound, objective), terms=terms
     )
 
 

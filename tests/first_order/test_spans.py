@@ -81,7 +81,8 @@ def test_the_optimum_is_that_over_all_features(case, monkeypatch):
     whole = mc.solve(problem, tol=1e-5)
     assert ours.status == whole.status == "optimal"
     assert max(ours.lower_bound, whole.lower_bound) <= min(ours.objective, whole.objective)
-    assert ours.terms == pytest.approx(problem.term_values(ours.variables), rel=1e-10, abs=1e-12)
+    assert ours.terms == problem.term_values(ours.variables)
+    assert ours.history[-1].objective == pytest.approx(ours.objective, rel=1e-10)
     assert lower_bound(problem, ours.multipliers, ours.variables) == pytest.approx(ours.objective, rel=1e-4)
 
 
@@ -101,7 +102,7 @@ def test_tasks_that_share_rows_are_solved_in_one_span():
     problem = mt_lmnn(mc.Tasks.from_label_columns(tasks.X, {"a": np.arange(18) % 3, "b": np.arange(18) % 2}))
     assert reduction.reduction_of(problem).problem.tasks.n_features == 17
     result = mc.solve(problem)
-    assert result.objective == pytest.approx(problem.objective(result.variables), rel=1e-10)
+    assert result.history[-1].objective == pytest.approx(problem.objective(result.variables), rel=1e-10)
     assert lower_bound(problem, result.multipliers, result.variables) == pytest.approx(result.objective, rel=1e-4)
 
 
@@ -146,7 +147,7 @@ def test_nearly_dependent_rows_give_no_false_bound(gap, scale, monkeypatch):
     ours = mc.solve(problem, max_iter=8)
     monkeypatch.setattr(reduction, "_LEAST_FEATURES", 100)
     assert ours.lower_bound <= mc.solve(problem, max_iter=8, warm_start=ours).objective
-    assert ours.objective == pytest.approx(problem.objective(ours.variables), rel=1e-6)
+    assert ours.history[-1].objective == pytest.approx(problem.objective(ours.variables), rel=1e-6)
 
 
 @pytest.mark.parametrize("kind", [JointSpan, OwnSpans])
