@@ -122,7 +122,8 @@ class HingeSum(TaskLoss):
             np.dot(rows.T, forces, factor)
             return value
         sloped = np.dot(linear, factor)
-        value += float(np.vecdot(sloped, factor).sum(dtype=np.float64))
+        is_double = rows is self.rows  # a long sum in single precision would lose digits
+        value += float(np.vdot(sloped, factor) if is_double else np.vecdot(sloped, factor).sum(dtype=np.float64))
         np.add(sloped, np.dot(rows.T, forces), factor)
         return value
 

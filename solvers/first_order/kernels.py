@@ -40,16 +40,15 @@ def _differences(rows: Floats, mapped: Floats, triples: Ints, known: Floats, anc
             total += mapped[i, column] * rows[i, column]
         known[i, 0] = total
     for m in range(triples.shape[0]):
-        i = triples[m, 0]
+        i, near, far = np.uint32(triples[m, 0]), np.uint32(triples[m, 1]), np.uint32(triples[m, 2])
         known[i, 1], anchor_of[i] = 0, i
-        for end in range(1, 3):
-            j = triples[m, end]
+        for j in (near, far):
             if anchor_of[j] != i:
                 total = known[i, 1]
                 for column in range(rows.shape[1]):
                     total += mapped[i, column] * rows[j, column]
                 known[j, 1], anchor_of[j] = known[i, 0] + known[j, 0] - 2 * total, i
-        result[m] = known[triples[m, 1], 1] - known[triples[m, 2], 1]
+        result[m] = known[near, 1] - known[far, 1]
 
 
 def spread(rows: Floats, triples: Ints, weights: Floats, far_sign: float, degrees: Floats, mixed: Floats) -> Floats:
@@ -57,7 +56,8 @@ def spread(rows: Floats, triples: Ints, weights: Floats, far_sign: float, degree
 
     A pair (i, j) of weight w adds w to the degrees of both, and −w · rows[j] to mixed[i].
     """
-    _link(rows, triples, weights, far_sign, False, np.zeros(len(rows), rows.dtype), degrees, mixed)
+    partners = np.empty(2 * len(triples), np.uint32)
+    _link(rows, triples, weights, far_sign, False, partners, np.zeros(len(rows), rows.dtype), degrees, mixed)
     half = np.dot(rows.T, mixed)
     return half + half.T
 
@@ -69,37 +69,39 @@ def _link(
     weights: Floats,
     far_sign: float,
     both_ways: bool,
+    partners: Ints,
     pending: Floats,
     degrees: Floats,
     mixed: Floats,
 ) -> None:
     """Leave Laplacian · rows in `mixed`; or unless `both_ways`, the same for a half whose transpose is the other."""
-    start = 0
-    for m in range(triples.shape[0]):
-        i = triples[m, 0]
-        pending[triples[m, 1]] += weights[m]
-        pending[triples[m, 2]] += far_sign * weights[m]
-        if m + 1 < triples.shape[0] and triples[m + 1, 0] == i:
+    (n, d), size, count = rows.shape, triples.shape[0], 0
+    for m in range(size):
+        i, j, l, weight = np.uint32(triples[m, 0]), np.uint32(triples[m, 1]), np.uint32(triples[m, 2]), weights[m]
+        # Without a branch, which could not be predicted. A partner that is listed twice adds nothing the second time.
+        partners[count] = j
+        count += (weight != 0) & (pending[j] == 0) & (j != i)
+        pending[j] += weight
+        partners[count] = l
+        count += (weight != 0) & (pending[l] == 0) & (l != i)
+        pending[l] += far_sign * weight
+        if m + 1 < size and triples[m + 1, 0] == i:
             continue
-        pending[i] = 0
-        for place in range(2 * start, 2 * m + 2):
-            j = triples[place >> 1, 1 + (place & 1)]
-            weight = pending[j]
-            if weight != 0:
-                pending[j] = 0
-                degrees[i] += weight
-                degrees[j] += weight
-                for column in range(rows.shape[1]):
-                    mixed[i, column] -= weight * rows[j, column]
-                if both_ways:
-                    for column in range(rows.shape[1]):
-                        mixed[j, column] -= weight * rows[i, column]
-        start = m + 1
-    for i in range(rows.shape[0]):
-        degrees[i] *= 1.0 if both_ways else 0.5
-        weight = degrees[i]
-        for column in range(rows.shape[1]):
-            mixed[i, column] += weight * rows[i, column]
+        for place in range(count):
+            other = partners[place]
+            pull, pending[other] = pending[other], 0
+            degrees[i] += pull
+            degrees[other] += pull
+            for column in range(d):
+                mixed[i, column] -= pull * rows[other, column]
+            for column in range(d * both_ways):
+                mixed[other, column] -= pull * rows[i, column]
+        pending[i] = count = 0
+    for row in range(n):
+        degrees[row] *= 1.0 if both_ways else 0.5
+        degree = degrees[row]
+        for column in range(d):
+            mixed[row, column] += degree * rows[row, column]
 
 
 def hessian_product(rows: Floats, direction: Floats, triples: Ints, weights: Floats) -> Floats:
@@ -139,15 +141,18 @@ def factored_envelope(
     embedded: Floats, triples: Ints, offsets: Floats, masses: Floats, old: Floats, ramp: Ramps, weight: float
 ) -> tuple[float, Floats, Floats]:
     """`weight` times the envelope, half its gradient in the embedded rows, and the new multipliers."""
-    loads, new = np.asarray(differences(embedded, embedded, triples), np.float64), np.empty(len(triples))
-    _, value, moved = _multipliers(loads, offsets, masses, old, *ramp, weight, new, loads)
+    residuals = np.asarray(differences(embedded, embedded, triples), np.float64)
+    new, loads = np.empty(len(triples)), np.empty(len(triples))
+    _, value, moved = _multipliers(residuals, offsets, masses, old, *ramp, weight, new, loads)
     return value - moved / (2 * ramp[0]), forces(embedded, triples, loads), new
 
 
 def forces(embedded: Floats, triples: Ints, weights: Floats) -> Floats:
     """Half the gradient of Σ weights · (d(i, j) − d(i, l)) in the embedded rows."""
-    found, sums = np.zeros(embedded.shape, embedded.dtype), np.zeros((2, len(embedded)), embedded.dtype)
-    _link(embedded, triples, np.asarray(weights, embedded.dtype), -1.0, True, sums[0], sums[1], found)
+    n, dtype = len(embedded), embedded.dtype
+    found, partners = np.zeros(embedded.shape, dtype), np.empty(2 * len(triples), np.uint32)
+    pending, degrees = np.zeros(n, dtype), np.zeros(n, dtype)
+    _link(embedded, triples, np.asarray(weights, dtype), -1.0, True, partners, pending, degrees, found)
     return found
 
 
@@ -164,7 +169,7 @@ def _multipliers(
     new: Floats,
     loads: Floats,
 ) -> tuple[float, float, float]:
-    """Add the offsets to `residuals`, which `loads` may overwrite, and give `weight` times the sums of `envelope`."""
+    """Add the offsets to `residuals`, fill `new` and `loads`, and give `weight` times the sums of `envelope`."""
     constant = linear = moved = 0.0
     damping = 1 / (1 + sigma * width)
     for m in range(residuals.shape[0]):

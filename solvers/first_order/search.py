@@ -1,6 +1,7 @@
 """The search of all pairs of a task for hinges near or past their kink, a block of anchors at a time."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ class Search:
             self._firsts[both] = 1 + np.arange(len(both))
             self.similar_offset = float(hinges.margin - hinges.threshold)
             self.dissimilar_offset, self.on_pairs = float(hinges.margin + hinges.threshold), True
+        self._partner_weights = self._weights if self.on_pairs else np.ones(hinges.size)
+        self._numbers = np.arange(hinges.size + 1, dtype=np.int32)
         self._counts_similar = isinstance(hinges, AllPairs) and not hinges.dissimilar_only
         self._anchors, self._candidates, self._slots = (a.astype(np.int32) for a in (anchors, candidates, slots))
         self._block_size = len(candidates) * min(len(anchors), max(_BLOCK_ENTRIES // len(candidates), _LEAST_HEIGHT))
@@ -62,53 +65,41 @@ class Search:
 
         Distances are (embedded_i − embedded_l) · (mapped_i − mapped_l): these are X and X M, or both X Y for
         M = Y Yᵀ. Those in (low, high] are listed, and the search gives up if they are more than `most`. Those
-        above are summed, with their slope only if low < high.
+        above are summed, and only in value if low = high.
         """
         (n, width), codes = self._slots.shape, self._codes
         reach = kernels.differences(embedded, mapped, self._pulled).reshape(n, width) + self._slot_offsets
         norms = np.asarray(np.vecdot(mapped, embedded), np.float64)
         further = low - self.similar_offset if self._counts_similar else np.inf
         rows = self._rows if low < high < np.inf else self._rows[:, :0]
-        degrees, mixed, pulls, sums = np.zeros(n), np.zeros(rows.shape), np.zeros((n, width)), np.zeros(3)
-        starts, known_for = known[:, 0].searchsorted(np.arange(n + 1, dtype=np.int32)), np.full((n, width), -1)
-        found, count = [NO_TRIPLES], 0
+        degrees, mixed, pulls = np.zeros(n), np.zeros(rows.shape), np.zeros((n, width))
+        starts, known_for = known[:, 0].searchsorted(self._numbers), np.full((n, width), -1)
+        hinges = (self._slots, reach, self._weights, self._partner_weights, self.similar_offset, *self._shape)
+        sorting = (*hinges, known, starts, known_for, low, high, np.ascontiguousarray(rows), degrees, mixed, pulls)
         hits = np.empty(self._block_size + 8, np.int32)
         triples = np.empty((self._block_size * width if low < high else 0, 3), np.int32)
-        for own, near, block in self._blocks(embedded, mapped, metric, reach, low):
-            flags, ends = np.zeros(len(near) // 8 + 1, np.uint64), np.zeros(len(own) + 1, np.int32)
-            limits = (self._firsts, reach, low, further)
-            _sift(
-                block,
-                own,
-                norms,
-                codes,
-                norms.take(near),
-                codes.take(near),
-                *limits,
-                flags.view(np.uint8),
-                flags,
-                hits,
-                ends,
-            )
-            hinges = (self._slots, reach, self._weights, self.on_pairs, self.similar_offset, self.dissimilar_offset)
-            folds = (np.ascontiguousarray(rows), degrees, mixed, pulls, sums)
-            sifted = (block, own, near, hits, ends, codes)
-            new = _sort(*sifted, *hinges, *self._shape, known, starts, known_for, low, high, triples, *folds)
+        found, count, values, nearer = [NO_TRIPLES], 0, 0.0, reduce(np.maximum, reach.T) - low
+        for own, near, block in self._blocks(embedded, mapped, metric, nearer):
+            words, ends = np.zeros(len(near) // 8 + 1, np.uint64), np.zeros(len(own) + 1, np.int32)
+            limits = (self._firsts, nearer, further, words.view(np.uint8), words)
+            _sift(block, own, norms, codes, norms.take(near), codes.take(near), *limits, hits, ends)
+            new, more = _sort(block, own, near, hits, ends, norms, codes, *sorting, triples)
             found.append(triples[:new].copy())
-            if (count := count + new) > most:
+            count, values = count + new, values + more
+            if count > most:
                 return None
-        slope = (
-            kernels.spread(rows, self._pulled, pulls.ravel(), -1.0, degrees, mixed) if sums[0] and rows.size else None
-        )
-        return Found(np.concatenate(found), float(sums[0]), float(sums[1]), float(sums[2]), slope)
+        if not (rows.size and (mass := float(pulls.sum()))):
+            return Found(np.concatenate(found), 0.0, 0.0, values, None)
+        similar = (mass + float(degrees.sum()) / 2) / 2 if self.on_pairs else 0.0  # the others' links are negative
+        offsets = similar * self.similar_offset + (mass - similar) * self.dissimilar_offset
+        slope = kernels.spread(rows, self._pulled, pulls.ravel(), -1.0, degrees, mixed)
+        return Found(np.concatenate(found), mass, offsets, values, slope)
 
     def _blocks(
-        self, embedded: Floats, mapped: Floats, metric: Floats, reach: Floats, low: float
+        self, embedded: Floats, mapped: Floats, metric: Floats, reach: Floats
     ) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Some anchors, the candidates that may matter to them, and the products of the two."""
-        parts = (
-            self._tiles.under(metric, reach.max(axis=1) - low) if self._tiles else [(self._anchors, self._candidates)]
-        )
+        parts = self._tiles.under(metric, reach) if self._tiles else [(self._anchors, self._candidates)]
         gathered, products = np.empty_like(embedded), np.empty(self._block_size)
         for anchors, near in parts:
             right = embedded.take(near, 0, gathered[: len(near)], "clip").T
@@ -127,36 +118,32 @@ def _sift(
     near_norms: Floats,
     near_codes: Ints,
     firsts: Ints,
-    reach: Floats,
-    low: float,
+    nearer: Floats,
     further: float,
     flags: Ints,
     words: Ints,
     hits: Ints,
     ends: Ints,
 ) -> None:
-    """List the places in each row of `block` that matter, and put their distances there.
+    """List the places in each row of `block` that matter: of another class if `nearer`, or of its own if `further`.
 
     They are flagged without a branch, and read eight at a time: `words` is the memory of `flags`.
     """
-    count = 0
-    for a in range(anchors.shape[0]):
-        i, nearer = anchors[a], -np.inf
-        for slot in range(reach.shape[1]):
-            nearer = reach[i, slot] if reach[i, slot] > nearer else nearer
-        below, above, code = nearer - low - norms[i], further - norms[i], codes[i]
+    (height, size), count = block.shape, 0
+    for a in range(height):
+        i = anchors[a]
+        norm, code = norms[i], codes[i]
+        below, above = nearer[i] - norm, further - norm
         # Unsigned indices need no check for wrapping around, which lets the loop vectorise.
-        for c in range(np.uint64(firsts[i]), np.uint64(block.shape[1])):
+        for c in range(np.uint64(firsts[i]), np.uint64(size)):
             shifted, same = near_norms[c] - 2 * block[a, c], near_codes[c] == code
             flags[c] = (same & (shifted > above)) | ((not same) & (shifted < below))
-        for word in range(words.shape[0]):
+        for word in range(size // 8 + 1):
             if words[word]:
                 for place in range(8 * word, 8 * word + 8):
-                    hits[np.uint64(count)] = place
+                    hits[count] = place
                     count += flags[place]
                 words[word] = 0
-        for hit in range(ends[a], count):
-            block[a, hits[hit]] = norms[i] + near_norms[hits[hit]] - 2 * block[a, hits[hit]]
         ends[a + 1] = count
 
 
@@ -167,13 +154,13 @@ def _sort(
     near: Ints,
     hits: Ints,
     ends: Ints,
+    norms: Floats,
     codes: Ints,
     slots: Ints,
     reach: Floats,
     weights: Floats,
-    on_pairs: bool,
+    partner_weights: Floats,
     similar_offset: float,
-    dissimilar_offset: float,
     width: float,
     cap: float,
     known: Ints,
@@ -181,47 +168,42 @@ def _sort(
     known_for: Ints,
     low: float,
     high: float,
-    found: Ints,
     rows: Floats,
     degrees: Floats,
     mixed: Floats,
     pulls: Floats,
-    sums: Floats,
-) -> int:
-    """Write the sifted hinges to `found`, and say how many; or add them to the sums, as `kernels.spread` has them."""
-    count = 0
-    folded = offsets = values = 0.0
-    for a in range(anchors.shape[0]):
+    found: Ints,
+) -> tuple[int, float]:
+    """Write the sifted hinges to `found`, or add them to the sums of `kernels.spread`. Give the count and the value."""
+    count, values, targets = 0, 0.0, slots.shape[1]
+    for a in range(block.shape[0]):
         i = anchors[a]
         for place in range(starts[i], starts[i + 1]):
             j, l = known[place, 1], known[place, 2]
-            for slot in range(slots.shape[1]):
-                if l == i or slots[i, slot] == j:
+            for slot in range(targets):
+                if (l == i) | (slots[i, slot] == j):
                     known_for[j if l == i else l, slot] = i
         for hit in range(ends[a], ends[a + 1]):
-            l, distance, link = near[hits[hit]], block[a, hits[hit]], 0.0
-            same, mass = codes[l] == codes[i], weights[i] * (weights[l] if on_pairs else 1.0)
-            for slot in range(slots.shape[1]):
+            column = hits[hit]
+            other, link = near[column], 0.0
+            distance = norms[i] + norms[other] - 2 * block[a, column]
+            same, mass = codes[other] == codes[i], weights[i] * partner_weights[other]
+            for slot in range(targets):
                 residual = similar_offset + distance if same else reach[i, slot] - distance
-                if not residual > low or known_for[l, slot] == i:
-                    continue
-                if residual > high:
-                    slope = cap if residual >= width * cap else residual / width
-                    values += mass * slope * (residual - width / 2 * slope)
-                    offsets += mass * (similar_offset if same else dissimilar_offset)
-                    pulls[i, slot] += mass
-                    folded, link = folded + mass, link + (mass if same else -mass)
-                else:
-                    found[count, 0] = i
-                    found[count, 1] = l if same else slots[i, slot]
-                    found[count, 2] = i if same else l
-                    count += 1
+                if (residual > low) & (known_for[other, slot] != i):
+                    if residual > high:
+                        slope = cap if residual >= width * cap else residual / width
+                        values += mass * slope * (residual - width / 2 * slope)
+                        pulls[i, slot] += mass
+                        link += mass
+                    else:
+                        pulled, pushed = (other, i) if same else (slots[i, slot], other)
+                        found[count, 0], found[count, 1], found[count, 2] = i, pulled, pushed
+                        count += 1
             if link:
-                degrees[i] += link
-                degrees[l] += link
-                for column in range(rows.shape[1]):
-                    mixed[i, column] -= link * rows[l, column]
-    sums[0] += folded
-    sums[1] += offsets
-    sums[2] += values
-    return count
+                signed = link if same else -link
+                degrees[i] += signed
+                degrees[other] += signed
+                for feature in range(rows.shape[1]):
+                    mixed[i, feature] -= signed * rows[other, feature]
+    return count, values

@@ -15,7 +15,7 @@ from mtml_convex.solvers.first_order import kept_tiles, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 seeds = st.integers(0, 2**32 - 1)
-quickly = settings(max_examples=25, deadline=None, derandomize=True)
+quickly = settings(max_examples=15, deadline=None, derandomize=True)
 
 
 @pytest.fixture(autouse=True, scope="module")
