@@ -124,6 +124,7 @@ def test_it_is_small_and_holds_nothing_that_could_clash_or_load(tmp_path):
     slider = over_gamma()
     assert len(slider.html) < 20_000
     assert not re.search(r"\b(id|src|href)=|url\(|<script|<style", slider._repr_html_())
+    assert "data-lm-suppress-shortcuts" in ElementTree.fromstring(slider.html).find(".//input").attrib
     slider.save(tmp_path / "slider.html")
     assert slider.html in (tmp_path / "slider.html").read_text(encoding="utf-8")
 

@@ -60,7 +60,7 @@ def slider(problem: Problem, /, *, tasks: Iterable[Hashable] | None = None, **se
     """Move the ellipses, the active triplets and the gap together, as in `slider(problem, gamma=[1, 10])`.
 
     Every value is solved now, so moving the slider needs neither Python nor a network. The arrow keys move it too. A
-    notebook that is not trusted shows only the first value until its cell is run again.
+    notebook that is not trusted shows no picture until its cell is run again.
 
     The ellipses are those of `metrics`. With more than two features the plane is that of the mean metric, and an
     ellipse is the ellipsoid's cut by it. Lines join the rows of the pairs and triplets that `Result.kkt` lists, up to
