@@ -94,7 +94,7 @@ def test_the_command_fails_on_a_site_with_nothing_to_check(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         checker.main([str(tmp_path), "--browser", "no-such-browser"])
     assert checker.main([str(tmp_path), "--screenshots", str(tmp_path / "pictures")]) == 1
-    assert capsys.readouterr().out.splitlines()[:3] == [
-        f"the site has no {k}" for k in ("formulas", "sliders", "links")
+    assert capsys.readouterr().out.splitlines()[:4] == [
+        f"the site has no {k}" for k in ("formulas", "sliders", "links", "search box")
     ]
     assert (tmp_path / "pictures" / "index.png").stat().st_size

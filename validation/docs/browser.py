@@ -62,7 +62,9 @@ def check_site(browser: Browser, site: Path, screenshots: Path | None = None) ->
             sliders = page.locator(".mtml-slider").all()
             faults += [fault for place in range(len(sliders)) for fault in _slider_faults(page, sliders, place)]
             if path == site / "index.html":
-                faults += _search_faults(page)
+                boxes = page.get_by_role("textbox", name="Search").all()
+                faults += ["the search finds nothing" for box in boxes if not _finds(page, box)]
+                found.checked["search box"] = len(boxes)
             faults += [*errors, *_request_faults(site, [*requests, *survey["resources"]])]
             found.faults += [f"{path.relative_to(site)}: {fault}" for fault in dict.fromkeys(faults)]
             found.checked.update(pages=1, formulas=survey["formulas"], sliders=len(sliders))
@@ -73,7 +75,9 @@ def check_site(browser: Browser, site: Path, screenshots: Path | None = None) ->
             found.checked["links" if is_local else "links to other sites"] += 1
             if is_local and (fault := _link_fault(site, address, anchors)):
                 found.faults.append(f"{path.relative_to(site)}: {fault}")
-    found.faults += [f"the site has no {kind}" for kind in ("formulas", "sliders", "links") if not found.checked[kind]]
+    found.faults += [
+        f"the site has no {kind}" for kind in ("formulas", "sliders", "links", "search box") if not found.checked[kind]
+    ]
     return found
 
 
@@ -101,13 +105,13 @@ def _slider_faults(page: Page, sliders: list[Locator], place: int) -> Iterator[s
         yield f"{name} moves another slider"
 
 
-def _search_faults(page: Page) -> Iterator[str]:
-    for box in page.get_by_role("textbox", name="Search").all():
-        box.press_sequentially("metric")
-        try:
-            page.locator(".md-search-result__link").first.wait_for(timeout=_SEARCH_MILLISECONDS)
-        except NotInTime:
-            yield "the search finds nothing"
+def _finds(page: Page, box: Locator) -> bool:
+    box.press_sequentially("metric")
+    try:
+        page.locator(".md-search-result__link").first.wait_for(timeout=_SEARCH_MILLISECONDS)
+    except NotInTime:
+        return False
+    return True
 
 
 def _request_faults(site: Path, addresses: list[str]) -> Iterator[str]:

@@ -95,6 +95,6 @@ def _fingerprint() -> str:
     """Changes with the package's code, this tool's, and the versions installed."""
     digest = hashlib.sha256(str(sorted(f"{d.name} {d.version}" for d in distributions())).encode())
     for folder in ("formulations", "solvers", "mtml_convex", "validation/docs"):
-        for path in sorted((ROOT / folder).rglob("*.py")):
+        for path in sorted([*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.html")]):
             digest.update(path.read_bytes())
     return digest.hexdigest()
