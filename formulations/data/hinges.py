@@ -236,26 +236,20 @@ class AllPairs(Hinges):
     def scan(self, distances: Distances, above: float = 0.0) -> Iterator[tuple[ListedHinges, Floats]]:
         candidates = self.grid.candidates
         for anchors, counted, similar in self.grid.blocks():
-            level: Floats | float = self.threshold
+            block, levels = distances.block(anchors, candidates), np.full((1, 1), self.threshold)
             if self.baseline_rows is not None:
-                level = level + Distances.euclidean(self.baseline_rows).block(anchors, candidates)
-            signs = np.where(similar, 1.0, -1.0)
-            offsets = self.margin - signs * level
-            residuals = offsets + signs * distances.block(anchors, candidates)
-            found = row, column = np.nonzero(counted & (residuals > above) & ~(similar & self.dissimilar_only))
-            pairs = np.column_stack([anchors[row], candidates[column]])
-            yield (
-                ListedHinges.of_pairs(
-                    self.size,
-                    self.weight,
-                    pairs,
-                    similar[found],
-                    offsets[found],
-                    self.shape,
-                    self.grid.row_weights[pairs].prod(axis=1),
-                ),
-                residuals[found],
-            )
+                levels = levels + Distances.euclidean(self.baseline_rows).block(anchors, candidates)
+            # Most pairs are far from their kink, so only comparisons are spent on all.
+            room = self.margin - above
+            matters = ~similar & (block < levels + room)
+            if not self.dissimilar_only:
+                matters |= similar & (block > levels - room)
+            found = row, column = np.divmod(np.flatnonzero(matters & counted), len(candidates))
+            signs, pairs = np.where(similar[found], 1.0, -1.0), np.column_stack([anchors[row], candidates[column]])
+            offsets = self.margin - signs * np.broadcast_to(levels, block.shape)[found]
+            masses = self.grid.row_weights[pairs[:, 0]] * self.grid.row_weights[pairs[:, 1]]
+            chunk = ListedHinges.of_pairs(self.size, self.weight, pairs, signs > 0, offsets, self.shape, masses)
+            yield chunk, offsets + signs * block[found]
 
     def look_up(self, triples: Ints) -> ListedHinges:
         i, j, l = triples.T

@@ -145,7 +145,7 @@ class _Run:
         rows = max(len(task.rows) for task in lagrangian.space.tasks)
         is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
         on_factors = lagrangian.allows_factors and not is_tall
-        schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth)
+        schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth, is_tall and lagrangian.allows_factors)
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
         if on_factors:

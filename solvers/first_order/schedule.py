@@ -36,10 +36,13 @@ class Schedule:
         shifts: Whether the multipliers also move within a round over factors.
     """
 
-    def __init__(self, is_cold: bool, on_factors: bool, features: int, is_smooth: bool = False) -> None:
+    def __init__(
+        self, is_cold: bool, on_factors: bool, features: int, is_smooth: bool = False, is_tall: bool = False
+    ) -> None:
         self.is_cold, self.looseness, self.shifts = is_cold, max(tuning.LOOSENESS), not is_cold
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
         self._level, self._steps = starts["cold" if is_cold else "warm"]
+        self._level = max(self._level, tuning.TALL_LEVEL) if is_tall else self._level
         self._is_smooth = is_smooth
         self._entries = features * (features + 1) / 2
         self._rounds: list[Round] = []
