@@ -138,7 +138,7 @@ class Arrow:
         stacks.append((np.array([shared_ridge]), len(spokes[0].link)))
         self._stacks = [_Matrices(ridges, order, size, product) for ridges, order in stacks]
         self.residuals = 1 + self._differences([stack.x for stack in self._stacks])
-        #: Of the two bounds on each multiplier, which make up its residual; and its distances from those.
+        #: Of each multiplier's two bounds: the slacks, which make up the residual, and how far off the bounds are.
         self._slacks = np.maximum([-self.residuals, self.residuals], 0.0) + 1
         self._multipliers = self._loads * self._slacks[::-1] / self._slacks.sum(axis=0)
 

@@ -33,13 +33,14 @@ def differences(rows: Floats, mapped: Floats, triples: Ints) -> Floats:
 @compiled
 def _differences(rows: Floats, mapped: Floats, triples: Ints, known: Floats, anchor_of: Ints, result: Floats) -> None:
     """`known` takes each row's squared length, and its distance from the anchor that last needed it."""
-    for i in range(rows.shape[0]):
-        known[i, 0], anchor_of[i] = 0, -1
-        total = known[i, 0]
+    for row in range(rows.shape[0]):
+        known[row, 0], anchor_of[row] = 0, -1
+        total = known[row, 0]
         for column in range(rows.shape[1]):
-            total += mapped[i, column] * rows[i, column]
-        known[i, 0] = total
+            total += mapped[row, column] * rows[row, column]
+        known[row, 0] = total
     for m in range(triples.shape[0]):
+        # Unsigned indices need no check for wrapping around.
         i, near, far = np.uint32(triples[m, 0]), np.uint32(triples[m, 1]), np.uint32(triples[m, 2])
         known[i, 1], anchor_of[i] = 0, i
         for j in (near, far):
