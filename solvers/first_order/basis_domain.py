@@ -1,7 +1,7 @@
 """The weights of a basis with a group norm, as a domain of the interior-point method."""
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order import tuning
@@ -41,7 +41,8 @@ class Weights(Domain):
 
     def slope(self, forces: Floats) -> Floats:
         """That of all but the norm, under these multipliers of the hinges."""
-        slopes = [forces[own] @ features for own, features in zip(self._of_task, self._features, strict=True)]
+        parts = zip(self._of_task, self._singles or self._features, strict=True)
+        slopes = [forces[own].astype(features.dtype, copy=False) @ features for own, features in parts]
         found: Floats = self._linear + np.array(slopes) @ self._outer.T
         return found
 
@@ -59,7 +60,7 @@ class Weights(Domain):
         tied = units * own * np.sqrt(bends / (1 / tilt + (units**2 * ratios * own).sum(axis=0)))
         if (factored := self._factor_among_entries(curvatures, own, tied)) is None:
             return None
-        roots, factor = factored
+        (roots, factor), trsv = factored, blas.get_blas_funcs("trsv", dtype=factored[0].dtype)
 
         def of_cone(x: Floats) -> Floats:
             found: Floats = bends * (x - units * (units * x).sum(axis=0))
@@ -70,14 +71,17 @@ class Weights(Domain):
             return found
 
         def inverse(right: Floats) -> Floats:
-            met = lapack.dpotrs(factor, (roots @ without_hinges(right)[:, :, None]).ravel(), lower=1)[0]
+            met = (roots @ without_hinges(right).astype(roots.dtype, copy=False)[:, :, None]).ravel()
+            met = trsv(factor, trsv(factor, met, lower=1), lower=1, trans=1)
             return without_hinges(right - (met.reshape(n, 1, -1) @ roots)[:, 0])
 
         def solve(forces: Floats, aim: Floats) -> tuple[Floats, Floats]:
             in_bounds = (aim[n] - self.pair[1, n]) / tilt
             from_cone = aim[n + 1 :] + 2 * head * tail * in_bounds
             x = inverse(right := aim[:n] + from_cone - self.slope(forces))
-            for _ in range(0 if self._singles else tuning.REFINEMENTS):  # the identity cancels more and more digits
+            for _ in range(
+                0 if roots.dtype == np.float32 else tuning.REFINEMENTS
+            ):  # the identity cancels more and more digits
                 x += inverse(right - ratios * x - of_cone(x) - ((roots @ x[:, :, None]).mT @ roots)[:, 0])
             bounds = in_bounds / bends + 2 * head * (tail * x).sum(axis=0) / tilt
             reached = [aim[:n] - ratios * x, self.pair[1, n], from_cone - of_cone(x)]
@@ -153,7 +157,7 @@ class Weights(Domain):
             self._singles = None
             if factor is None:
                 return self._factor_among_entries(curvatures, own, tied)
-        return None if factor is None else (roots.astype(np.float64, copy=False), factor.astype(np.float64, copy=False))
+        return None if factor is None else (roots, factor)
 
 
 def _norms(columns: Floats) -> Floats:
