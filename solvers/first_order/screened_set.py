@@ -21,6 +21,7 @@ class ScreenedSet(WorkingSet):
         super().__init__(whole.hinges, whole.triples, whole.offsets, whole.masses, whole.unit)
         self._whole, self._rows, self._places = whole, rows, np.arange(len(whole.triples))
         self._is_guessed = False
+        self._residuals: Floats | None = None
 
     @staticmethod
     def suits(whole: WorkingSet) -> bool:
@@ -49,10 +50,13 @@ class ScreenedSet(WorkingSet):
             sums = np.zeros(len(rows)), np.zeros(rows.shape)
             self.folded_slope = kernels.spread(rows, whole.triples, masses, -1.0, *sums)
         self.searched_at, self.is_stale = metric, False
+        self._residuals = residuals if embedded.dtype == np.float64 else None
         return True
 
     def total(self, rows: Floats, metric: Floats) -> float:
-        return self._whole.total(rows, metric)
+        if self._residuals is None or np.abs(metric - self.searched_at).max() > 1e-14 * np.abs(metric).max():
+            return self._whole.total(rows, metric)
+        return self.hinges.shape.total(self._residuals, self._whole.masses)  # a round ends where it last searched
 
     def is_whole_at(self, metric: Floats) -> bool:
         return False

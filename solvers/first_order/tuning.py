@@ -117,7 +117,7 @@ OPENING_WORK, CLOSING_WORK = 3, 4
 
 # Screening a given list of hinges
 SCREENED_FROM = 10_000  # hinges in a task; fewer cost less than the rest of an evaluation
-SCREEN_RESERVE, SCREEN_RESERVES = 0.5, (0.05, 0.5)  # how far from its kink one stays listed: in 1/σ, and in offsets
+SCREEN_RESERVE, SCREEN_RESERVES = 0.25, (0.03, 0.3)  # how far from its kink one stays listed: in 1/σ, and in offsets
 
 # Interior-point steps
 MOST_WHOLE_LIST = 200_000  # hinges, all of which are listed
