@@ -54,7 +54,8 @@ class ScreenedSet(WorkingSet):
         return True
 
     def total(self, rows: Floats, metric: Floats) -> float:
-        if self._residuals is None or np.abs(metric - self.searched_at).max() > 1e-14 * np.abs(metric).max():
+        then = self.searched_at
+        if self._residuals is None or then is None or np.abs(metric - then).max() > 1e-14 * np.abs(metric).max():
             return self._whole.total(rows, metric)
         return self.hinges.shape.total(self._residuals, self._whole.masses)  # a round ends where it last searched
 
