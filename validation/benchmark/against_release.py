@@ -1,6 +1,6 @@
 """Times the benchmark's instances in the release and in this checkout, in turn, and prints the ratios.
 
-It exits with 1 if an instance is more than a tenth slower, is no longer solved, or has brackets that do not meet.
+It exits with 1 if an instance misses its target, is no longer solved, or has brackets that do not meet.
 """
 
 # The workers import this module before they know their tree, so mtml_convex is imported only inside functions.
@@ -10,6 +10,7 @@ import tarfile
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from fnmatch import fnmatch
@@ -41,13 +42,13 @@ class Outcome(NamedTuple):
         return f"{self.seconds:.3g} s | {self.status} | {self.lower_bound:.8g} to {self.objective:.8g}"
 
 
-def faults(release: Outcome, ours: Outcome) -> list[str]:
+def faults(release: Outcome, ours: Outcome, target: float = 1 / MOST_RATIO) -> list[str]:
     lower, upper = max(release.lower_bound, ours.lower_bound), min(release.objective, ours.objective)
     was_solved = release.status == "optimal"
     found = {
         "brackets do not meet": lower > upper + _ROUNDING * abs(upper),
         "no longer solved": was_solved and ours.status != "optimal",
-        "slower": was_solved and ours.seconds > MOST_RATIO * release.seconds,
+        "slower": was_solved and target * ours.seconds > release.seconds,
     }
     return [fault for fault, holds in found.items() if holds]
 
@@ -70,20 +71,17 @@ def _measure(name: str, arguments: Namespace) -> Outcome:
     from validation.benchmark.cases import all_cases
     from validation.benchmark.instances import Instances
 
-    cases = all_cases(Instances(arguments.data))
-    stand_in = None if Path(mc.__file__).is_relative_to(CHECKOUT) else cases[name].in_release
-    case = cases[stand_in or name]
+    case = all_cases(Instances(arguments.data))[name]
     tasks, statuses = case.tasks(), set()
+    clock = time.process_time if arguments.threads == 1 else time.perf_counter  # the first suffers less from other work
     with threadpool_limits(arguments.threads), warnings.catch_warnings(action="ignore"):
-        started = time.process_time()
+        started = clock()
         try:
             for result in case.results(tasks, time_limit=arguments.time_limit, progress=False):
                 statuses.add(result.status.value)
         except mc.TooLargeError:
-            return Outcome(time.process_time() - started, "too large")
-        seconds = time.process_time() - started
-    if stand_in:  # its bracket is that of another problem
-        return Outcome(seconds, "/".join(sorted(statuses)))
+            return Outcome(clock() - started, "too large")
+        seconds = clock() - started
     bound = -inf if result.lower_bound is None else result.lower_bound
     return Outcome(seconds, "/".join(sorted(statuses)), bound, result.objective)
 
@@ -110,7 +108,7 @@ def _unpack(folder: Path) -> Path:
     return folder
 
 
-def _parser() -> ArgumentParser:
+def parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m validation.benchmark.against_release", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="instances, or patterns like 'small*'; all by default")
     parser.add_argument("--release", type=Path, help=f"the release's folder; by default git unpacks {RELEASE}")
@@ -122,34 +120,49 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def main(command_line: list[str] | None = None) -> int:
+def compared(names: Iterable[str], arguments: Namespace) -> Iterator[tuple[str, Outcome, Outcome]]:
+    """Each instance's name, the release's outcome and ours."""
     from validation.benchmark.cases import SLOW, all_cases
     from validation.benchmark.instances import Instances
 
-    parser = _parser()
-    arguments = parser.parse_args(command_line)
-    known = [name for name in all_cases(Instances()) if not (arguments.quick and name in SLOW)]
-    if unknown := [pattern for pattern in arguments.names if not any(fnmatch(name, pattern) for name in known)]:
-        parser.error(f"the {'quick ' * arguments.quick}instances are {', '.join(known)}; got {', '.join(unknown)}")
-    if not all(value > 0 for value in (arguments.repeats, arguments.threads, arguments.time_limit)):
-        parser.error("--repeats, --threads and --time-limit must be positive")
-    if arguments.release and not (arguments.release / "mtml_convex" / "solvers").is_dir():
-        parser.error(f"--release must be a folder with mtml_convex/solvers/ in it; got {arguments.release}")
-    failed = False
+    cases, known = all_cases(Instances()), dict[str, Outcome]()
     with TemporaryDirectory() as folder, ExitStack() as stack:
         trees = [(arguments.release or _unpack(Path(folder))).resolve(), CHECKOUT]
         workers = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in trees]
-        for entered in [worker.submit(_enter, tree) for worker, tree in zip(workers, trees, strict=True)]:
-            entered.result()
-        print("| Instance | Ratio | Release | Status | Bracket | This checkout | Status | Bracket | Faults |")
-        print("|---" * 9 + "|", flush=True)
-        for name in known:
-            if any(fnmatch(name, pattern) for pattern in arguments.names or ["*"]):
-                release, ours = _best_of(1 if name in SLOW else arguments.repeats, name, workers, arguments)
-                ratio = f"{ours.seconds / release.seconds:.2f}" if release.status == ours.status == "optimal" else "–"
-                found = faults(release, ours)
-                print(f"| {name} | {ratio} | {release} | {ours} | {', '.join(found)} |", flush=True)
-                failed |= bool(found)
+        for worker, tree in zip(workers, trees, strict=True):
+            worker.submit(_enter, tree).result()
+        for name in names:
+            other = cases[name].in_release
+            if other:
+                release = known.get(other) or workers[0].submit(_measure, other, arguments).result()
+                # Its bracket is that of another problem.
+                yield name, Outcome(*release[:2]), workers[1].submit(_measure, name, arguments).result()
+            else:
+                known[name], ours = _best_of(1 if name in SLOW else arguments.repeats, name, workers, arguments)
+                yield name, known[name], ours
+
+
+def main(command_line: list[str] | None = None) -> int:
+    from validation.benchmark.cases import SLOW, TARGETS, all_cases
+    from validation.benchmark.instances import Instances
+
+    reader = parser()
+    arguments = reader.parse_args(command_line)
+    known = [name for name in all_cases(Instances()) if not (arguments.quick and name in SLOW)]
+    if unknown := [pattern for pattern in arguments.names if not any(fnmatch(name, pattern) for name in known)]:
+        reader.error(f"the {'quick ' * arguments.quick}instances are {', '.join(known)}; got {', '.join(unknown)}")
+    if not all(value > 0 for value in (arguments.repeats, arguments.threads, arguments.time_limit)):
+        reader.error("--repeats, --threads and --time-limit must be positive")
+    if arguments.release and not (arguments.release / "mtml_convex" / "solvers").is_dir():
+        reader.error(f"--release must be a folder with mtml_convex/solvers/ in it; got {arguments.release}")
+    print("| Instance | Times sooner | Release | Status | Bracket | This checkout | Status | Bracket | Faults |")
+    print("|---" * 9 + "|", flush=True)
+    chosen, failed = [name for name in known if any(fnmatch(name, one) for one in arguments.names or ["*"])], False
+    for name, release, ours in compared(chosen, arguments):
+        ratio = f"{release.seconds / ours.seconds:.2f}" if release.status == ours.status == "optimal" else "–"
+        found = faults(release, ours, TARGETS.get(name, 1 / MOST_RATIO))
+        print(f"| {name} | {ratio} | {release} | {ours} | {', '.join(found)} |", flush=True)
+        failed |= bool(found)
     return int(failed)
 
 

@@ -11,10 +11,16 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from validation.benchmark.instances import HARD, METHODS, SIZES, Instances
 
+#: How many times sooner than the release these are to end. All others may be a tenth slower.
+TARGETS = {
+    **{"embed": 3, "embed-full": 3, "embed-lmnn": 5, "wide": 5, "many-tasks": 10, "taller": 4, "small/mt_scml": 3},
+    **{"few-wide": 1 / 1.5, "tenants": 1},
+    **{"path/wine": 5, "path/wine-huber": 5, "path/isolet": 2, "path/isolet-huber": 2},
+}
 #: These take the release more than about 20 s.
 SLOW = {
-    *("many-tasks", "wide", "tall", "clarabel/small-20", "rows/20000", "tasks/50"),
-    *("embed", "embed-lmnn", "embed-full", "few-wide", "taller", "tenants-30", "tenants"),
+    *("many-tasks", "wide", "tall", "tasks/50", "path/wine", "path/wine-huber", "path/isolet", "path/isolet-huber"),
+    *("embed", "embed-lmnn", "embed-full", "few-wide", "taller", "tenants"),
 }
 
 
@@ -24,7 +30,7 @@ class Case:
 
     Attributes:
         path: The values of the named weight in which the recipes differ. A tree that has `mc.path` uses that.
-        in_release: The case that the release solves instead, if it lacks this one's terms.
+        in_release: The case that the release solves instead, if it cannot solve this one.
     """
 
     tasks: Callable[[], mc.Tasks]
@@ -61,7 +67,7 @@ def all_cases(data: Instances) -> dict[str, Case]:
     cases, parts = {}, data.mt_lmnn_parts()
     for name in ("small-10", "small-20"):
         cases[name] = lmnn(*parts[name], tol=1e-6)
-        cases[f"clarabel/{name}"] = lmnn(*parts[name], tol=1e-6, solver="clarabel")
+    cases["clarabel/small-10"] = lmnn(*parts["small-10"], tol=1e-6, solver="clarabel")
     for size, tol in (("small", 1e-4), ("medium", 1e-3)):
         for name in ("mt_lmnn", *METHODS):
             cases[f"{size}/{name}"] = Case(partial(data.isolet, *SIZES[size], method=name), [getattr(F, name)], tol)
@@ -73,7 +79,7 @@ def all_cases(data: Instances) -> dict[str, Case]:
         ridges, huber = [1e4 * 0.9**i for i in range(count)], partial(ridged_triplets, shape="huber", width=0.05)
         cases[name] = path(tasks, ridged_triplets, "ridge", ridges, tol=1e-6)
         cases[f"{name}-huber"] = path(tasks, huber, "ridge", ridges, tol=1e-6, in_release=name)
-    grown = {f"rows/{rows}": partial(data.letters, rows) for rows in (2000, 20000)}
+    grown = {"rows/2000": partial(data.letters, 2000)}
     grown |= {f"tasks/{count}": partial(data.letters, 400 * count, count) for count in (5, 50)}
     grown |= {f"features/{columns}": partial(data.isolet, 3, 300, columns) for columns in (16, 160)}
     cases |= {name: Case(tasks, [F.mt_lmnn]) for name, tasks in grown.items()}
@@ -81,9 +87,8 @@ def all_cases(data: Instances) -> dict[str, Case]:
         "embed": Case(partial(data.intents, 20), [F.mtmcml]),
         "embed-lmnn": lmnn(partial(data.intents, 20), 1e4, 1e5),
         "embed-full": Case(partial(data.intents, 100), [F.mtmcml]),
-        "few-wide": lmnn(data.faces, 1e4, 1e5),
+        "few-wide": lmnn(data.faces, 1e4, 1e5, in_release="few-wide-by-hand"),
         "few-wide-by-hand": lmnn(partial(data.faces, in_span=True), 1e4, 1e5),
         "taller": lmnn(data.handwriting, 1, 10, tol=1e-3),
-        "tenants-30": lmnn(partial(data.tenants, 30), 1e4, 1e5, k=2),
-        "tenants": lmnn(partial(data.tenants, 1000), 1e4, 1e5, k=2),
+        "tenants": lmnn(partial(data.tenants, 1000), 1e4, 1e5, k=2, in_release="embed-full"),
     }

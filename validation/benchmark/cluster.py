@@ -2,13 +2,10 @@
 
 import pickle
 import time
-import warnings
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -19,10 +16,7 @@ from threadpoolctl import threadpool_limits
 import mtml_convex as mc
 from mtml_convex.solvers.first_order.cluster import Cluster, Job, Place
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
-from validation.benchmark.cases import all_cases
-from validation.benchmark.instances import Instances
 from validation.benchmark.measure import compile_kernels
-from validation.data import add_data_argument
 
 MANY = 64
 WIRE = 1.25e9  # bytes a second, for the estimate: 10 Gbit/s
@@ -146,23 +140,3 @@ def _size(value: object) -> int:
 
 def _median_bytes(fit: Fit) -> str:
     return " and ".join(f"{median(getattr(trip, way) for trip in fit.trips) / 1e6:.2g} MB" for way in ("out", "back"))
-
-
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("instance", nargs="?", default="embed-full", help="one of the benchmark's")
-    parser.add_argument("--out", type=Path, help="a file to write the table to")
-    add_data_argument(parser)
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore", mc.DataWarning)
-    compile_kernels()
-    case = all_cases(Instances(arguments.data))[arguments.instance]
-    lines = [f"| {' | '.join(cells)} |" for cells in table(arguments.instance, case.recipes[0](case.tasks()), case.tol)]
-    lines.insert(1, "|---" * 3 + "|")
-    print(text := "\n".join(lines))
-    if arguments.out:
-        arguments.out.write_text(text + "\n")
-
-
-if __name__ == "__main__":
-    main()

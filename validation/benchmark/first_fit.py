@@ -1,7 +1,4 @@
-"""The first fit after installing, which compiles the kernels, against the second. Both are whole processes.
-
-`python -m validation.benchmark.first_fit` prints the two times and their ratio.
-"""
+"""The first fit after installing, which compiles the kernels, against the second. Both are whole processes."""
 
 import os
 import subprocess
@@ -19,10 +16,6 @@ class FirstFit(NamedTuple):
     first: float
     second: float
 
-    @property
-    def ratio(self) -> float:
-        return self.first / self.second
-
 
 def first_fit(repeats: int = 3) -> FirstFit:
     """The least of a few times of each, on one thread, for the package that this interpreter imports."""
@@ -38,8 +31,3 @@ def _seconds(cache: str) -> float:
     environment = os.environ | {"NUMBA_CACHE_DIR": cache, "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", _FIT], env=environment, check=True)
     return time.perf_counter() - started
-
-
-if __name__ == "__main__":
-    found = first_fit()
-    print(f"first {found.first:.2f} s, second {found.second:.2f} s, ratio {found.ratio:.2f}")

@@ -66,12 +66,24 @@ class Instances:
         return mc.Tasks.from_arrays(_scaled(data["X"][rows]), data["y"][rows], data["task"][rows])
 
     def tenants(self, count: int) -> mc.Tasks:
-        """Each task has five intents of one domain, with three examples of each."""
+        return mc.Tasks.from_arrays(*self.tenant_rows(count, tests=0)[0])
+
+    def tenant_rows(self, count: int, tests: int = 6) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Rows, labels and tasks to train on and to test on. A task has three examples of five related intents."""
         data, rng, rows = load("clinc_minilm", self.folder), np.random.default_rng(0), []
         for t in range(count):
             for intent in rng.choice(np.unique(data["y"][data["task"] == t % 10]), 5, replace=False):
                 rows += list(rng.choice(_training_rows(data, intent), 3, replace=False))
-        return mc.Tasks.from_arrays(_scaled(data["X"][rows]), data["y"][rows], np.repeat(np.arange(count), 15))
+        is_test = data["split"] == data["split"].max()
+        unseen = [
+            rng.choice(np.flatnonzero(is_test & (data["y"] == y)), tests, replace=False) for y in data["y"][rows[::3]]
+        ]
+        known = data["X"][rows].astype(float)
+        mean, spread = known.mean(axis=0), np.sqrt(known.var(axis=0).mean())
+        return [
+            ((data["X"][own] - mean) / spread, data["y"][own], np.repeat(np.arange(count), len(own) // count))
+            for own in (np.array(rows), np.concatenate(unseen))
+        ]
 
     def faces(self, in_span: bool = False) -> mc.Tasks:
         """200 rows of 1024 pixels, or with `in_span` the same rows rotated into their span."""

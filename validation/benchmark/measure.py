@@ -6,9 +6,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -26,23 +24,15 @@ class Run:
 
     seconds: float
     status: str
-    objective: float
-    gap: float | None
-    history: list[tuple[float, float | None]]
-    megabytes: float
     metrics: dict[Any, np.ndarray] | None = None
-
-    @property
-    def outcome(self) -> str:
-        gap = "none" if self.gap is None else f"{self.gap:.1e}"
-        return f"gap {gap}" + ("" if self.status == "optimal" else f" ({self.status.replace('_', ' ')})")
 
 
 def compile_kernels() -> None:
     """Load or compile the kernels of both precisions, which no timing includes."""
     rng = np.random.default_rng(0)
-    for features in (3, 40):
-        tasks = mc.Tasks.from_arrays(rng.standard_normal((40, features)), np.arange(40) % 2, np.arange(40) // 20)
+    for rows, features in ((40, 3), (80, 64)):
+        X = rng.standard_normal((rows, features))
+        tasks = mc.Tasks.from_arrays(X, np.arange(rows) % 2, 2 * np.arange(rows) // rows)
         for recipe in (F.mt_lmnn, F.tml, F.mtmcml):
             with warnings.catch_warnings(action="ignore"):
                 mc.solve(recipe(tasks), tol=0, atol=0, max_iter=16)  # long enough for Newton's rounds
@@ -54,9 +44,8 @@ def timed(build: Callable[[], Any], threads: int = 1, keep_metrics: bool = False
         started = time.perf_counter()
         result = mc.solve(build(), progress=False, **options)
         seconds = time.perf_counter() - started
-    history = [(step.seconds, step.gap) for step in result.history]
     metrics = dict(result.metrics) if keep_metrics else None
-    return Run(seconds, result.status.value, result.objective, result.gap, history, _peak_megabytes(), metrics)
+    return Run(seconds, result.status.value, metrics)
 
 
 def fastest(repeats: int, build: Callable[[], Any], **options: Any) -> Run:
@@ -64,14 +53,8 @@ def fastest(repeats: int, build: Callable[[], Any], **options: Any) -> Run:
     return min((timed(build, **options) for _ in range(repeats)), key=lambda run: run.seconds)
 
 
-def isolated(build: Callable[[], Any], **options: Any) -> Run:
-    """`timed` in a new process, so that the peak memory, which includes the interpreter, is this job's."""
-    with ProcessPoolExecutor(1, get_context("spawn"), compile_kernels) as pool:
-        return pool.submit(timed, build, **options).result()
-
-
-def peer(name: str, X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-    """The seconds and the metric of a peer's fit, on one thread."""
+def peer(X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """The seconds and the metric of metric-learn's LMNN, on one thread."""
     interpreter = os.environ.get("MTML_PEER_PYTHON")
     if interpreter is None:
         raise SystemExit("Set MTML_PEER_PYTHON to the interpreter of the peers' environment; see docs/benchmarks.md.")
@@ -80,12 +63,12 @@ def peer(name: str, X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(source, X=X, y=y)
         script = Path(__file__).with_name("peer.py")
-        subprocess.run([interpreter, "-W", "ignore", script, name, source, target], check=True, env=environment)
+        subprocess.run([interpreter, "-W", "ignore", script, source, target], check=True, env=environment)
         with np.load(target) as fitted:
             return float(fitted["seconds"]), fitted["metric"]
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     """From Linux's own record: getrusage would report the parent's peak in a new process."""
     status = Path("/proc/self/status")
     lines = status.read_text().splitlines() if status.exists() else []

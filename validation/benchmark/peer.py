@@ -1,21 +1,14 @@
-"""Fits one peer's LMNN: `python peer.py metric-learn|pylmnn IN.npz OUT.npz`, in the peers' own environment."""
+"""Fits metric-learn's LMNN: `python peer.py IN.npz OUT.npz`, in an environment of its own."""
 
 import sys
 import time
 
 import numpy as np
+from metric_learn import LMNN
 
 
-def main(peer: str, source: str, target: str) -> None:
-    data = np.load(source)
-    if peer == "metric-learn":
-        from metric_learn import LMNN
-
-        model = LMNN(n_neighbors=3)
-    else:
-        from pylmnn import LargeMarginNearestNeighbor
-
-        model = LargeMarginNearestNeighbor(n_neighbors=3, random_state=0)
+def main(source: str, target: str) -> None:
+    data, model = np.load(source), LMNN(n_neighbors=3)
     started = time.perf_counter()
     model.fit(data["X"], data["y"])
     np.savez(target, seconds=time.perf_counter() - started, metric=model.components_.T @ model.components_)

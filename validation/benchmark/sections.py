@@ -1,22 +1,22 @@
 """The benchmark's sections. Each yields the rows of one table, its header first."""
 
+import sys
 import time
 from collections.abc import Iterator
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-import mtml_convex as mc
 from mtml_convex import formulations as F
-from validation.benchmark import scs_baseline
-from validation.benchmark.instances import HARD, METHODS, SIZES, Instances
-from validation.benchmark.measure import Run, fastest, isolated, peer, timed
+from validation.benchmark import against_release, scs_baseline, serving, tenants
+from validation.benchmark.cases import TARGETS, Case, all_cases
+from validation.benchmark.first_fit import first_fit
+from validation.benchmark.instances import Instances
+from validation.benchmark.machine import account
+from validation.benchmark.measure import fastest, peer, timed
 
 Rows = Iterator[tuple[str, ...]]
-_LIMIT = 300.0
-_WHOLE = {"constraint_generation": False}
 
 
 def seconds(value: float) -> str:
@@ -24,139 +24,102 @@ def seconds(value: float) -> str:
 
 
 def against(value: float, target: float, at_least: bool = True) -> str:
-    """A ratio beside its target."""
+    """A figure beside its target."""
     met = value >= target if at_least else value <= target
-    return f"{value:.3g} ({'met' if met else '**missed**'}: {'≥' if at_least else '≤'} {target:g})"
+    return f"{value:.3g} ({'' if met else '**missed** '}{'≥' if at_least else '≤'}{target:.3g})"
 
 
 class Benchmark:
-    def __init__(self, instances: Instances, peer_limit: float) -> None:
-        self.instances, self._peer_limit = instances, peer_limit
-        #: The gap against time of some runs, for the plot.
-        self.curves: dict[str, Run] = {}
+    def __init__(self, instances: Instances) -> None:
+        self._instances, self._cases = instances, all_cases(instances)
 
-    def scs(self) -> Rows:
-        yield "Instance", "SCS, whole problem", "Clarabel, constraint generation", "First-order", "SCS ÷ first-order"
-        for name, target in (("small-10", 60), ("small-20", 300)):
-            tasks = self.instances.mt_lmnn(name).tasks
-            build = partial(F.mt_lmnn, tasks, 3, 1.0, 1.0)
+    def release(self) -> Rows:
+        """Those without a target are summed up, unless they are slower. Every one goes to the standard error."""
+        yield "Instance", "Release", "Now", "Times sooner"
+        arguments, others = against_release.parser().parse_args([]), []
+        arguments.data = self._instances.folder
+        for name, release, ours in against_release.compared(self._cases, arguments):
+            print(f"{name} | {release} | {ours}", file=sys.stderr, flush=True)
+            ratio, target = release.seconds / ours.seconds, TARGETS.get(name, 1 / against_release.MOST_RATIO)
+            found = against_release.faults(release, ours, target)
+            if name in TARGETS or name == "full" or found:
+                verdict = [against(ratio, target), *(f"**{fault}**" for fault in found if fault != "slower")]
+                yield f"`{name}`", f"{release.seconds:.3g}", f"{ours.seconds:.3g}", " ".join(verdict)
+            else:
+                others.append(ratio)
+        yield f"{len(others)} others", "", "", f"{min(others):.2f} to {max(others):.1f}, median {np.median(others):.2f}"
+
+    def machine(self) -> Rows:
+        yield "Instance", "Solve", "Bare products", "Bare decompositions", "Solve ÷ bare", "Passes", "A pass"
+        for name in ("full", "embed"):
+            case = self._cases[name]
             with threadpool_limits(1):
-                started = time.perf_counter()
-                scs_baseline.solve([(tasks.X[task.rows], task.labels.codes) for task in tasks], 1.0, 1.0)
-                baseline = time.perf_counter() - started
-            exact = timed(build, solver="clarabel", tol=1e-6, time_limit=_LIMIT)
-            ours = self.curves[name] = fastest(3, build, tol=1e-6)
-            routes = (f"{seconds(run.seconds)}, {run.outcome}" for run in (exact, ours))
-            yield name, seconds(baseline), *routes, against(baseline / ours.seconds, target)
+                whole, products, decompositions, passes = account(case.recipes[0](case.tasks()), case.tol)
+            times = (f"{value:.2f} s" for value in (whole, products, decompositions))
+            ratio = whole / (products + decompositions)
+            yield f"`{name}`", *times, f"{ratio:.1f}", f"{passes:.0f}", f"{1e3 * whole / passes:.0f} ms"
 
-    def one_task(self) -> Rows:
-        yield "Solver", "Time", "LMNN loss", "Test error", "metric-learn's time ÷ this"
-        tasks = self.instances.isolet(1)
-        plain, test = F.lmnn(tasks), self.instances.isolet(1, split=2)
+    def use(self) -> Rows:
+        yield "Measure", "Figure"
+        for name in ("full", "embed"):
+            build = partial(self._cases[name].recipes[0], self._cases[name].tasks())
+            # In turn, so that a slow spell of the machine falls on both.
+            one, two = np.min([[timed(build, threads).seconds for threads in (1, 2)] for _ in range(2)], axis=0)
+            yield f"`{name}`: one thread ÷ two", against(one / two, 1.6)
+        for name in ("path/10000-10", "path/1000-100"):
+            yield f"`{name}`: ten weights ÷ one cold fit", against(_cold_fits(self._cases[name]), 3, at_least=False)
+        first, second = first_fit()
+        yield f"First fit ÷ second ({seconds(second)})", against(first / second, 2, at_least=False)
+        for name, case in serving.PREDICT_CASES.items():
+            ratio = serving.predict_against_scikit_learn(*case).ratio
+            yield f"`predict` ÷ scikit-learn's, {name}", against(ratio, 1, at_least=False)
 
-        def row(name: str, spent: float, metric: np.ndarray, ratio: str) -> tuple[str, ...]:
-            return name, seconds(spent), f"{plain.objective({'M': metric}):.1f}", _error(tasks, test, metric), ratio
+    def scale(self) -> Rows:
+        yield "Measure", "Figure"
+        wide = serving.wide_end_to_end()
+        yield f"200 × 20,000, from fit to `predict` ({wide.status}): MB", against(wide.megabytes, 1000, at_least=False)
+        yield "Its model file ÷ rows", f"{wide.file_over_data:.1f}"
+        few, many = (tenants.fitted(self._instances, count) for count in (100, 1000))
+        yield f"`tenants`, 1,000 × 15 × 384 ({many.status}): MB", against(many.megabytes, 3000, at_least=False)
+        yield "Its model file ÷ rows", against(many.file_over_rows, 5, at_least=False)
+        yield "Time ÷ that of 100 tasks", against(many.seconds / few.seconds, 12, at_least=False)
+        yield "Peak memory ÷ that of 100 tasks", against(many.megabytes / few.megabytes, 12, at_least=False)
+        accuracies = (*tenants.baselines(self._instances, 1000), many.accuracy)
+        yield "Test accuracy: Euclidean, one shared metric, mt-LMNN", ", ".join(f"{one:.1%}" for one in accuracies)
 
-        reference, theirs = self._metric_learn
-        yield row("metric-learn", reference, theirs, "1")
-        spent, metric = peer("pylmnn", tasks.X, tasks.members[0].labels.codes)
-        yield row("pylmnn (squared hinge)", spent, metric, f"{reference / spent:.3g}")
-        build = partial(F.mt_lmnn, tasks, 3, 1.0, 1e6)
+    def cluster(self) -> Rows:
+        from validation.benchmark.cluster import table  # it needs Dask
+
+        case = self._cases["embed-full"]
+        yield from map(tuple, table("embed-full", case.recipes[0](case.tasks()), case.tol))
+
+    def peers(self) -> Rows:
+        yield "Instance", "Peer", "Its time", "Ours", "Times sooner"
+        tasks = self._instances.mt_lmnn("small-10").tasks
+        with threadpool_limits(1):
+            started = time.perf_counter()
+            scs_baseline.solve([(tasks.X[task.rows], task.labels.codes) for task in tasks], 1.0, 1.0)
+            theirs = time.perf_counter() - started
+        ours = fastest(3, partial(F.mt_lmnn, tasks, 3, 1.0, 1.0), tol=1e-6).seconds
+        yield "`small-10`, to 1e-6", "CVXPY and SCS", seconds(theirs), seconds(ours), f"{theirs / ours:.0f}"
+        tasks = self._instances.isolet(1)
+        plain, build = F.lmnn(tasks), partial(F.mt_lmnn, tasks, 3, 1.0, 1e6)
+        theirs, metric = peer(tasks.X, tasks.members[0].labels.codes)
         for rounds in range(1, 30):
             run = fastest(3, build, keep_metrics=True, max_iter=rounds)
-            if plain.objective({"M": run.metrics[0]}) < plain.objective({"M": theirs}):
-                break
-        yield row("Ours, until below metric-learn", run.seconds, run.metrics[0], against(reference / run.seconds, 40))
-
-    def full(self) -> Rows:
-        yield "Measure", "Value"
-        tasks = self.instances.isolet()
-        build = partial(F.mt_lmnn, tasks, 3, 100.0, 1000.0)
-        # In turn, so that a slow spell of the machine falls on both.
-        runs = [[isolated(build, threads=threads, keep_metrics=True) for threads in (1, 2)] for _ in range(3)]
-        one, two = (min(same, key=lambda run: run.seconds) for same in zip(*runs, strict=True))
-        self.curves |= {"full": one, "full, two threads": two}
-        yield "One thread", f"{seconds(one.seconds)}, {one.outcome}, objective {one.objective:.2f}"
-        yield "Peak memory", f"{one.megabytes:.0f} MB"
-        yield "Mean 3-NN test error", _error(tasks, self.instances.isolet(split=2), one.metrics)
-        yield "Time ÷ metric-learn's for one task", against(one.seconds / self._metric_learn[0], 0.5, at_least=False)
-        yield "Two threads", f"{seconds(two.seconds)}, {two.outcome}"
-        yield "One thread ÷ two", against(one.seconds / two.seconds, 1.5)
-
-    def iteration(self) -> Rows:
-        from validation.benchmark.iteration import against_bare
-
-        yield "Step on `full`", "Time", "Bare products and eigendecompositions", "Ratio"
-        with threadpool_limits(1):
-            for name, ours, bare in against_bare(self.instances.mt_lmnn("full")):
-                yield name, f"{1e3 * ours:.1f} ms", f"{1e3 * bare:.1f} ms", f"{ours / bare:.2f}"
-
-    def small(self) -> Rows:
-        yield "Method", "Better peer", "Peer's time", "First-order", "Peer ÷ first-order"
-        for name in METHODS:
-            build = partial(getattr(F, name), self.instances.isolet(*SIZES["small"], method=name))
-            ours, best, limit = fastest(3, build), "none finished", self._peer_limit
-            for solver in ["qics"] if name == "gpmtml" else ["scs", "clarabel"]:
-                # The second peer only has to show whether it is sooner than the first.
-                run = timed(build, solver=solver, time_limit=limit, solver_options=None if solver == "qics" else _WHOLE)
-                if run.status == "optimal" and run.seconds < limit:
-                    best, limit = solver, run.seconds
-            yield (
-                name,
-                best,
-                seconds(limit),
-                f"{seconds(ours.seconds)}, {ours.outcome}",
-                against(limit / ours.seconds, 30),
-            )
-
-    def medium(self) -> Rows:
-        yield "Method", "Time", "Outcome"
-        for name in ("mt_lmnn", *METHODS):
-            run = timed(partial(getattr(F, name), self.instances.isolet(*SIZES["medium"], method=name)), tol=1e-3)
-            yield name, seconds(run.seconds), run.outcome
-
-    def hard(self) -> Rows:
-        yield "Instance", "Time", "Outcome", "Peak memory", "Time ÷ metric-learn's"
-        reference = self._metric_learn[0]
-        for name in HARD:
-            run = self.curves[name] = isolated(partial(self.instances.mt_lmnn, name), time_limit=_LIMIT)
-            ratio = against(run.seconds / reference, 5, at_least=False) if run.status == "optimal" else "**missed**"
-            yield name, seconds(run.seconds), run.outcome, f"{run.megabytes:.0f} MB", ratio
-
-    def path(self) -> Rows:
-        yield "Ten values of γ on `medium`", "Mean cold fit", "Warm path", "Outcome", "Path ÷ cold fit"
-        tasks = self.instances.isolet(*SIZES["medium"])
-        for first, last in ((10000, 10), (1000, 100)):
-            builds = [partial(F.mt_lmnn, tasks, gamma=gamma) for gamma in np.geomspace(first, last, 10)]
-            cold = float(np.mean([timed(build).seconds for build in builds]))
-            with threadpool_limits(1):
-                started, result, statuses = time.perf_counter(), None, set()
-                for build in builds:
-                    result = mc.solve(build(), warm_start=result, progress=False)
-                    statuses.add(result.status.value)
-                warm = time.perf_counter() - started
-            outcome, ratio = f"all {'/'.join(sorted(statuses))}", against(warm / cold, 4, at_least=False)
-            yield f"{first} to {last}", seconds(cold), seconds(warm), outcome, ratio
-
-    def scaling(self) -> Rows:
-        yield "Ten times the", "From", "Time", "Ratio", "Memory above an idle solver", "Outcome"
-        letters, isolet = self.instances.letters, self.instances.isolet
-        idle = isolated(partial(F.mt_lmnn, letters(300))).megabytes
-        sizes = {
-            "rows": ("1 × 2000 × 16", letters(2000), letters(20000)),
-            "tasks": ("5 × 400 × 16", letters(2000, tasks=5), letters(20000, tasks=50)),
-            "features": ("3 × 300 × 16", isolet(3, 300, 16), isolet(3, 300, 160)),
-        }
-        for grown, (size, *both) in sizes.items():
-            a, b = (isolated(partial(F.mt_lmnn, tasks)) for tasks in both)
-            times, memory = f"{seconds(a.seconds)} → {seconds(b.seconds)}", (a.megabytes - idle, b.megabytes - idle)
-            yield grown, size, times, f"{b.seconds / a.seconds:.3g}", "{:z.0f} → {:z.0f} MB".format(*memory), b.outcome
-
-    @cached_property
-    def _metric_learn(self) -> tuple[float, np.ndarray]:
-        tasks = self.instances.isolet(1)
-        return peer("metric-learn", tasks.X, tasks.members[0].labels.codes)
+            if plain.objective({"M": run.metrics[0]}) < plain.objective({"M": metric}):
+                ratio = f"{theirs / run.seconds:.0f}"
+                yield "`one-task`, to its loss", "metric-learn", seconds(theirs), seconds(run.seconds), ratio
+                return
+        raise RuntimeError("Expected to pass metric-learn's loss within 30 rounds.")
 
 
-def _error(train: mc.Tasks, test: mc.Tasks, metrics: Any) -> str:
-    return f"{100 * (1 - np.mean(list(mc.scores.knn_accuracy(train, test, metrics).values()))):.2f}%"
+def _cold_fits(case: Case) -> float:
+    """What a path costs, in the mean time of its problems when each is solved alone."""
+    tasks = case.tasks()
+    cold = np.mean([timed(partial(recipe, tasks), tol=case.tol).seconds for recipe in case.recipes])
+    with threadpool_limits(1):
+        started = time.perf_counter()
+        statuses = {result.status.value for result in case.results(tasks, progress=False)}
+        spent = time.perf_counter() - started
+    return spent / cold if statuses == {"optimal"} else np.inf

@@ -1,7 +1,4 @@
-"""What a fitted model costs to use: `predict` against scikit-learn's neighbours, and wide rows from end to end.
-
-python -m validation.benchmark.serving
-"""
+"""What a fitted model costs to use: `predict` against scikit-learn's neighbours, and wide rows from end to end."""
 
 import tempfile
 import time
@@ -17,16 +14,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 import mtml_convex as mc
-from validation.benchmark.measure import _peak_megabytes
+from validation.benchmark.measure import peak_megabytes
 
 #: Training rows, queries and features.
 PREDICT_CASES = {
-    "few rows, 4 features": (1000, 50_000, 4),
-    "few rows, 16 features": (1000, 50_000, 16),
-    "few rows, 384 features": (1000, 50_000, 384),
-    "many rows, 4 features": (50_000, 50_000, 4),
-    "many rows, 16 features": (50_000, 50_000, 16),
-    "many rows, 384 features": (50_000, 5000, 384),
+    "1,000 × 50,000 × 4": (1000, 50_000, 4),
+    "1,000 × 50,000 × 16": (1000, 50_000, 16),
+    "50,000 × 50,000 × 16": (50_000, 50_000, 16),
+    "1,000 × 50,000 × 384": (1000, 50_000, 384),
 }
 
 
@@ -87,16 +82,10 @@ def _wide(rows: int, features: int) -> Wide:
         model, size = mc.load(path), path.stat().st_size
         accuracy = model.score(X[rows:], y[rows:], task=task[rows:])
     seconds = time.perf_counter() - started
-    return Wide(_peak_megabytes(), size / X[:rows].nbytes, model.result_.status.value, accuracy, seconds)
+    return Wide(peak_megabytes(), size / X[:rows].nbytes, model.result_.status.value, accuracy, seconds)
 
 
 def _seconds(job: Callable[[], object]) -> float:
     started = time.perf_counter()
     job()
     return time.perf_counter() - started
-
-
-if __name__ == "__main__":
-    for name, case in PREDICT_CASES.items():
-        print(name, predict_against_scikit_learn(*case), flush=True)
-    print(wide_end_to_end())

@@ -1,0 +1,133 @@
+"""A whole solve against the products and decompositions that it does, each timed bare, and its passes over the rows."""
+
+import time
+import timeit
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+
+import mtml_convex as mc
+from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.regularisers import QuadraticPiece
+from mtml_convex.solvers.first_order.search import Search
+from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
+from mtml_convex.solvers.first_order.workers import Workers
+
+
+class Operation(NamedTuple):
+    """A "product" of m × k and k × n, the "square" of an m × k matrix, or a function of np.linalg of order m."""
+
+    kind: str
+    dtype: np.dtype
+    m: int
+    k: int = 0
+    n: int = 0
+
+
+class Account(NamedTuple):
+    """Seconds in all, those of the bare products and of the bare decompositions, and the passes over every task."""
+
+    seconds: float
+    products: float
+    decompositions: float
+    passes: float
+
+
+def account(problem: mc.Problem, tol: float) -> Account:
+    """For a solve that ends in the rounds over factors. What is not counted here counts against the solver."""
+    counts, passes = Counter[Operation](), Counter[str]()
+
+    def counted(owner: Any, name: str, operations: Callable[..., Iterator[Operation]]) -> Any:
+        function = getattr(owner, name)
+
+        def call(*given: Any, **named: Any) -> Any:
+            counts.update(operations(*given))
+            passes[name] += owner in (HingeSum, SoftmaxSum, Search) and name != "_scatter"
+            return function(*given, **named)
+
+        return patch.object(owner, name, call)
+
+    with ExitStack() as stack:
+        for owner, name, operations in _COUNTED:
+            stack.enter_context(counted(owner, name, operations))
+        started = time.process_time()
+        result = mc.solve(problem, tol=tol, progress=False)
+        seconds = time.process_time() - started
+    if result.status != "optimal":
+        raise RuntimeError(f"Expected a certified solve; got {result}.")
+    bare = Counter[bool]()
+    for operation, count in counts.items():
+        bare[operation.k > 0] += count * _seconds(operation)
+    return Account(seconds, bare[True], bare[False], passes.total() / len(problem.tasks))
+
+
+def _seconds(operation: Operation) -> float:
+    kind, dtype, m, k, n = operation
+    rng = np.random.default_rng(0)
+    left, right = (rng.standard_normal(shape).astype(dtype) for shape in ((m, k or m), (k or m, n)))
+    square = left @ left.T + np.eye(m, dtype=dtype)
+    jobs = {"product": lambda: left @ right, "square": lambda: left @ left.T}
+    job = jobs.get(kind) or (lambda: getattr(np.linalg, kind)(square))
+    return min(timeit.repeat(job, timer=time.process_time, repeat=5, number=1))
+
+
+def _there_and_back(part: HingeSum | SoftmaxSum, matrix: np.ndarray) -> Iterator[Operation]:
+    (n, d), width = part.rows.shape, matrix.shape[1]
+    yield Operation("product", matrix.dtype, n, d, width)
+    yield Operation("product", matrix.dtype, d, n, width)
+
+
+def _softmax_on_factor(part: SoftmaxSum, factor: np.ndarray) -> Iterator[Operation]:
+    n, width = len(part.rows), factor.shape[1]
+    yield from _there_and_back(part, factor)
+    yield Operation("square", factor.dtype, n, width)
+    yield Operation("product", factor.dtype, n, n, width)
+
+
+def _softmax(part: SoftmaxSum, metric: np.ndarray) -> Iterator[Operation]:
+    n, d = part.rows.shape
+    yield Operation("product", metric.dtype, n, d, d)
+    yield Operation("product", metric.dtype, n, d, n)
+
+
+def _scatter(part: SoftmaxSum, anchors: np.ndarray, weights: np.ndarray) -> Iterator[Operation]:
+    d = part.rows.shape[1]
+    yield Operation("product", weights.dtype, *weights.shape, d)
+    yield Operation("product", weights.dtype, d, len(anchors), d)
+
+
+def _search(_: Search, embedded: np.ndarray, *rest: object) -> Iterator[Operation]:
+    yield Operation("product", embedded.dtype, *embedded.shape, len(embedded))
+
+
+def _quadratic(piece: QuadraticPiece, factors: dict[str, np.ndarray]) -> Iterator[Operation]:
+    for name, stack in factors.items():
+        d, rank = stack.shape[1:]
+        m, k = (rank, d) if name in piece._ridges else (d, rank)
+        yield from [Operation("square", stack.dtype, m, k), Operation("product", stack.dtype, d, m, rank)] * len(stack)
+
+
+def _products(_: Workers, pairs: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Operation]:
+    for left, right in pairs:
+        yield from [Operation("product", left.dtype, *left.shape[1:], right.shape[2])] * len(left)
+
+
+def _decomposition(kind: str) -> Callable[[np.ndarray], Iterator[Operation]]:
+    return lambda stack: iter([Operation(kind, stack.dtype, stack.shape[-1])] * (stack.size // stack.shape[-1] ** 2))
+
+
+_COUNTED = [
+    (HingeSum, "evaluate_factor", _there_and_back),
+    (HingeSum, "evaluate", _there_and_back),
+    (Search, "run", _search),
+    (SoftmaxSum, "evaluate_factor", _softmax_on_factor),
+    (SoftmaxSum, "_softmax", _softmax),
+    (SoftmaxSum, "_scatter", _scatter),
+    (QuadraticPiece, "factor_jobs", _quadratic),
+    (Workers, "products", _products),
+    *((np.linalg, kind, _decomposition(kind)) for kind in ("eigh", "eigvalsh", "cholesky")),
+]
