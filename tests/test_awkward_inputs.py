@@ -29,6 +29,7 @@ from tests.support import base_data
 pytestmark = stops_early
 
 X, y, task = base_data()
+IN_SPANS = ["mt-lmnn", "common-metric", "mtmcml", "online-smdm", "robust-mt-lmnn", "tml", "clustered-mcml"]
 LOW_RANK = ("mtmlcs", "cp-mtml", *NEURAL)
 
 
@@ -122,7 +123,7 @@ def test_very_wide_data_is_solved_without_a_square_matrix_or_refused_at_once(met
     model = small(method, max_iter=1, **arguments)
     tracemalloc.start()
     try:
-        if method in LOW_RANK:
+        if method in (*LOW_RANK, *IN_SPANS):
             assert np.isfinite(model.fit_transform(*data)).all()
         else:
             with pytest.raises(mc.TooLargeError, match=r"3\.5 GB.*PCA.*CPMTML"):

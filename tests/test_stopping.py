@@ -20,7 +20,7 @@ from mtml_convex.formulations.data import neighbours
 from mtml_convex.solvers.core import interrupts, pace
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.exact.backends import Backend
-from mtml_convex.solvers.first_order import search
+from mtml_convex.solvers.first_order.per_task import search
 from tests.estimators.support import for_methods, small, stops_early
 from tests.support import base_data
 

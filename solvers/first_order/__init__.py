@@ -1,11 +1,9 @@
 """Our own solver for convex problems: an augmented Lagrangian method built from matrix products.
 
-`driver` runs the rounds. Each minimises the `lagrangian`, a sum of pieces (`losses`, `regularisers`, `divergence`,
-`limits`):
-at first over low-rank factors (`factored`, by `lbfgs`), and then with the penalties of the `cones`, by `newton` along
-`directions` from conjugate gradients. A loss reaches its tasks through a `group`, of a kind that `grouping` chooses.
-Two kinds of small problem first get `interior` steps on a `whole_list` of hinges: a path with few unknowns
-(`following`), and the weights of a basis (`composing`).
+`driver` runs the rounds, on the problem as `spans` restates it. Each minimises the `lagrangian`, a sum of `pieces`: at
+first over low-rank factors (`factored`, by `lbfgs`), and then with the penalties of the `cones`, by `newton` along
+`directions` from conjugate gradients. A loss reaches its `per_task` parts through one of the `groups`. Some small
+problems first get `interior` steps.
 """
 
 from mtml_convex.solvers.first_order.driver import solve

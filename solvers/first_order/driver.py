@@ -23,11 +23,12 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.core.result import Result, Status
-from mtml_convex.solvers.first_order import repeats, tuning
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.cluster import ClusterLost, cluster_for
-from mtml_convex.solvers.first_order.composing import compose
 from mtml_convex.solvers.first_order.factored import FactoredDescent
-from mtml_convex.solvers.first_order.following import Follower
+from mtml_convex.solvers.first_order.interior import repeats
+from mtml_convex.solvers.first_order.interior.composing import compose
+from mtml_convex.solvers.first_order.interior.following import Follower
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.phase_one import seek_anchor

@@ -19,11 +19,11 @@ from mtml_convex.solvers.core.domains import confinement
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, cone_penalty
-from mtml_convex.solvers.first_order.divergence import DivergencePiece
-from mtml_convex.solvers.first_order.limits import LimitPiece
-from mtml_convex.solvers.first_order.losses import LossPiece, SoftmaxPiece, comparison_piece
-from mtml_convex.solvers.first_order.piece import Piece, Stiffness, TermPiece
-from mtml_convex.solvers.first_order.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
+from mtml_convex.solvers.first_order.pieces.divergence import DivergencePiece
+from mtml_convex.solvers.first_order.pieces.limits import LimitPiece
+from mtml_convex.solvers.first_order.pieces.losses import LossPiece, SoftmaxPiece, comparison_piece
+from mtml_convex.solvers.first_order.pieces.piece import Piece, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.pieces.regularisers import EnvelopePiece, QuadraticPiece, SmoothPiece
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 

@@ -13,8 +13,8 @@ from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.pace import seconds_to_decompose
-from mtml_convex.solvers.first_order.divergence import with_best_centres
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.pieces.divergence import with_best_centres
 from mtml_convex.solvers.first_order.space import Space
 
 _RESCALINGS = 4

@@ -39,16 +39,12 @@ LEVEL_RISE, LEVEL_RESPONSE = 0.65, 0.22  # after a usual round, and how much les
 STEP_GROWTH, STEP_RESPONSE = 1.15, 0.15  # the same for the number of steps, which stiffer penalties call for
 GAP_CUT, LAST_MARGIN, SHORTEST_ROUND = 5, 1.5, 0.4  # a whole round cuts the gap five times, so the last is shortened
 CRAWLING_GAP, CRAWLING_PACE = 0.1, 0.6  # this gap, with so much of the last round's fall again, calls for Newton
-
 SMOOTH_STEPS = 22.0  # in a later round where no multipliers move: fewer do not repay its decompositions
-SHARPENINGS = (
-    12,
-    3,
-    1.5,
-)  # gaps, as multiples of the tolerance, that one more ascent in the cones' multipliers may close
+SHARPENINGS = (12, 3, 1.5)  # gaps, in tolerances, that one more ascent in the cones' multipliers may close
 
 # The steps over factors
 CURVATURE_FLOOR = 0.3  # added to every curvature, as a share of the typical one, so that no step is boundless
+LEAST_COUPLED = 0.1  # share of a coupled matrix's own curvature that counts, however freely all move together
 COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped, since optima have low rank
 SPARE_SHARE = 2e-5  # of the gap, that the dropped eigenvalues may be worth; they cost the bound far more
 OPENING_RHO, CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gradient step that begins a round
@@ -89,8 +85,6 @@ SINGLE_FROM = 40  # features from which single precision pays; directions need n
 ITERATION_COST, CALL_COST, ENTRY_COST = 4e6, 1e6, 60.0  # the interpreter's share of each, and memory's of an entry
 ROUND_TRIP_COST = 5e8  # to a cluster: about 20 ms, for every product but only once for the blocks
 LIFT_EXPONENTS, LEAST_LIFT = (-14, 20, 2), 1e-6  # a block's diagonal rises from rounding's size, even where it is zero
-
-LEAST_COUPLED = 0.1  # share of a coupled matrix's own curvature that counts, however freely all move together
 
 # The envelopes
 ENVELOPE_GROWTH = 0.3  # the power of the hinges' penalty in that of a prox, as the stiffness already follows it

@@ -20,7 +20,9 @@ from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.first_order import cluster as plumbing
-from mtml_convex.solvers.first_order import remote_group, tuning, working_set
+from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.groups import remote_group
+from mtml_convex.solvers.first_order.per_task import working_set
 from tests.language.support import M0, RIDGES, M
 from tests.support import swept
 

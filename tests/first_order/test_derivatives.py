@@ -6,9 +6,9 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import Certificate
-from mtml_convex.solvers.first_order import hinge_loss
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.per_task import hinge_loss
 from mtml_convex.solvers.first_order.workers import Workers
 from tests.support import known_cases, known_problem
 

@@ -11,8 +11,9 @@ from mtml_convex import formulations as F
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics.rounding import psd_above
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import softmax_loss, tuning
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.lbfgs import LBFGS, Position
+from mtml_convex.solvers.first_order.per_task import softmax_loss
 from tests.support import swept
 
 

@@ -8,7 +8,10 @@ import pytest
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import piece, repeats, softmax_loss, tuning, working_set
+from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.interior import repeats
+from mtml_convex.solvers.first_order.per_task import softmax_loss, working_set
+from mtml_convex.solvers.first_order.pieces import piece
 from tests.support import ROUNDING, base_data, for_known_cases, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")

@@ -12,7 +12,9 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import driver, piece, screened_set, tuning
+from mtml_convex.solvers.first_order import driver, tuning
+from mtml_convex.solvers.first_order.per_task import screened_set
+from mtml_convex.solvers.first_order.pieces import piece
 from tests.support import ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")

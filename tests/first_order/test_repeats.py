@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import arrow, driver, repeats
-from mtml_convex.solvers.first_order.merger import Merger
+from mtml_convex.solvers.first_order import driver
+from mtml_convex.solvers.first_order.interior import arrow, repeats
+from mtml_convex.solvers.first_order.interior.merger import Merger
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 

@@ -11,7 +11,7 @@ from mtml_convex.formulations.data import neighbours, tiles
 from mtml_convex.formulations.data.comparisons import PairGrid
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.hinges import AllPairs
-from mtml_convex.solvers.first_order import kept_tiles, search
+from mtml_convex.solvers.first_order.per_task import kept_tiles, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 seeds = st.integers(0, 2**32 - 1)

@@ -14,9 +14,9 @@ from mtml_convex.formulations.numerics.shapes import Ramp
 from mtml_convex.solvers.certificate import Certificate, lower_bound
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockLayout, BlockMatrix
+from mtml_convex.solvers.first_order.groups.split_group import JoinedGroups
+from mtml_convex.solvers.first_order.groups.stacked_group import StackedHinges, StackedSoftmax
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
-from mtml_convex.solvers.first_order.split_group import JoinedGroups
-from mtml_convex.solvers.first_order.stacked_group import StackedHinges, StackedSoftmax
 from mtml_convex.solvers.first_order.workers import Workers
 from tests.language.support import M0, RIDGES, M
 from tests.support import swept

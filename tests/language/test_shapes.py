@@ -10,7 +10,8 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.numerics import shapes
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.first_order import grouping, working_set
+from mtml_convex.solvers.first_order.groups import grouping
+from mtml_convex.solvers.first_order.per_task import working_set
 from tests.language.support import M0, RIDGES, M, solved
 from tests.support import swept
 from validation.transcriptions import language as plain

@@ -13,8 +13,8 @@ from mtml_convex import formulations as F
 from mtml_convex.solvers.exact import scope
 from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.first_order.cones import MatrixCone
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
-from mtml_convex.solvers.first_order.regularisers import QuadraticPiece
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.pieces.regularisers import QuadraticPiece
 from validation import audit, cross_check, random_problems, transcriptions
 from validation.cases import all_cases
 from validation.random_instances import WEIGHTS, instance

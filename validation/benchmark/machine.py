@@ -11,10 +11,10 @@ from unittest.mock import patch
 import numpy as np
 
 import mtml_convex as mc
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
-from mtml_convex.solvers.first_order.regularisers import QuadraticPiece
-from mtml_convex.solvers.first_order.search import Search
-from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.per_task.search import Search
+from mtml_convex.solvers.first_order.per_task.softmax_loss import SoftmaxSum
+from mtml_convex.solvers.first_order.pieces.regularisers import QuadraticPiece
 from mtml_convex.solvers.first_order.workers import Workers
 
 

@@ -5,7 +5,7 @@ from scipy.linalg import blas, lapack
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, symmetrise
-from mtml_convex.solvers.first_order.interior import Domain, Kinks, Solve, cholesky, distinct_entries
+from mtml_convex.solvers.first_order.interior.steps import Domain, Kinks, Solve, cholesky, distinct_entries
 from mtml_convex.solvers.first_order.kernels import packed_products
 
 

@@ -13,9 +13,9 @@ from mtml_convex.formulations.terms.sparsity import GroupSparsity
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.basis_domain import Weights
-from mtml_convex.solvers.first_order.interior import Interior
-from mtml_convex.solvers.first_order.whole_list import whole_list
+from mtml_convex.solvers.first_order.interior.basis_domain import Weights
+from mtml_convex.solvers.first_order.interior.steps import Interior
+from mtml_convex.solvers.first_order.interior.whole_list import whole_list
 
 
 def compose(monitor: Monitor, certificate: Certificate) -> None:

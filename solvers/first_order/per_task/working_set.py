@@ -6,7 +6,7 @@ from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels
-from mtml_convex.solvers.first_order.search import CHEAP_ROWS, NO_TRIPLES, Search
+from mtml_convex.solvers.first_order.per_task.search import CHEAP_ROWS, NO_TRIPLES, Search
 
 _MOST_LISTED = 30_000_000  # about 3 GB
 _LEAST_CHEAP = 48  # rows; where fewer count as cheap, the calls of a search cost more than an evaluation

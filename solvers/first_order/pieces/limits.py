@@ -18,8 +18,8 @@ from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Boost, Piece, Product, Stiffness, TermPiece
-from mtml_convex.solvers.first_order.regularisers import EnvelopePiece
+from mtml_convex.solvers.first_order.pieces.piece import Boost, Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.pieces.regularisers import EnvelopePiece
 from mtml_convex.solvers.first_order.space import Space
 
 

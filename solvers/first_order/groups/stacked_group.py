@@ -15,7 +15,7 @@ from scipy.special import entr
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.group import (
+from mtml_convex.solvers.first_order.groups.group import (
     NO_LISTING,
     Block,
     Evidence,

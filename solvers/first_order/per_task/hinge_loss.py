@@ -13,10 +13,9 @@ from mtml_convex.formulations.data.distances import Line, twins
 from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets, Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
-from mtml_convex.solvers.first_order.group import Pulls
-from mtml_convex.solvers.first_order.screened_set import ScreenedSet
-from mtml_convex.solvers.first_order.task_loss import TaskLoss
-from mtml_convex.solvers.first_order.working_set import SearchedSet, WorkingSet
+from mtml_convex.solvers.first_order.per_task.screened_set import ScreenedSet
+from mtml_convex.solvers.first_order.per_task.task_loss import Pulls, TaskLoss
+from mtml_convex.solvers.first_order.per_task.working_set import SearchedSet, WorkingSet
 
 _DRIFT = 0.05
 _PAIR_COST = 25  # entries of a matrix whose product with a factor takes as long as one pair does

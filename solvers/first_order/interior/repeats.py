@@ -18,8 +18,8 @@ from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, Hinge
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.first_order import kernels
-from mtml_convex.solvers.first_order.arrow import Arrow, Spoke, slope_of
-from mtml_convex.solvers.first_order.merger import Merger
+from mtml_convex.solvers.first_order.interior.arrow import Arrow, Spoke, slope_of
+from mtml_convex.solvers.first_order.interior.merger import Merger
 
 _MOST_DISTINCT, _LEAST_REPEATS = 0.5, 8  # the share of the rows, and the declared hinges for each merged one
 _MOST_TASK_ORDER, _MOST_SHARED_ORDER = 24, 48  # the equations' cost grows with the sixth power

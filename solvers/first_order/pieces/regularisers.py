@@ -14,7 +14,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.piece import Boost, FactorJobs, Piece, Product, Stiffness, TermPiece
+from mtml_convex.solvers.first_order.pieces.piece import Boost, FactorJobs, Piece, Product, Stiffness, TermPiece
 from mtml_convex.solvers.first_order.space import Space
 
 

@@ -16,13 +16,7 @@ from mtml_convex.formulations.data.hinges import Hinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
 from mtml_convex.solvers.first_order.kernels import packed_products
-
-
-class Pulls(NamedTuple):
-    """Pairs whose distances are simply added, as triples (i, j, i), and their weights."""
-
-    triples: Ints
-    weights: Floats
+from mtml_convex.solvers.first_order.per_task.task_loss import Pulls
 
 
 class HingeTask(NamedTuple):

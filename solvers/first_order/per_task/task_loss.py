@@ -2,9 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mtml_convex.formulations.data.distances import Line
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+
+
+class Pulls(NamedTuple):
+    """Pairs whose distances are simply added, as triples (i, j, i), and their weights."""
+
+    triples: Ints
+    weights: Floats
 
 
 class TaskLoss(ABC):

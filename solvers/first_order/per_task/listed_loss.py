@@ -8,8 +8,8 @@ from mtml_convex.formulations.data.distances import twins
 from mtml_convex.formulations.data.hinges import ListedHinges
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
-from mtml_convex.solvers.first_order.working_set import WorkingSet
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.per_task.working_set import WorkingSet
 
 
 class ListedSum(HingeSum):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.solvers.first_order.group import Block, Evidence, Features, Listing, Measure, TaskGroup
+from mtml_convex.solvers.first_order.groups.group import Block, Evidence, Features, Listing, Measure, TaskGroup
 from mtml_convex.solvers.first_order.workers import Workers
 
 #: Something to do with a group. It can be pickled.

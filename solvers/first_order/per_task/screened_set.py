@@ -4,7 +4,7 @@ import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
-from mtml_convex.solvers.first_order.working_set import WorkingSet
+from mtml_convex.solvers.first_order.per_task.working_set import WorkingSet
 
 
 class ScreenedSet(WorkingSet):

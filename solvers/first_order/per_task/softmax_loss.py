@@ -10,7 +10,7 @@ from mtml_convex.formulations.data.distances import Line
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.terms.mcml import SoftNeighbours
-from mtml_convex.solvers.first_order.task_loss import TaskLoss
+from mtml_convex.solvers.first_order.per_task.task_loss import TaskLoss
 
 _KEPT_ENTRIES = 1 << 22  # with more pairs than this, the probabilities are recomputed block by block
 _FACTORED_ENTRIES = 1 << 24  # on factors all pairs are held at once, as their symmetry halves the products

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.solvers.first_order.group import (
+from mtml_convex.solvers.first_order.groups.group import (
     NO_LISTING,
     Block,
     Evidence,
@@ -16,10 +16,10 @@ from mtml_convex.solvers.first_order.group import (
     TaskGroup,
     blocks_of,
 )
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
-from mtml_convex.solvers.first_order.joined import Joined
-from mtml_convex.solvers.first_order.listed_loss import ListedSum
-from mtml_convex.solvers.first_order.task_loss import TaskLoss
+from mtml_convex.solvers.first_order.groups.joined import Joined
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.per_task.listed_loss import ListedSum
+from mtml_convex.solvers.first_order.per_task.task_loss import TaskLoss
 from mtml_convex.solvers.first_order.workers import Workers
 
 

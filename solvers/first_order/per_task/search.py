@@ -10,8 +10,8 @@ from mtml_convex.formulations.data.hinges import AllPairs, AllTriplets
 from mtml_convex.formulations.data.tiles import are_worthwhile
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.solvers.first_order import kernels
-from mtml_convex.solvers.first_order.kept_tiles import KeptTiles
 from mtml_convex.solvers.first_order.kernels import compiled
+from mtml_convex.solvers.first_order.per_task.kept_tiles import KeptTiles
 
 NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
 CHEAP_ROWS = 2  # a feature, up to which a search costs less than the rest of an evaluation

@@ -16,8 +16,8 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.cluster import Cluster, Place
-from mtml_convex.solvers.first_order.group import NO_LISTING, Evidence, Listing, Measure, Task, TaskGroup
-from mtml_convex.solvers.first_order.split_group import Call, SplitGroup
+from mtml_convex.solvers.first_order.groups.group import NO_LISTING, Evidence, Listing, Measure, Task, TaskGroup
+from mtml_convex.solvers.first_order.groups.split_group import Call, SplitGroup
 from mtml_convex.solvers.first_order.workers import Workers
 
 _INSIST = methodcaller("expire", True)

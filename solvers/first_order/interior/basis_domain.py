@@ -5,7 +5,7 @@ from scipy.linalg import blas
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.interior import Domain, Kinks, Solve, cholesky, distinct_entries, recentring
+from mtml_convex.solvers.first_order.interior.steps import Domain, Kinks, Solve, cholesky, distinct_entries, recentring
 from mtml_convex.solvers.first_order.kernels import packed_products
 
 _LIFT = 100  # roundings of a diagonal, since the hinges may leave some directions of a metric without curvature

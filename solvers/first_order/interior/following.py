@@ -17,9 +17,9 @@ from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.interior import Interior
-from mtml_convex.solvers.first_order.matrix_domain import Matrices
-from mtml_convex.solvers.first_order.whole_list import WholeList, whole_list
+from mtml_convex.solvers.first_order.interior.matrix_domain import Matrices
+from mtml_convex.solvers.first_order.interior.steps import Interior
+from mtml_convex.solvers.first_order.interior.whole_list import WholeList, whole_list
 
 
 class _Solution(NamedTuple):

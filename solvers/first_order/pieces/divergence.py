@@ -15,7 +15,7 @@ from mtml_convex.formulations.numerics.linalg import as_stack, compose, log_diff
 from mtml_convex.formulations.numerics.rounding import least_log_det
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
-from mtml_convex.solvers.first_order.piece import Product, Stiffness, TermPiece, pulled_roots
+from mtml_convex.solvers.first_order.pieces.piece import Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order import kernels, tuning
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum
 
 
 class Joined:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mtml_convex.solvers.first_order import tuning
-from mtml_convex.solvers.first_order.group import HingeTask, SoftmaxTask, Task, TaskGroup
-from mtml_convex.solvers.first_order.hinge_loss import HingeSum, suits_kernels
-from mtml_convex.solvers.first_order.listed_loss import ListedSum
-from mtml_convex.solvers.first_order.remote_group import RemoteGroup
-from mtml_convex.solvers.first_order.softmax_loss import SoftmaxSum
-from mtml_convex.solvers.first_order.split_group import JoinedGroups
-from mtml_convex.solvers.first_order.stacked_group import StackedHinges, StackedSoftmax
-from mtml_convex.solvers.first_order.threaded_group import ThreadedGroup, ThreadedHinges, ThreadedThresholds
+from mtml_convex.solvers.first_order.groups.group import HingeTask, SoftmaxTask, Task, TaskGroup
+from mtml_convex.solvers.first_order.groups.remote_group import RemoteGroup
+from mtml_convex.solvers.first_order.groups.split_group import JoinedGroups
+from mtml_convex.solvers.first_order.groups.stacked_group import StackedHinges, StackedSoftmax
+from mtml_convex.solvers.first_order.groups.threaded_group import ThreadedGroup, ThreadedHinges, ThreadedThresholds
+from mtml_convex.solvers.first_order.per_task.hinge_loss import HingeSum, suits_kernels
+from mtml_convex.solvers.first_order.per_task.listed_loss import ListedSum
+from mtml_convex.solvers.first_order.per_task.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.workers import Workers
 
 

@@ -13,7 +13,7 @@ from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss, Hinge
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.first_order import kernels, tuning
-from mtml_convex.solvers.first_order.interior import Kinks
+from mtml_convex.solvers.first_order.interior.steps import Kinks
 
 Losses = dict[str, ComparisonLoss]
 

@@ -20,10 +20,11 @@ from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
-from mtml_convex.solvers.first_order.group import Evidence, Features, HingeTask, Listing, Pulls, SoftmaxTask, TaskGroup
-from mtml_convex.solvers.first_order.grouping import hinge_group, placed, softmax_group, threshold_group
-from mtml_convex.solvers.first_order.piece import FactorJobs, Product, Stiffness, TermPiece, pulled_roots
-from mtml_convex.solvers.first_order.remote_group import RemoteGroup
+from mtml_convex.solvers.first_order.groups.group import Evidence, Features, HingeTask, Listing, SoftmaxTask, TaskGroup
+from mtml_convex.solvers.first_order.groups.grouping import hinge_group, placed, softmax_group, threshold_group
+from mtml_convex.solvers.first_order.groups.remote_group import RemoteGroup
+from mtml_convex.solvers.first_order.per_task.task_loss import Pulls
+from mtml_convex.solvers.first_order.pieces.piece import FactorJobs, Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 

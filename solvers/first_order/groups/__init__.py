@@ -1,0 +1,1 @@
+"""The ways to take many tasks' losses: on threads, stacked, or on a cluster. `grouping` chooses."""

@@ -1,0 +1,1 @@
+"""The terms and constraints, as parts of the augmented Lagrangian."""
