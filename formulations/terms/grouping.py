@@ -18,7 +18,7 @@ from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
 from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import LinearMap, Minorant, Proximal, shrink_singular_values
+from mtml_convex.formulations.terms.offers import Minorant, Proximal, SingularShrinkage
 from mtml_convex.formulations.terms.quadratic import checked_graph
 from mtml_convex.formulations.terms.sparsity import GroupNorm
 
@@ -126,7 +126,7 @@ class NuclearNorm(Term):
         return float(np.linalg.norm(_rows(point[self.M]), "nuc"))
 
     def proximal_map(self, fixed: Point) -> Proximal:
-        return _SingularShrinkage(self.M, self.weights(fixed.tasks))
+        return _NuclearShrinkage(self.M, self.weights(fixed.tasks))
 
     def affine_minorant(self, point: Point, multiplier: object, fixed: Point) -> Minorant:
         at, weight = point[self.M], self.sole_weight(point.tasks)
@@ -146,12 +146,12 @@ class NuclearNorm(Term):
         return rf"\big\|[\operatorname{{vec}} {self.M.bracketed()}]_t\big\|_*"
 
 
-class _SingularShrinkage(Proximal):
+class _NuclearShrinkage(SingularShrinkage):
     def values(self, at: Floats) -> Floats:
-        return self.weights * np.linalg.norm(_rows(at), "nuc")
+        return self.weights * self.nuclear_norm(at)
 
-    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
-        return shrink_singular_values(value, lambda values: (step * self.weights[0], 0.0))
+    def cut(self, values: Floats, step: float) -> tuple[float, float]:
+        return step * self.weights[0], 0.0
 
     def zeroed(self, values: dict[str, Floats], multiplier: Floats, fixed: Point) -> None:
         """The tasks are mixed from the few directions that are kept."""

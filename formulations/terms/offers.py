@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import singledispatch
+from functools import cache, singledispatch
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -213,23 +213,45 @@ def form_offers(term: object) -> FormOffers | None:
     return None
 
 
-def shrink_singular_values(value: Floats, cut: Callable[[Floats], tuple[float, float]]) -> tuple[Floats, LinearMap]:
+class SingularShrinkage(Proximal):
+    """A function of the sum of a stack's singular values, whose prox takes one amount off each."""
+
+    _last: tuple[Floats | None, float] = None, 0.0
+
+    @abstractmethod
+    def cut(self, values: Floats, step: float) -> tuple[float, float]:
+        """That amount, and how much it grows with each of the singular values that are kept."""
+
+    def nuclear_norm(self, at: Floats) -> float:
+        image, norm = self._last  # solvers ask for that of the prox's image, which came with it
+        return norm if at is image else float(np.linalg.norm(at.reshape(len(at), -1), "nuc"))
+
+    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+        image, derivative, norm = _shrink_singular_values(value, lambda values: self.cut(values, step))
+        self._last = image, norm
+        return image, derivative
+
+
+def _shrink_singular_values(
+    value: Floats, cut: Callable[[Floats], tuple[float, float]]
+) -> tuple[Floats, LinearMap, float]:
     """A stack, as a matrix with a row for each item, with the same amount taken off each singular value.
 
-    `cut` gives that amount from the singular values, and how much it grows with each of those that are kept.
+    The last result is the sum of what is left of them.
     """
     left, s, right = np.linalg.svd(value.reshape(len(value), -1), full_matrices=False)
     amount, pooled = cut(s)
     shrunk = np.maximum(s - amount, 0.0)
-    kept = shrunk > 0
-    tiny = np.finfo(float).tiny
-    gaps, both = np.abs(s[:, None] - s), kept[:, None] & kept
-    even = np.where(both, 1.0, np.abs(shrunk[:, None] - shrunk) / np.maximum(gaps, tiny))
-    odd = (shrunk[:, None] + shrunk) / np.maximum(s[:, None] + s, tiny)
-    outer = shrunk / np.maximum(s, tiny)
+    kept, tiny = shrunk > 0, np.finfo(float).tiny
+
+    @cache
+    def ratios() -> tuple[Floats, Floats, Floats]:
+        gaps, both = np.abs(s[:, None] - s), kept[:, None] & kept
+        even = np.where(both, 1.0, np.abs(shrunk[:, None] - shrunk) / np.maximum(gaps, tiny))
+        return even, (shrunk[:, None] + shrunk) / np.maximum(s[:, None] + s, tiny), shrunk / np.maximum(s, tiny)
 
     def derivative(direction: Floats) -> Floats:
-        flat = direction.reshape(len(value), -1)
+        flat, (even, odd, outer) = direction.reshape(len(value), -1), ratios()
         rows = left.T @ flat
         core = rows @ right.T
         inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core
@@ -239,4 +261,4 @@ def shrink_singular_values(value: Floats, cut: Callable[[Floats], tuple[float, f
             change += ((flat @ right.T - left @ core) * outer) @ right
         return change.reshape(value.shape)
 
-    return ((left * shrunk) @ right).reshape(value.shape), derivative
+    return ((left * shrunk) @ right).reshape(value.shape), derivative, float(shrunk.sum())

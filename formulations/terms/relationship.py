@@ -16,7 +16,7 @@ from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import EPSILON, compose, symmetrise
 from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.formulations.term import Term
-from mtml_convex.formulations.terms.offers import LinearMap, Proximal, Squares, shrink_singular_values
+from mtml_convex.formulations.terms.offers import Proximal, SingularShrinkage, Squares
 from mtml_convex.formulations.terms.quadratic import require_per_task
 
 #: Eigenvalues of Ω below this are zero but for rounding.
@@ -95,19 +95,15 @@ def _check_variables(M: PSD, Omega: TaskCovariance) -> None:
         raise TypeError(f"Omega must be one TaskCovariance variable for all tasks; got {Omega!r}.")
 
 
-class _SquaredNuclearNorm(Proximal):
+class _SquaredNuclearNorm(SingularShrinkage):
     def values(self, at: Floats) -> Floats:
-        return self.weights * np.linalg.norm(at.reshape(len(at), -1), "nuc") ** 2
+        return self.weights * self.nuclear_norm(at) ** 2
 
-    def linearised(self, value: Floats, step: float) -> tuple[Floats, LinearMap]:
+    def cut(self, values: Floats, step: float) -> tuple[float, float]:
         twice = 2 * step * self.weights[0]
-
-        def cut(values: Floats) -> tuple[float, float]:
-            shares = twice / (1 + twice * np.arange(1, len(values) + 1))
-            last = int((shares * np.cumsum(values)).argmax())
-            return float(shares[last] * values[: last + 1].sum()), float(shares[last])
-
-        return shrink_singular_values(value, cut)
+        shares = twice / (1 + twice * np.arange(1, len(values) + 1))
+        amounts = shares * values.cumsum()
+        return float(amounts[last := amounts.argmax()]), float(shares[last])
 
 
 @dataclass(frozen=True, eq=False)

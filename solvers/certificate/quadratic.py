@@ -27,7 +27,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
-_LEAST_FACTORED = 48  # the order from which a projection costs many times what Cholesky's test does
+_LEAST_FACTORED = 8  # the order from which a projection costs many times what Cholesky's test does
 _LEFT_OVER = 1e-10  # of the diagonal, which is more than the congruence loses
 
 

@@ -60,13 +60,21 @@ class QuadraticForm:
 
     def evaluate(self, stack: Floats) -> tuple[float, Floats]:
         """The value and the gradient, from differences so that huge weights cancel nothing."""
-        mixing, gathering = (part.astype(stack.dtype, copy=False) for part in (self._mixing, self._gathering))
-        residuals = mixing @ stack.reshape(self.size, self.order**2)
+        is_single = stack.dtype == np.float32
+        mixing, gathering = self._single if is_single else (self._mixing, self._gathering)
+        residuals = mixing.dot(stack.reshape(self.size, self.order**2))
         for rows, offsets in self._offsets:
             residuals[rows] += offsets
-        by_row = residuals.reshape(-1, self.order, self.order)  # in single precision a long sum would lose digits
-        value = np.dot(self._weights, np.vecdot(by_row, by_row).sum(axis=1, dtype=np.float64))
-        return float(value), (gathering @ residuals).reshape(stack.shape)
+        if is_single:  # one long sum would lose digits
+            by_row = residuals.reshape(-1, self.order, self.order)
+            squares = np.vecdot(by_row, by_row).sum(axis=1, dtype=np.float64)
+        else:
+            squares = np.vecdot(residuals, residuals)
+        return float(self._weights.dot(squares)), gathering.dot(residuals).reshape(stack.shape)
+
+    @cached_property
+    def _single(self) -> tuple[Floats, Floats]:
+        return self._mixing.astype(np.float32), self._gathering.astype(np.float32)
 
     def ridges(self) -> dict[str, Floats]:
         """The variables that the form holds only as Σ_t w_t‖X_t‖², with those weights."""

@@ -36,9 +36,9 @@ class _Factor:
         floor = tuning.CURVATURE_FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start: Floats = (np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales).astype(dtype)
-        self.inverse_scales: Floats = (1 / scales).astype(dtype)
-        if isinstance(cone.present, np.ndarray):
-            self.inverse_scales *= cone.present[:, used]
+        present = cone.present[:, used] if isinstance(cone.present, np.ndarray) else 1.0
+        self.inverse_scales: Floats = (present / scales).astype(dtype)
+        self.turned, self.twice_inverse_scales = self.basis.mT, 2 * self.inverse_scales
 
 
 class FactoredDescent:
@@ -49,6 +49,7 @@ class FactoredDescent:
         self._scale, self._is_large = tuning.LBFGS_SCALE, max(lagrangian.space.orders.values()) >= tuning.LARGE_ORDER
         self._dtype = np.float32 if self._is_large else np.float64
         self._error, self._gap = 0.0, np.inf
+        self._at: tuple[Floats | None, dict[str, Floats]] = None, {}
         self.suit_gap(abs(lagrangian.value) * is_cold)
         # Steps between searches of all pairs, and how many must first search at every evaluation.
         self._interval, self._exact_steps = tuning.FIRST_INTERVAL["cold" if is_cold else "warm"], 0
@@ -143,10 +144,10 @@ class FactoredDescent:
         lagrangian = self._lagrangian
         if searches:
             lagrangian.expire()
-        value, halves = lagrangian.evaluate_factors(self._factors_at(z))
-        turned = lagrangian.workers.products([(f.basis.mT, np.asarray(halves[f.name], z.dtype)) for f in self._factors])
-        gradient = np.empty_like(z)
-        for factor, slope, start, end in zip(self._factors, turned, self._ends, self._ends[1:], strict=False):
-            np.multiply(slope, factor.inverse_scales, out=gradient[start:end].reshape(slope.shape))
-        gradient *= 2
-        return Position(z, value, gradient)
+        if z is not self._at[0]:  # a search or a shift comes back to the last point
+            self._at = z, self._factors_at(z)
+        value, halves = lagrangian.evaluate_factors(self._at[1])
+        turned = lagrangian.workers.products([(f.turned, np.asarray(halves[f.name], z.dtype)) for f in self._factors])
+        for factor, slope in zip(self._factors, turned, strict=True):
+            slope *= factor.twice_inverse_scales
+        return Position(z, value, np.concatenate(turned, axis=None))

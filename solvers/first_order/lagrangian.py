@@ -90,6 +90,7 @@ class Lagrangian:
         self.cones = [cone_penalty(space, v, workers, is_held=v in held) for v in space.variables.values()]
         neutral = problem.point(problem.start())
         self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
+        self._others: tuple[Values | None, float, Values] = None, 0.0, {}
         self.evaluations, self.is_smooth = 0, all(piece.is_smooth for piece in pieces)
         are_matrices = all(type(cone) is MatrixCone for cone in self.cones)
         self.allows_factors = are_matrices and all(piece.allows_factors for piece in pieces)
@@ -111,18 +112,22 @@ class Lagrangian:
     def evaluate_factors(self, factors: Values) -> tuple[float, Values]:
         """The pieces' value at Y Yᵀ, and half its gradient in each stack Y. Follow it with `evaluate_pieces`."""
         offered = [piece.factor_jobs(factors) for piece in self.pieces]
-        direct, space, halves = [work for work in offered if work is not None], self.space, dict[str, Floats]()
+        direct, space = [work for work in offered if work is not None], self.space
+        rest = [piece for piece, work in zip(self.pieces, offered, strict=True) if work is None]
 
         def others() -> float:
-            x, gradient = space.squares(factors), np.zeros(space.size)
-            pairs = zip(self.pieces, offered, strict=True)
-            value = sum(piece.evaluate(x, gradient) for piece, work in pairs if work is None)
-            for name, variable in space.variables.items():
-                halves[name] = space.items(gradient, variable) @ factors[name]
-            return value
+            # A search or a shift comes back to the same factors, and changes no smooth piece.
+            if self._others[0] is not factors or not all(piece.is_smooth for piece in rest):
+                x, gradient = space.squares(factors), np.zeros(space.size)
+                value = sum([piece.evaluate(x, gradient) for piece in rest])
+                slopes = {name: space.items(gradient, one) @ factors[name] for name, one in space.variables.items()}
+                self._others = factors, value, slopes
+            return self._others[1]
 
-        jobs = [others] * (len(direct) < len(offered)) + [job for work in reversed(direct) for job in work.jobs]
-        values = self.workers.map(operator.call, jobs)
+        values = self.workers.map(
+            operator.call, [others] * bool(rest) + [j for work in direct[::-1] for j in work.jobs]
+        )
+        halves = dict(self._others[2]) if rest else {}
         for name, half in (pair for work in direct for pair in work.halves):
             half = half if space.variables[name].per_task else half.sum(axis=0, keepdims=True)
             halves[name] = halves[name] + half if name in halves else half

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dtrsv
 
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.kernels import compiled
 
 
 class Position(NamedTuple):
@@ -28,18 +28,20 @@ class LBFGS:
 
     def __init__(self, start: Position, scale: float) -> None:
         memory = tuning.LBFGS_MEMORY if len(start.at) < tuning.LONG_VECTOR else tuning.SHORT_MEMORY
-        # Moves and changes of the gradient in turn, in a ring; and their products, oldest first.
-        self._pairs = np.empty((2 * memory, len(start.at)), start.at.dtype)
-        self._crossed, self._squares = np.zeros((2, memory, memory))
-        self._slots, self.scale = np.empty(0, np.intp), scale
-        #: A gradient, and its products with the pairs in the ring's order.
-        self._gradient, self._along = start.gradient, np.zeros((memory, 2))
+        # Moves and changes of the gradient in turn, in a ring; and their products with each change that is as new.
+        self._pairs, self._products = (
+            np.empty((2 * memory, len(start.at)), start.at.dtype),
+            np.zeros((memory, 2 * memory)),
+        )
+        self._count, self.scale = 0, scale
+        #: A gradient, and its products with the pairs.
+        self._gradient, self._along = start.gradient, np.empty(0)
         self._noise = tuning.VALUE_NOISE * float(np.finfo(start.at.dtype).eps)
 
     def step(self, start: Position, evaluate: Callable[[Floats], Position]) -> Position | None:
         """A lower position, or None if backtracking finds none."""
         move = self._direction(start.gradient)
-        slope = float(start.gradient @ move)
+        slope = float(np.dot(start.gradient, move))
         for _ in range(tuning.LBFGS_TRIALS if slope < 0 else 0):
             end = evaluate(start.at + move)
             rise = end.value - start.value
@@ -55,41 +57,50 @@ class LBFGS:
         return None
 
     def _direction(self, gradient: Floats) -> Floats:
-        slots, scale, count = self._slots, self.scale, len(self._slots)
-        if not count:
-            return -scale * gradient
-        pairs, crossed = self._pairs[: 2 * count], self._crossed[:count, :count]
+        if not self._count:
+            return -self.scale * gradient
         if gradient is not self._gradient:
             self._measure(gradient)
-        along = self._along[slots]
-        inner = dtrsv(crossed, along[:, 0])
-        outer = crossed.diagonal() * inner + scale * (self._squares[:count, :count] @ inner - along[:, 1])
-        shares = np.empty((count, 2), gradient.dtype)
-        shares[slots, 0], shares[slots, 1] = -dtrsv(crossed, outer, trans=1), scale * inner
-        direction = shares.ravel() @ pairs
-        direction -= scale * gradient
+        shares = np.empty(len(self._along))
+        _find_shares(self._along, self._products, self._count, self.scale, shares)
+        direction = np.dot(np.asarray(shares, gradient.dtype), self._pairs[: len(shares)])
+        direction -= self.scale * gradient
         return direction
 
     def _learn(self, move: Floats, before: Floats, after: Floats) -> None:
-        change, slots = after - before, self._slots
-        curvature, square = float(move @ change), float(change @ change)
-        if not (curvature > 0 and square > 0):
-            return
-        if len(slots) == len(self._crossed):
-            self._crossed[:-1, :-1], self._squares[:-1, :-1] = self._crossed[1:, 1:], self._squares[1:, 1:]
-            self._slots = slots = (slots + 1) % len(slots)
-        else:
-            self._slots = slots = np.arange(len(slots) + 1)
-        last = len(slots) - 1
-        self._pairs[2 * slots[last]], self._pairs[2 * slots[last] + 1] = move, change
-        known = self._along.copy()
-        self._measure(after)
-        along = (self._along - known)[slots]
-        along[last] = curvature, square
-        self._crossed[: last + 1, last] = along[:, 0]
-        self._squares[: last + 1, last] = self._squares[last, : last + 1] = along[:, 1]
-        self.scale = curvature / square
+        change, known = after - before, self._along
+        curvature, square = float(np.dot(move, change)), float(np.dot(change, change))
+        if curvature > 0 and square > 0:
+            slot = self._count % len(self._products)
+            self._pairs[2 * slot], self._pairs[2 * slot + 1] = move, change
+            self._count, self.scale, products = self._count + 1, curvature / square, self._products[slot]
+            self._measure(after)
+            products[: len(known)] = self._along[: len(known)] - known
+            products[2 * slot], products[2 * slot + 1] = curvature, square
 
     def _measure(self, gradient: Floats) -> None:
-        count = len(self._slots)
-        self._gradient, self._along[:count] = gradient, (self._pairs[: 2 * count] @ gradient).reshape(count, 2)
+        self._gradient, self._along = gradient, np.asarray(np.dot(self._pairs[: 2 * self._count], gradient), np.float64)
+
+
+@compiled
+def _find_shares(along: Floats, products: Floats, count: int, scale: float, shares: Floats) -> None:
+    """Each pair's share in the direction, by the two-loop recursion on products alone. `count` were ever learnt."""
+    memory = products.shape[0]
+    first = count - along.shape[0] // 2
+    for age in range(count - 1, first - 1, -1):
+        own = 2 * (age % memory)
+        rest = along[own]
+        for later in range(age + 1, count):
+            rest -= products[later % memory, own] * shares[2 * (later % memory) + 1]
+        shares[own + 1] = rest / products[age % memory, own]
+    for age in range(first, count):
+        slot = age % memory
+        rest = scale * along[2 * slot + 1]
+        for other in range(first, count):
+            place = other % memory
+            square = products[slot, 2 * place + 1] if other < age else products[place, 2 * slot + 1]
+            rest -= scale * square * shares[2 * place + 1]
+            rest -= products[slot, 2 * place] * shares[2 * place] if other < age else 0.0
+        shares[2 * slot] = rest / products[slot, 2 * slot] - shares[2 * slot + 1]
+    for slot in range(1, shares.shape[0], 2):
+        shares[slot] *= scale

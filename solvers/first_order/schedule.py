@@ -43,7 +43,7 @@ class Schedule:
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
         self._level, self._steps = starts["cold" if is_cold else "warm"]
         self._level = max(self._level, tuning.TALL_LEVEL) if is_tall else self._level
-        self._is_smooth = is_smooth
+        self._is_smooth, self._is_large = is_smooth, features >= tuning.LARGE_ORDER
         self._entries = features * (features + 1) / 2
         self._rounds: list[Round] = []
         self._least, self._stalled, self._plain = np.inf, 0, -np.inf
@@ -87,7 +87,7 @@ class Schedule:
             self._level = max(self._level - max(hardness, 0.0), min(self._level, 0.0))
             return False
         if self._is_smooth:
-            self.shifts, self._steps = True, tuning.SMOOTH_STEPS
+            self.shifts, self._steps = True, tuning.SMOOTH_STEPS[self._is_large]
             return True
         self._level += tuning.LEVEL_RISE - tuning.LEVEL_RESPONSE * hardness
         self._steps *= (1.0 if self.shifts else tuning.STEP_GROWTH) * float(np.exp(tuning.STEP_RESPONSE * hardness))

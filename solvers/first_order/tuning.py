@@ -39,7 +39,7 @@ LEVEL_RISE, LEVEL_RESPONSE = 0.65, 0.22  # after a usual round, and how much les
 STEP_GROWTH, STEP_RESPONSE = 1.15, 0.15  # the same for the number of steps, which stiffer penalties call for
 GAP_CUT, LAST_MARGIN, SHORTEST_ROUND = 5, 1.5, 0.4  # a whole round cuts the gap five times, so the last is shortened
 CRAWLING_GAP, CRAWLING_PACE = 0.1, 0.6  # this gap, with so much of the last round's fall again, calls for Newton
-SMOOTH_STEPS = 22.0  # in a later round where no multipliers move: fewer do not repay its decompositions
+SMOOTH_STEPS = (10.0, 22.0)  # in a later round with no multipliers to move; large matrices cost more to decompose
 SHARPENINGS = (12, 3, 1.5)  # gaps, in tolerances, that one more ascent in the cones' multipliers may close
 
 # The steps over factors

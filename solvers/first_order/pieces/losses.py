@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from mtml_convex.formulations.data.distances import Line
-from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.in_spans import InSpans
 from mtml_convex.formulations.metrics.variables import BasisMetric
@@ -48,23 +47,24 @@ class LossPiece(TermPiece):
 
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
         summands = self._factored_summands
-        ends = list(itertools.accumulate((factors[s.name].shape[2] for s in summands), initial=0))
         if not summands:
             return None
-        dtype, order = factors[summands[0].name].dtype, self.space.tasks.n_features
-        if dtype == np.float64 and ends[-1] > 0.8 * order + 20:  # the matrices are then the cheaper way
+        widths, dtype = [factors[name].shape[2] for name in summands], factors[summands[0]].dtype
+        count, order = self._slopes.shape[:2]
+        if dtype == np.float64 and sum(widths) > 0.8 * order + 20:  # the matrices are then the cheaper way
             return None
-        joined = np.empty((len(self.space.tasks), order, ends[-1]), dtype)
-        halves = [(s.name, joined[:, :, ends[k] : ends[k + 1]]) for k, s in enumerate(summands)]
-        for name, half in halves:
+        joined, halves, start = np.empty((count, order, sum(widths)), dtype), [], 0
+        for name, width in zip(summands, widths, strict=True):
+            half, start = joined[:, :, start : start + width], start + width
             half[:] = factors[name]
+            halves.append((name, half))
         return FactorJobs(self.group.factor_jobs(joined), halves)
 
     @cached_property
-    def _factored_summands(self) -> list[Variable]:
+    def _factored_summands(self) -> list[str]:
         """The metric's summands, if their factors side by side are a factor of what the tasks measure."""
         multiples = self._metric.coefficients(()) or {}
-        free = [v for v, multiple in multiples.items() if multiple == 1 and v.name in self.space.variables]
+        free = [v.name for v, multiple in multiples.items() if multiple == 1 and v.name in self.space.variables]
         return free if len(free) == len(self._metric.summands) and self.group.takes_factors() else []
 
     def add_gradient(self, factors: Floats, out: Floats) -> None:

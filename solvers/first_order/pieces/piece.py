@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -221,15 +222,15 @@ class TermPiece(Piece):
         """Move to `x`, and give the values without their prices."""
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
-        value = float(self.prices @ self.measure(x))
-        if np.isfinite(value):
+        value = float(self.prices.dot(self.measure(x)))
+        if isfinite(value):
             self.set_prices(self.prices, gradient)
         return value
 
     def set_prices(self, prices: Floats, gradient: Floats) -> None:
         """After `measure`, take these prices and add the gradient under them."""
         self.prices = prices
-        self.movement, self.shortfall = float(prices @ self.movements), float(prices @ self.shortfalls)
+        self.movement, self.shortfall = float(prices.dot(self.movements)), float(prices.dot(self.shortfalls))
         self.add_gradient(prices, gradient)
 
     def add_gradient(self, factors: Floats, out: Floats) -> None:

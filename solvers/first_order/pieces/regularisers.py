@@ -36,7 +36,7 @@ class QuadraticPiece(Piece):
         return value
 
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
-        if any(factors[name].dtype == np.float64 for name in self._form.slots):  # small, so calls cost the most
+        if factors[self._slots[0][0]].dtype == np.float64:  # small, so calls cost the most
             return None
         halves = {name: np.empty_like(factors[name]) for name in self._form.slots}
         jobs: list[Callable[[], float]] = [partial(self._coupled_on_factors, factors, halves)] if self._coupled else []
