@@ -45,7 +45,7 @@ def agrees(result, other, tol):
     ],
 )
 def test_the_steps_alone_reach_the_exact_optimum_with_its_zeros(settings, monkeypatch):
-    monkeypatch.setattr(driver, "_Run", None)
+    monkeypatch.setattr(driver, "Rounds", None)
     monkeypatch.setattr(tuning, "HINGES_PER_WEIGHT", 100)
     result, exact = (mc.solve(problem_of(**settings), solver, 1e-5) for solver in ("first-order", "clarabel"))
     agrees(result, exact, 1e-5)

@@ -54,8 +54,8 @@ MODELS = {
 @pytest.fixture
 def usual(monkeypatch):
     """Grows by one whenever the usual rounds run."""
-    calls, finish = [], driver._Run.finish
-    monkeypatch.setattr(driver._Run, "finish", lambda self: calls.append(finish(self)))
+    calls, finish = [], driver.Rounds.finish
+    monkeypatch.setattr(driver.Rounds, "finish", lambda self: calls.append(finish(self)))
     return calls
 
 

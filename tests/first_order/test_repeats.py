@@ -29,7 +29,7 @@ def repeating(seed=0, weighted=False, rows=36):
 
 @pytest.fixture
 def alone(monkeypatch):
-    monkeypatch.setattr(driver, "_Run", None)
+    monkeypatch.setattr(driver, "Rounds", None)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -75,7 +75,7 @@ def test_repeats_are_solved_to_the_optimum_with_multipliers_of_the_declared_prob
     with monkeypatch.context() as patch:
         patch.setattr(repeats, "_MOST_DISTINCT", 0)
         usual = mc.solve(problem, "first-order", 1e-6)
-    monkeypatch.setattr(driver, "_Run", None)
+    monkeypatch.setattr(driver, "Rounds", None)
     result = mc.solve(problem, "first-order", 1e-6)
     assert result.status == usual.status == "optimal"
     assert max(result.lower_bound, usual.lower_bound) <= min(result.objective, usual.objective) * (1 + 1e-9)

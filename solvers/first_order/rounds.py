@@ -1,0 +1,182 @@
+"""The outer loop: minimise, certify, update the multipliers, tighten the penalties.
+
+The first rounds minimise over low-rank factors where the problem allows it, and the rest by Newton's method.
+"""
+
+import numpy as np
+
+from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.certificate.tilt import tilted
+from mtml_convex.solvers.core.candidates import Candidates
+from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
+from mtml_convex.solvers.core.pace import seconds_to_decompose
+from mtml_convex.solvers.first_order import tuning
+from mtml_convex.solvers.first_order.factored import FactoredDescent
+from mtml_convex.solvers.first_order.lagrangian import Lagrangian
+from mtml_convex.solvers.first_order.newton import Newton
+from mtml_convex.solvers.first_order.schedule import Round, Schedule
+from mtml_convex.solvers.first_order.start import choose_start
+from mtml_convex.solvers.first_order.workers import Workers
+
+
+class Rounds:
+    def __init__(self, monitor: Monitor, candidates: Candidates, certificate: Certificate, pool: Workers) -> None:
+        self._monitor, self._candidates, self._certificate = monitor, candidates, certificate
+        self._lagrangian = Lagrangian(monitor.problem, self._certificate.forms, pool)
+        self._start_seconds: list[float] = []
+
+    def finish(self) -> None:
+        lagrangian, monitor, options = self._lagrangian, self._monitor, self._monitor.options
+        monitor.offer_bound(self._certificate.floor, {})
+        choose_start(lagrangian, monitor, self._offer_start)
+        start = monitor.values or self._candidates.feasibility.anchor or monitor.problem.start()
+        # The least of several, since one alone may have waited for the compiler.
+        work = min(self._start_seconds) * (len(self._start_seconds) > 1) + _decomposition_seconds(monitor)
+        monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
+        if monitor.step():
+            return
+        monitor.reserve = tuning.CLOSING_WORK * work
+        known = monitor.multipliers or options.start_multipliers  # interior-point steps may have come first
+        is_cold, features = known is None, max(lagrangian.space.orders.values(), default=1)
+        rows = max(len(task.rows) for task in lagrangian.space.tasks)
+        is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
+        on_factors = lagrangian.allows_factors and not is_tall
+        schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth, is_tall and lagrangian.allows_factors)
+        lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
+        lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
+        if on_factors:
+            self._factored_rounds(schedule)
+            if monitor.status is not None:
+                return
+            lagrangian.advance(schedule.penalty, schedule.rho)
+        else:
+            lagrangian.penalise_cones(schedule.rho)
+        self._newton_rounds(schedule, may_tilt=self._certificate.is_limited)
+        if monitor.status is None and monitor.values is not None and self._certificate.is_limited:
+            self._tilted_rounds(monitor.values)
+
+    def declared_on_workers(self, values: Values) -> dict[str, float]:
+        x = self._lagrangian.space.flatten(values)
+        return {name: value for loss in self._lagrangian.losses for name, value in loss.declared_on_workers(x).items()}
+
+    def _tilted_rounds(self, best: Values) -> None:
+        monitor, before = self._monitor, self._lagrangian
+        problem = tilted(monitor.problem, best, monitor.options.allowance(monitor.objective))
+        self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.forms, before.workers)
+        schedule, lagrangian.size = Schedule(False, False, problem.tasks.n_features), before.size
+        lagrangian.begin(before.x, before.multipliers(), schedule.penalty)
+        lagrangian.penalise_cones(schedule.rho)
+        self._newton_rounds(schedule, may_tilt=False)
+
+    def _factored_rounds(self, schedule: Schedule) -> None:
+        lagrangian, monitor = self._lagrangian, self._monitor
+        descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
+        while True:
+            late_gain = descent.minimise(schedule.steps, schedule.shifts)
+            multipliers = lagrangian.multipliers()
+            error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
+            self._offer_sharpened(multipliers)
+            if monitor.step():
+                return
+            unfinished = late_gain / (lagrangian.movement or np.inf)
+            bound, allowed = monitor.lower_bound, monitor.options.allowance(monitor.objective)
+            excess = (monitor.objective - bound) / allowed if bound is not None and 0 < allowed < np.inf else np.inf
+            outcome = Round(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
+            if not schedule.stays_on_factors(outcome, descent.is_costly):
+                return
+            descent.suit_gap(monitor.objective - (-np.inf if bound is None else bound))
+            lagrangian.advance_pieces(schedule.penalty)
+
+    def _newton_rounds(self, schedule: Schedule, may_tilt: bool) -> None:
+        lagrangian, monitor = self._lagrangian, self._monitor
+        newton = Newton(lagrangian, self._is_out_of_time)
+        unproven = 0  # rounds that ended at the optimum, with the bound still far from it
+        while not schedule.has_stalled:
+            steps = newton.minimise(schedule.looseness)
+            multipliers = lagrangian.multipliers()
+            objective = self._offer(lagrangian.feasible_point(), multipliers)
+            allowed = monitor.options.allowance(min(monitor.objective, objective))
+            self._certify(newton, allowed, multipliers)
+            if monitor.step():
+                return
+            error = abs(objective - lagrangian.plain_value)
+            unproven += error + lagrangian.movement <= tuning.SETTLED_SHARE * allowed
+            if may_tilt and unproven >= tuning.UNPROVEN_ROUNDS:
+                return
+            schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
+            lagrangian.advance(schedule.penalty, schedule.rho)
+
+    def _offer_start(self, x: Floats) -> float:
+        monitor = self._monitor
+        if monitor.values is None:  # a point to fall back on, should there be no time to evaluate it
+            self._candidates.offer(self._lagrangian.space.views(x), None, lambda _: np.inf)
+        started, objective = monitor.seconds, self._offer(x)
+        self._start_seconds.append(monitor.seconds - started)
+        return objective
+
+    def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
+        lagrangian, space = self._lagrangian, self._lagrangian.space
+        is_own = space.problem is self._monitor.problem
+        quick = (lambda values: lagrangian.exact_value(space.flatten(values))) if is_own else None
+        objective = self._candidates.offer(space.views(x), multipliers, quick)
+        objective = (
+            objective
+            if is_own
+            else objective + lagrangian.exact_value(x) - self._monitor.problem.objective(space.views(x))
+        )
+        if multipliers is not None and np.isfinite(objective):
+            lagrangian.size = max(abs(min(objective, self._monitor.objective)), 0.1 * lagrangian.size)
+        return objective
+
+    def _offer_bound(self, multipliers: Multipliers) -> float | None:
+        lagrangian = self._lagrangian
+        bound = self._certificate.bound(multipliers, lagrangian.space.views(lagrangian.x), lagrangian.minorants())
+        self._monitor.offer_bound(bound, multipliers)
+        return bound
+
+    def _offer_sharpened(self, multipliers: dict[str, object]) -> None:
+        """Offer the bound, and again with better multipliers for the cones while that might suffice."""
+        lagrangian, monitor, views = self._lagrangian, self._monitor, self._lagrangian.space.views
+        cones = {cone.variable.name: cone.multiplier for cone in lagrangian.cones}
+        bound, allowed = self._offer_bound(multipliers), monitor.options.allowance(monitor.objective)
+        for reach in tuning.SHARPENINGS:
+            plain = lagrangian.plain_value
+            if (
+                monitor.proven
+                or bound is None
+                or monitor.objective - plain > allowed
+                or plain - bound > reach * allowed
+            ):
+                return
+            better = self._certificate.better_cones(views(lagrangian.gradient), views(lagrangian.x), cones)
+            if not better:
+                return
+            cones |= better
+            bound = self._offer_bound(multipliers := multipliers | better)
+
+    def _is_out_of_time(self) -> bool:
+        return self._monitor.seconds_left <= 0
+
+    def _certify(self, newton: Newton, allowed: float, multipliers: Multipliers) -> None:
+        """Offer the bound. If only the gradient's not being zero keeps it from sufficing, step on until it does."""
+        lagrangian, monitor = self._lagrangian, self._monitor
+        for _ in range(tuning.POLISHING_STEPS):
+            bound = self._offer_bound(multipliers)
+            within_reach = abs(monitor.objective - lagrangian.plain_value) <= (1 - tuning.POLISHING_GAP) * allowed
+            lags = bound is None or lagrangian.plain_value - bound > tuning.POLISHING_GAP * allowed
+            if monitor.proven or not (within_reach and lags and newton.step()):
+                return
+            multipliers = lagrangian.multipliers()
+
+
+def _decomposition_seconds(monitor: Monitor) -> float:
+    """For one eigendecomposition of every matrix, if there is a time limit."""
+    tasks = monitor.problem.tasks
+    return sum(
+        (len(tasks) if variable.per_task else 1) * seconds_to_decompose(block.stop - block.start)
+        for variable in monitor.problem.primary.values()
+        if variable.is_matrix and monitor.options.time_limit is not None
+        for block in variable.blocks(tasks)
+    )
