@@ -16,6 +16,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._cli import main
 from mtml_convex._storage import archive
+from mtml_convex.formulations import reduction
 from mtml_convex.formulations.data import neighbours
 from mtml_convex.solvers.core import interrupts, pace
 from mtml_convex.solvers.core.monitor import Monitor
@@ -100,9 +101,10 @@ def test_ctrl_c_is_taken_back_from_code_that_would_swallow_it(press_in):
 
 def test_an_overdue_scan_is_abandoned_with_a_true_objective(monkeypatch):
     """Each anchor's search takes a second of this clock."""
-    searched, original = [], search._search
-    monkeypatch.setattr(search, "_PAIRS_A_CALL", 1)
-    monkeypatch.setattr(search, "_search", lambda *arguments: searched.append(1) or original(*arguments))
+    searched, original = [], search._sort
+    for name in ("_BLOCK_ENTRIES", "_LEAST_HEIGHT"):
+        monkeypatch.setattr(search, name, 1)
+    monkeypatch.setattr(search, "_sort", lambda *arguments: searched.append(1) or original(*arguments))
     in_pieces = mc.solve(PROBLEM)
     assert in_pieces.status == "optimal"
     searched.clear()
@@ -130,8 +132,9 @@ def test_an_outside_solvers_late_answer_is_kept(monkeypatch):
 def test_no_decomposition_begins_that_would_overrun(monkeypatch):
     rng, eigh, orders = np.random.default_rng(0), np.linalg.eigh, []
     problem = F.mt_lmnn(mc.Tasks.from_arrays(rng.normal(size=(24, 400)), np.arange(24) % 2))
+    monkeypatch.setattr(reduction, "_LEAST_FEATURES", 1000)  # so that the matrices stay whole
     monkeypatch.setattr(pace, "_timed", lambda: 1000.0)
     for name in ("numpy.linalg.eigh", "scipy.linalg.eigh"):
         monkeypatch.setattr(name, lambda matrix, *more: orders.append(matrix.shape[-1]) or eigh(matrix))
     assert mc.solve(problem, time_limit=600).status == "time_limit"
-    assert max(orders) == 24
+    assert not orders
