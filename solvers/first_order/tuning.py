@@ -93,6 +93,7 @@ ENVELOPE_AS_CONE = 20  # how much stiffer one is that stands for a cone too
 CURVED_PENALTY = 4  # a curved shape's σ against its slope per residual: well above its own curvature
 ORDER_PENALTY = 5  # how much stiffer that of an order between matrices is, since a missed order costs a mixing
 RESOLVED_PENALTY = 1e9  # times the term's own curvature: beyond, what a prox takes off is lost in rounding
+GRADED_CENTRE = 1e3  # a divergence's centre whose mean eigenvalue is so many times its least is too soft at the mean
 LIMITED_PENALTY = 10  # that of a prox under a limit, in units of the bound over the operand's square
 BOOST, MOST_BOOST = 3, 1e6  # on the penalty of a prox or a limit that holds the rounds back
 BOOST_SHARE, BOOST_PROGRESS = 0.3, 0.25  # that is, with this share of all movement, and of its own in the last round

@@ -15,6 +15,7 @@ from mtml_convex.formulations.numerics.linalg import as_stack, compose, log_diff
 from mtml_convex.formulations.numerics.rounding import least_log_det
 from mtml_convex.formulations.numerics.slopes import Slopes
 from mtml_convex.formulations.terms.von_neumann import VonNeumann
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.pieces.piece import Product, Stiffness, TermPiece, pulled_roots
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
@@ -114,7 +115,8 @@ class DivergencePiece(TermPiece):
         if self._moves:
             others = stiffness()
             level = max(others.level(v.name) for v in self._term.A.variables if v.name in others.roots)
-            own = 1 / self._b.min() if hasattr(self, "_b") else 1.0
+            least, mean = (self._b.min(), self._b.mean()) if hasattr(self, "_b") else (1.0, 1.0)
+            own = 1 / (mean if mean < tuning.GRADED_CENTRE * least else least)
             self._kappa = 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + own * penalty)[:, None]
 
     def add_stiffness(self, stiffness: Stiffness) -> None:
