@@ -348,7 +348,10 @@ class Term(Summable):
     def weighted_values(self, point: Point) -> Floats:
         """One number for each of `weights`."""
         weights = self.weights(point.tasks)
-        return weights * np.where(weights != 0, self.value(point), 0.0) if weights.any() else weights
+        weighted = np.count_nonzero(weights)
+        if weighted == len(weights):
+            return weights * self.value(point)
+        return weights * np.where(weights != 0, self.value(point), 0.0) if weighted else weights
 
     def named(self, name: str) -> Self:
         """The same term under another name."""

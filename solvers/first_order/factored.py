@@ -30,10 +30,12 @@ class _Factor:
         basis, sizes, slopes = cone.spectrum()
         self.basis: Floats = basis.astype(dtype, copy=False)
         used = (sizes > cut * sizes.max(axis=1, keepdims=True)).any(axis=0)
-        squares = np.square(sizes).sum(axis=0)
-        order = np.argsort(squares)[:-1]
-        used[order[np.cumsum(squares[order]) < spare]] = False
-        floor = tuning.CURVATURE_FLOOR * np.median(sizes + slopes, axis=1)[:, None, None]
+        if spare:
+            squares = np.square(sizes).sum(axis=0)
+            least = np.argsort(squares)[:-1]
+            used[least[np.cumsum(squares[least]) < spare]] = False
+        ordered, order = np.sort(sizes + slopes), len(used)  # np.median takes several times as long
+        floor = tuning.CURVATURE_FLOOR * (ordered[:, (order - 1) // 2] + ordered[:, order // 2])[:, None, None] / 2
         scales = np.sqrt(2 * ((sizes + slopes)[:, :, None] + sizes[:, None, used] + np.where(floor > 0, floor, 1.0)))
         self.start: Floats = (np.eye(len(used))[:, used] * np.sqrt(sizes[:, None, used]) * scales).astype(dtype)
         present = cone.present[:, used] if isinstance(cone.present, np.ndarray) else 1.0

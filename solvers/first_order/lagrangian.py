@@ -129,9 +129,9 @@ class Lagrangian:
         )
         halves = dict(self._others[2]) if rest else {}
         for name, half in (pair for work in direct for pair in work.halves):
-            half = half if space.variables[name].per_task else half.sum(axis=0, keepdims=True)
+            half = half if space.variables[name].per_task else np.add.reduce(half, 0, keepdims=True)
             halves[name] = halves[name] + half if name in halves else half
-        for name in factors.keys() - halves.keys():
+        for name in () if rest else factors.keys() - halves.keys():
             halves[name] = np.zeros_like(factors[name])
         return self._settled + sum(values), halves
 

@@ -31,8 +31,10 @@ class Workers:
         return self._pool is not None
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        if self._pool is None:
+            return list(map(function, items))
         jobs = deque(enumerate(items))
-        if self._pool is None or len(jobs) < 2:
+        if len(jobs) < 2:
             return [function(item) for _, item in jobs]
         outcomes: dict[int, Outcome] = {}
 

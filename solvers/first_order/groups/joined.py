@@ -19,6 +19,8 @@ class Joined:
         for padded, part in zip(self._rows, parts, strict=True):
             padded[: len(part.rows)] = part.rows
         self._pulls = np.array([part.pull for part in parts])
+        self._columns, self._height = np.ascontiguousarray(self._rows.mT), len(parts) * self._rows.shape[1]
+        self._are_alike = len({(own.width, own.cap) for own in self._sets}) == 1
         self._lists: list[Ints | None] = [None] * len(parts)
 
     @staticmethod
@@ -29,8 +31,8 @@ class Joined:
     @property
     def is_ready(self) -> bool:
         """Whether no task has a search due, folded hinges or a penalty of its own."""
-        ramp = self._sets[0].ramp
-        return not any(own.is_stale or own.folded or own.ramp != ramp for own in self._sets)
+        sigma = self._sets[0].sigma
+        return self._are_alike and not any(own.is_stale or own.folded or own.sigma != sigma for own in self._sets)
 
     def evaluate(self, factors: Floats) -> float:
         """As each task's `evaluate_factor`."""
@@ -38,12 +40,12 @@ class Joined:
             self._join(lists)
         embedded, old = self._rows @ factors, np.concatenate([own.old for own in self._sets])
         hinges = (self._triples, self._offsets, self._masses, old, self._sets[0].ramp, 1.0)
-        value, forces, alpha = kernels.factored_envelope(embedded.reshape(self._rows[..., 0].size, -1), *hinges)
+        value, forces, alpha = kernels.factored_envelope(embedded.reshape(self._height, -1), *hinges)
         for part, own in zip(self._parts, self._spans, strict=True):
             part.alpha, part.metric = alpha[own], None
         sloped = self._pulls @ factors
         value += float(np.vdot(sloped, factors))
-        np.add(sloped, self._rows.mT @ forces.reshape(embedded.shape), factors)
+        np.add(sloped, self._columns @ forces.reshape(embedded.shape), factors)
         return value
 
     def _join(self, lists: list[Ints]) -> None:
