@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats
-from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.numerics.linalg import EPSILON, cholesky, symmetrise
+from mtml_convex.formulations.numerics.threads import matrix_by_matrix
 
 #: The relative error allowed for in a sum or a product of matrices.
 ROUNDING = 32 * EPSILON
@@ -17,6 +18,7 @@ _LEAST_DIAGONAL = 1e-250  # below, a product may underflow
 _LONGEST_RELATION = 40  # columns; the exact test takes time as the fifth power of this
 
 
+@matrix_by_matrix
 def dominating_diagonal(sizes: Floats) -> Floats:
     """A diagonal matrix that is above every symmetric one whose entries are at most `sizes`, whatever their units."""
     diagonal = np.diagonal(sizes, axis1=-2, axis2=-1)
@@ -37,7 +39,7 @@ def psd_above(matrices: Floats) -> Floats | None:
     diagonal = np.einsum("...ii->...i", raised)
     diagonal *= 1 + lost
     try:
-        np.linalg.cholesky(raised)
+        cholesky(raised)
     except np.linalg.LinAlgError:
         return None
     diagonal *= 1 + lost

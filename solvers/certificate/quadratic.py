@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import fsum
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
-from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
+from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values, row_blocks
 from mtml_convex.formulations.numerics.linalg import (
     EPSILON,
     compose,
@@ -20,6 +21,7 @@ from mtml_convex.formulations.numerics.linalg import (
 )
 from mtml_convex.formulations.numerics.rounding import ROUNDING, is_psd, psd_above, surely_psd
 from mtml_convex.formulations.numerics.slopes import Slopes
+from mtml_convex.formulations.numerics.threads import each
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.terms.offers import Minorant
 from mtml_convex.solvers.certificate.spans import Spans
@@ -27,6 +29,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
+_CACHED_ENTRIES = 1 << 15
 _LEAST_FACTORED = 8  # the order from which a projection costs many times what Cholesky's test does
 _LEFT_OVER = 1e-10  # of the diagonal, which is more than the congruence loses
 
@@ -161,9 +164,13 @@ class QuadraticMinimum:
             if not is_psd(left := symmetrise((slope - cones).sum(axis=0))):
                 return -np.inf
             cones[own.index(True)] += left
-        rest = (slope - cones).reshape(len(slots), -1)
-        cancelled = float(np.vdot(np.abs(rest), np.abs(group.inverse) @ np.abs(rest)))
-        return _sure_dot(rest, at.reshape(rest.shape), group.inverse @ rest / 4) - EPSILON * cancelled
+
+        def part(rows: slice) -> float:
+            rest = (slope[:, rows] - cones[:, rows]).reshape(len(slots), -1)
+            cancelled = float(np.vdot(np.abs(rest), np.abs(group.inverse) @ np.abs(rest)))
+            return _sure_dot(rest, at[:, rows].reshape(rest.shape), group.inverse @ rest / 4) - EPSILON * cancelled
+
+        return fsum(each(part, row_blocks(at.shape[1], len(at) * at.shape[2], _CACHED_ENTRIES)))
 
     def _ascend(self, group: _Group, slope: Floats, at: Floats, cones: Floats) -> None:
         """Give each matrix in turn the best multiplier for its cone, in place."""

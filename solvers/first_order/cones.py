@@ -12,7 +12,8 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.numerics.linalg import cholesky, symmetrise
+from mtml_convex.formulations.numerics.threads import matrix_by_matrix
 from mtml_convex.solvers.first_order.blocks import BlockMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.space import Space
@@ -78,8 +79,8 @@ class MatrixCone(ConePenalty):
         plain = roots / (units * units.mT) * self.present
         floor = _LEAST_ROOT * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
         np.einsum("tii->ti", plain)[:] += floor[:, None]
-        lower = self._workers.stacked(np.linalg.cholesky, plain)
-        self._scaling, self._unscaling = units * lower, self._workers.stacked(_lower_inverse, lower).mT / units
+        lower = cholesky(plain)
+        self._scaling, self._unscaling = units * lower, _lower_inverse(lower).mT / units
         self._rho = rho
         self._centre = self._congruence(self._unscaling, self.old) / rho
 
@@ -137,13 +138,14 @@ class MatrixCone(ConePenalty):
 
         def one(job: tuple[int | slice, slice]) -> None:
             t, block = job
-            values[t, block], vectors[t, block, block] = np.linalg.eigh(symmetrise(stack[t, block, block]))
+            values[t, block], vectors[t, block, block] = np.linalg.eigh(stack[t, block, block])
 
         items: list[int | slice] = list(range(len(stack))) if self._workers.parallel else [slice(None)]
         self._workers.map(one, [(t, block) for t in items for block in self._blocks])
         return values, vectors
 
 
+@matrix_by_matrix
 def _lower_inverse(lower: Floats) -> Floats:
     """By halves, since NumPy's inverse takes eight times the work that a triangle needs, and SciPy's holds the GIL."""
     half = lower.shape[-1] // 2

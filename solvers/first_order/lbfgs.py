@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.threads import each
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.kernels import compiled
 
@@ -33,6 +34,7 @@ class LBFGS:
             np.empty((2 * memory, len(start.at)), start.at.dtype),
             np.zeros((memory, 2 * memory)),
         )
+        self._parts = [slice(at, at + tuning.VECTOR_PART) for at in range(0, len(start.at), tuning.VECTOR_PART)]
         self._count, self.scale = 0, scale
         #: A gradient, and its products with the pairs.
         self._gradient, self._along = start.gradient, np.empty(0)
@@ -63,8 +65,12 @@ class LBFGS:
             self._measure(gradient)
         shares = np.empty(len(self._along))
         _find_shares(self._along, self._products, self._count, self.scale, shares)
-        direction = np.dot(np.asarray(shares, gradient.dtype), self._pairs[: len(shares)])
-        direction -= self.scale * gradient
+        mixed, direction = np.asarray(shares, gradient.dtype), np.empty_like(gradient)
+
+        def fill(part: slice) -> None:
+            np.subtract(mixed @ self._pairs[: len(mixed), part], self.scale * gradient[part], out=direction[part])
+
+        each(fill, self._parts)
         return direction
 
     def _learn(self, move: Floats, before: Floats, after: Floats) -> None:
@@ -79,7 +85,8 @@ class LBFGS:
             products[2 * slot], products[2 * slot + 1] = curvature, square
 
     def _measure(self, gradient: Floats) -> None:
-        self._gradient, self._along = gradient, np.asarray(np.dot(self._pairs[: 2 * self._count], gradient), np.float64)
+        first, *others = each(lambda part: self._pairs[: 2 * self._count, part] @ gradient[part], self._parts)
+        self._gradient, self._along = gradient, sum(others, np.asarray(first, np.float64))
 
 
 @compiled

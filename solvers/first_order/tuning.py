@@ -51,6 +51,7 @@ OPENING_RHO, CAUTIOUS_RHO = 10.0, 1e3  # the inverse length of the projected gra
 SHIFT_STEPS, LEAST_SHIFTING_STEPS = 5, 32.0  # between shifts of the multipliers, and in a round that has several
 SETTLING_STEPS = 6  # that end a round without a shift, since the bound needs a small gradient
 LBFGS_MEMORY, LBFGS_SCALE = 12, 0.5  # pairs kept, and a first step for a Hessian that only resembles the identity
+VECTOR_PART = 1 << 17  # the entries of a long vector that one thread takes at a time
 LONG_VECTOR, SHORT_MEMORY = 200_000, 7  # pairs that far outgrow the cache cost more than they save
 VALUE_NOISE = 8  # times the precision: a change in the value that may be rounding alone
 LARGE_ORDER = 64  # from which products outweigh the calls, so that single precision and a lower rank pay

@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVar
 
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.threads import THREADS, Item, Outcome
 from mtml_convex.solvers.first_order.blas import BLAS
 from mtml_convex.solvers.first_order.cluster import Cluster
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 class Workers:
@@ -57,10 +54,6 @@ class Workers:
                     helper.result()
         return [outcomes[place] for place in range(len(outcomes))]
 
-    def stacked(self, function: Callable[[Floats], Floats], stack: Floats) -> Floats:
-        """A function that takes one matrix or a stack alike."""
-        return function(stack) if self._pool is None else np.array(self.map(function, stack))
-
     def products(self, pairs: Sequence[tuple[Floats, Floats]]) -> list[Floats]:
         """left @ right for each pair of stacks of matrices."""
         if self._pool is None:
@@ -86,4 +79,8 @@ def workers(threads: int | None, jobs: int, worthwhile: bool) -> Iterator[Worker
             return
         helpers = min(threads, jobs) - 1
         with ThreadPoolExecutor(helpers) as pool:
-            yield Workers(pool, helpers)
+            token = THREADS.set(threaded := Workers(pool, helpers))
+            try:
+                yield threaded
+            finally:
+                THREADS.reset(token)

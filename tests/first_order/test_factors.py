@@ -17,7 +17,9 @@ from mtml_convex.solvers.first_order.per_task import softmax_loss
 from tests.support import swept
 
 
-def test_directions_are_those_of_the_bfgs_updates(monkeypatch):
+@pytest.mark.parametrize("part", [3, 100])
+def test_directions_are_those_of_the_bfgs_updates(part, monkeypatch):
+    monkeypatch.setattr(tuning, "VECTOR_PART", part)
     monkeypatch.setattr(tuning, "LBFGS_MEMORY", 3)
     rng = np.random.default_rng(0)
     root = rng.standard_normal((12, 8))

@@ -23,14 +23,15 @@ def placed(make: Callable[[Sequence[Task], Workers], TaskGroup], tasks: Sequence
 
 def softmax_group(tasks: Sequence[SoftmaxTask], workers: Workers) -> TaskGroup:
     def threaded(own: Sequence[SoftmaxTask]) -> TaskGroup:
-        return ThreadedGroup([SoftmaxSum(*task) for task in own], workers)
+        return ThreadedGroup(workers.map(lambda task: SoftmaxSum(*task), own), workers)
 
     return _by_size(tasks, lambda _: True, StackedSoftmax, threaded, workers)
 
 
 def hinge_group(tasks: Sequence[HingeTask], workers: Workers) -> TaskGroup:
     def threaded(own: Sequence[HingeTask]) -> TaskGroup:
-        return ThreadedHinges([(HingeSum if suits_kernels(t.hinges) else ListedSum)(*t) for t in own], workers)
+        sums = workers.map(lambda task: (HingeSum if suits_kernels(task.hinges) else ListedSum)(*task), own)
+        return ThreadedHinges(sums, workers)
 
     def stacks(task: HingeTask) -> bool:
         is_usual = suits_kernels(task.hinges) and task.hinges.shape == tasks[0].hinges.shape  # a stack has one shape
