@@ -44,17 +44,24 @@ class _Search:
         self.needs_rank = any(logarithmic)
 
     def witnesses(self) -> Iterator[Json]:
-        for share in _SHARES:
-            values = self.values
-            if share and (anchor := self.anchor) is not None:
-                values = {name: (1 - share) * own + share * anchor[name] for name, own in values.items()}
-            point = self.problem.point(self.inside(values, share / 100))
+        for share, values in self.candidates():
+            point = self.problem.point(values)
             given = {name: stacked(own, point[own], self.tasks) for name, own in self.problem.free.items()}
             for name in (name for name in given if self.model.variables[name].kind == "covariance"):
                 given[name] = given[name] + max(1e-13, share) * np.eye(given[name].shape[1])
             exact = self.model.point(given)
             hints = [_hint(term, exact) for term in self.model.terms]
             yield {"values": given, "hints": hints, **self.corrections(given)}
+
+    def candidates(self) -> Iterator[tuple[float, Values]]:
+        """Points in the cones, ever further from the solver's, each with its share of the anchor."""
+        for share in _SHARES:
+            values = self.values
+            if share and (anchor := self.anchor) is not None:
+                values = {name: (1 - share) * own + share * anchor[name] for name, own in values.items()}
+                # Where columns nearly cancel, room in the cone costs a limit more than the anchor gains it.
+                yield share, self.inside(values, 0.0)
+            yield share, self.inside(values, share / 100)
 
     @cached_property
     def anchor(self) -> Values | None:

@@ -7,6 +7,7 @@ import mtml_convex as mc
 from mtml_convex._proof.writer import bracket
 from tests import known_models
 from tests.support import ROUNDING, for_known_cases, known_problem, swept
+from validation.nasty_problems import nasty_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 OUTSIDE = (known_models.a_term_in_cvxpy, known_models.no_feasible_point)
@@ -36,3 +37,9 @@ def test_a_conflict_is_proven():
         result = mc.solve(known_models.no_feasible_point())
     found = bracket(result)
     assert (found.valid, found.lower, found.upper) == (True, np.inf, np.inf)
+
+
+def test_a_tight_limit_on_columns_that_nearly_cancel_costs_the_bracket_nothing():
+    result = mc.solve(nasty_problem(6057).problem)  # a limit on one distance, and two columns that are nearly equal
+    found = bracket(result)
+    assert found.valid and found.upper == pytest.approx(result.objective, rel=1e-8)
