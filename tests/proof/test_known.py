@@ -42,4 +42,5 @@ def test_a_conflict_is_proven():
 def test_a_tight_limit_on_columns_that_nearly_cancel_costs_the_bracket_nothing():
     result = mc.solve(nasty_problem(6057).problem)  # a limit on one distance, and two columns that are nearly equal
     found = bracket(result)
-    assert found.valid and found.upper == pytest.approx(result.objective, rel=1e-8)
+    assert found.valid
+    assert found.upper == pytest.approx(result.objective, rel=1e-8)
