@@ -28,11 +28,11 @@ import json, runpy, sys, time, warnings
 import mtml_convex as mc
 warnings.simplefilter("ignore")
 sets, seconds = runpy.run_path(sys.argv[1]), []
-for name in [*sets["NAMES"][:1], *sets["NAMES"]]:
+for name in 2 * list(sets["NAMES"]):  # the first pass compiles whichever kernels these sets need
     train, start = sets["load"](name, 0)[0], time.process_time()
     mc.MTLMNN().fit(*train)
     seconds.append(time.process_time() - start)
-print(json.dumps(seconds[1:]))
+print(json.dumps(seconds[len(seconds) // 2 :]))
 """
 
 
