@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from math import fsum
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -29,7 +28,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
 
 _SWEEPS = 20
-_CACHED_ENTRIES = 1 << 15
+_CACHED_ENTRIES = 1 << 15  # of a block whose temporaries stay in the cache
 _LEAST_FACTORED = 8  # the order from which a projection costs many times what Cholesky's test does
 _LEFT_OVER = 1e-10  # of the diagonal, which is more than the congruence loses
 
@@ -170,7 +169,7 @@ class QuadraticMinimum:
             cancelled = float(np.vdot(np.abs(rest), np.abs(group.inverse) @ np.abs(rest)))
             return _sure_dot(rest, at[:, rows].reshape(rest.shape), group.inverse @ rest / 4) - EPSILON * cancelled
 
-        return fsum(each(part, row_blocks(at.shape[1], len(at) * at.shape[2], _CACHED_ENTRIES)))
+        return sum(each(part, row_blocks(at.shape[1], len(at) * at.shape[2], _CACHED_ENTRIES)))
 
     def _ascend(self, group: _Group, slope: Floats, at: Floats, cones: Floats) -> None:
         """Give each matrix in turn the best multiplier for its cone, in place."""
