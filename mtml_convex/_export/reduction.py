@@ -8,8 +8,10 @@ from mtml_convex._solve import solve
 from mtml_convex.formulations import Point
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.metrics.spanned import check_formable
+from mtml_convex.formulations.numerics.shapes import HINGE
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.core.result import Result
+from mtml_convex.solvers.core.working_set import Band
 from mtml_convex.solvers.exact.working_set import Selection, WorkingSet, reducible_sets
 
 #: How near to zero a comparison's residual must be for it to be kept; a triplet's margin is 1.
@@ -29,9 +31,10 @@ def choose_working_set(problem: Program, near: object, may_sum: bool) -> Working
     chosen = {}
     for of_task in sets:
         reference = of_task.reference(point) if may_sum else None
-        most = np.inf if reference is None else _REACH
+        band = Band(HINGE, -_REACH, np.inf if reference is None else _REACH)
         comparisons, distances = of_task.at(point)
-        kept = (chunk.triples[residuals <= most] for chunk, residuals in comparisons.scan(distances, -_REACH))
+        scanned = comparisons.scan(distances, band.low)
+        kept = (chunk.triples[band.partition(residuals).is_listed] for chunk, residuals in scanned)
         chosen[of_task.key] = Selection(np.concatenate([np.empty((0, 3), dtype=np.int64), *kept]), reference)
     return chosen
 

@@ -1,19 +1,22 @@
 """Constraint generation (a cutting-plane method): which comparisons of a hinge loss each reduced model lists.
 
 1. List the comparisons whose residual is near zero at the best point, and sum the other violated ones into one.
-2. Solve the reduced model. If no unlisted comparison has changed sides at its answer, that solves the whole problem.
-3. Otherwise list some of those that changed sides, and go back to 2.
+2. Solve the reduced model. If its answer shows no comparison to be misjudged, that solves the whole problem.
+3. Otherwise list the misjudged ones that are nearest to zero at the best point, and go back to 2.
+
+This is the rule of `solvers.core.working_set`, on comparisons that are scanned a chunk at a time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from mtml_convex.formulations.data.comparison_sets import ListedComparisons
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Ints
+from mtml_convex.formulations.numerics.shapes import HINGE
 from mtml_convex.formulations.program import Program
+from mtml_convex.solvers.core.working_set import clearances, nearest_triples, tangents_at
 from mtml_convex.solvers.exact.working_set import Selection, TaskComparisons, WorkingSet, reducible_sets
 
 #: An iteration adds this many comparisons per entry of the metric. At an optimum about one per entry is active.
@@ -40,21 +43,25 @@ def first_working_set(problem: Program, batch: int, start: Point) -> WorkingSet:
     for of_task in _reduced_sets(problem, chosen):
         comparisons, distances = of_task.at(start)
         scanned = comparisons.scan(distances, above=-1.0)
-        triples = _smallest(((chunk, np.abs(residuals)) for chunk, residuals in scanned), batch)
+        triples = nearest_triples(
+            ((chunk.triples, clearances(HINGE, residuals)) for chunk, residuals in scanned), batch
+        )
         chosen[of_task.key] = Selection(triples, of_task.reference(start))
     return chosen
 
 
 def grown(problem: Program, working_set: WorkingSet, batch: int, answer: Point, best: Point) -> WorkingSet | None:
-    """The next working set after the reduced model gave `answer`; None if no unlisted comparison changed sides."""
+    """The next working set after the reduced model gave `answer`; None if no comparison was misjudged."""
     chosen = {}
     added = 0
     for of_task in _reduced_sets(problem, working_set):
         selection = working_set[of_task.key]
         at_best, distances = of_task.at(best)
-        misjudged = _changed_sides(of_task, selection, answer)
-        scored = ((chunk, np.abs(at_best.look_up(chunk.triples).residuals(distances))) for chunk in misjudged)
-        more = _smallest(scored, batch)
+        misjudged = _misjudged(of_task, selection, answer)
+        with_residuals = ((triples, at_best.look_up(triples).residuals(distances)) for triples in misjudged)
+        more = nearest_triples(
+            ((triples, clearances(HINGE, residuals)) for triples, residuals in with_residuals), batch
+        )
         chosen[of_task.key] = Selection(np.concatenate([selection.triples, more]), of_task.reference(best))
         added += len(more)
     return chosen if added else None
@@ -68,10 +75,11 @@ def pruned(problem: Program, working_set: WorkingSet, batch: int, answer: Point,
         listed = selection.listed(of_task.comparisons)
         at_answer = of_task.residuals(listed, answer)
         at_best = of_task.residuals(listed, best)
-        clearance = np.where(at_answer * at_best > 0, np.minimum(np.abs(at_answer), np.abs(at_best)), 0.0)
+        clearance = np.minimum(clearances(HINGE, at_answer), clearances(HINGE, at_best))
+        clearance[tangents_at(HINGE, at_best).misjudged(at_answer)] = 0.0
         if selection.reference is None:  # what is violated cannot be summed
             clearance[at_answer > 0] = 0.0
-        kept = _smallest([(listed, clearance)], int((clearance <= _ACTIVE).sum()) + batch // 2)
+        kept = nearest_triples([(listed.triples, clearance)], int((clearance <= _ACTIVE).sum()) + batch // 2)
         chosen[of_task.key] = Selection(kept, selection.reference)
     return chosen
 
@@ -80,27 +88,14 @@ def _reduced_sets(problem: Program, working_set: WorkingSet) -> list[TaskCompari
     return [of_task for of_task in reducible_sets(problem) if of_task.key in working_set]
 
 
-def _changed_sides(of_task: TaskComparisons, chosen: Selection, answer: Point) -> Iterator[ListedComparisons]:
-    """The unlisted comparisons that were dropped but are violated, or summed but are not."""
+def _misjudged(of_task: TaskComparisons, chosen: Selection, answer: Point) -> Iterator[Ints]:
+    """The triples that were dropped but are violated, and then those that were summed but are not."""
     comparisons, now = of_task.at(answer)
     if chosen.reference is None:
-        yield from chosen.violated_outside(comparisons, now)
+        yield from (chunk.triples for chunk, _ in chosen.violated_outside(comparisons, now))
         return
     before = Distances.under(answer.tasks.centred(of_task.task), chosen.reference)
-    for violated, satisfied in ((now, before), (before, now)):
-        for chunk in chosen.violated_outside(comparisons, violated):
-            yield chunk.take(chunk.residuals(satisfied) <= 0)
-
-
-def _smallest(scored: Iterable[tuple[ListedComparisons, Floats]], count: int) -> Ints:
-    """The triples with the `count` lowest scores, holding one chunk at a time."""
-    triples: Ints = np.empty((0, 3), dtype=np.int64)
-    scores: Floats = np.empty(0)
-    for chunk, more in scored:
-        triples = np.concatenate([triples, chunk.triples])
-        scores = np.concatenate([scores, more])
-        if len(scores) > count:
-            kept = np.argpartition(scores, count)[:count]
-            triples = triples[kept]
-            scores = scores[kept]
-    return triples
+    for chunk, residuals in chosen.violated_outside(comparisons, now):
+        yield chunk.triples[tangents_at(HINGE, chunk.residuals(before)).misjudged(residuals)]
+    for chunk, residuals in chosen.violated_outside(comparisons, before):
+        yield chunk.triples[tangents_at(HINGE, residuals).misjudged(chunk.residuals(now))]

@@ -43,9 +43,13 @@ class Selection:
         listed = comparisons.look_up(np.unique(self.triples, axis=0))
         return listed.take(listed.masses > 0)
 
-    def violated_outside(self, comparisons: Comparisons, distances: Distances) -> Iterator[ListedComparisons]:
-        for chunk, _ in comparisons.scan(distances):
-            yield chunk.take(~self.holds(chunk))
+    def violated_outside(
+        self, comparisons: Comparisons, distances: Distances
+    ) -> Iterator[tuple[ListedComparisons, Floats]]:
+        """As `Comparisons.scan`, for those that are not listed."""
+        for chunk, residuals in comparisons.scan(distances):
+            is_outside = ~self.holds(chunk)
+            yield chunk.take(is_outside), residuals[is_outside]
 
     def summed(self, comparisons: Comparisons, rows: Floats) -> SummedResidual | None:
         """The residual of the comparisons that count as one, if there are any."""
@@ -54,7 +58,7 @@ class Selection:
         count = 0
         constant = in_threshold = 0.0
         gradient = np.zeros_like(self.reference)
-        for chunk in self.violated_outside(comparisons, Distances.under(rows, self.reference)):
+        for chunk, _ in self.violated_outside(comparisons, Distances.under(rows, self.reference)):
             line = replace(chunk, weight=1.0).line(rows, np.ones(chunk.count))
             count += chunk.count
             constant += line.constant

@@ -11,22 +11,24 @@ import numpy as np
 
 from mtml_convex.formulations.atoms.comparisons import comparison_sums
 from mtml_convex.formulations.atoms.minorant import Minorant
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
+from mtml_convex.formulations.numerics.arrays import Bools, Ints, Values
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.working_set import Partition
 from mtml_convex.solvers.interior import cost
 from mtml_convex.solvers.interior.atoms import UnsuitableError, has_ramps, read_atoms
 from mtml_convex.solvers.interior.blocks import Start
 from mtml_convex.solvers.interior.conic import ConicForm
 from mtml_convex.solvers.interior.cost import Factoring
-from mtml_convex.solvers.interior.losses import ListedLoss, WorkingSet
+from mtml_convex.solvers.interior.losses import ListedLoss, ReducedLoss
 from mtml_convex.solvers.interior.maps import MetricMap
 from mtml_convex.solvers.interior.method import InteriorPoint
 from mtml_convex.solvers.interior.newton import ArrowSystem, NewtonSystem, WoodburySystem
 from mtml_convex.solvers.interior.prediction import Prediction, Predictor
-from mtml_convex.solvers.interior.starts import Screening, even_point
+from mtml_convex.solvers.interior.screening import Screening
+from mtml_convex.solvers.interior.starts import even_point
 
 _MOST_STEPS = 100
 _MOST_WORKING_SETS = 4
@@ -95,14 +97,13 @@ class _Solve:
     def from_cold(self) -> None:
         x = even_point(self._form, sum(float(loss.weights.sum()) for loss in self._losses))
         size = abs(self._offer(self._form.layout.unpack(x)))
-        are_chosen = [loss.weights > 0 for loss in self._losses]
-        comparisons = sum(map(np.count_nonzero, are_chosen))
+        partitions = [loss.whole() for loss in self._losses]
+        comparisons = sum(np.count_nonzero(partition.is_listed) for partition in partitions)
         if not comparisons or not 0 < size < np.inf or self._stops_at_start():
             return
         barrier_weight = float(np.clip(comparisons / len(x), 1.0, _MOST_BARRIER_WEIGHT))
         mu = _FIRST_GAP * size / (comparisons + len(x))
-        fixed_alphas: list[Floats] = [np.zeros(len(chosen)) for chosen in are_chosen]
-        self._iterate(are_chosen, fixed_alphas, Start(x, mu, None, self._form.curvatures), barrier_weight)
+        self._iterate(partitions, Start(x, mu, None, self._form.curvatures), barrier_weight)
 
     def from_prediction(self, prediction: Prediction, most_work: float) -> None:
         form = self._form
@@ -111,15 +112,13 @@ class _Solve:
         x = form.layout.pack(prediction.values)
         duals = form.duals(prediction.multipliers)
         for _ in range(_MOST_WORKING_SETS):
-            counts = np.sum(list(map(ListedLoss.counts_by_task, self._losses, screening.are_chosen)), axis=0)
+            counts = np.sum(list(map(ListedLoss.counts_by_task, self._losses, screening.partitions)), axis=0)
             if not counts.any() or self.step_work(counts) > most_work or self._stops_at_start():
                 return
             mu = max(screening.mu, monitor.options.allowance(monitor.objective) / counts.sum())
             if not 0 < mu < np.inf:
                 return
-            misjudged = self._iterate(
-                screening.are_chosen, screening.fixed_alphas, Start(x, mu, duals, form.curvatures)
-            )
+            misjudged = self._iterate(screening.partitions, Start(x, mu, duals, form.curvatures))
             if misjudged is None:
                 return
             screening.widen(misjudged)
@@ -151,14 +150,12 @@ class _Solve:
             self._offer(slater_point)
         return monitor.step()
 
-    def _iterate(
-        self, are_chosen: list[Bools], fixed_alphas: list[Floats], start: Start, barrier_weight: float = 1.0
-    ) -> Bools | None:
-        """Step until the solve ends or stalls; or else say which of the other comparisons were misjudged."""
+    def _iterate(self, partitions: list[Partition], start: Start, barrier_weight: float = 1.0) -> list[Bools] | None:
+        """Step until the solve ends or stalls; or else say which comparisons of each loss were misjudged."""
         monitor = self._monitor
         spans = self._form.layout.spans
-        sets = [WorkingSet(*parts, spans) for parts in zip(self._losses, are_chosen, fixed_alphas, strict=True)]
-        method = InteriorPoint(self._form, self._metric, self._system(), sets, start, barrier_weight)
+        losses = [ReducedLoss(*parts, spans) for parts in zip(self._losses, partitions, strict=True)]
+        method = InteriorPoint(self._form, self._metric, self._system(), losses, start, barrier_weight)
         for steps in range(1, _MOST_STEPS + 1):
             try:
                 method.step()
@@ -168,36 +165,34 @@ class _Solve:
             is_near = method.gap <= _NEAR * monitor.options.allowance(monitor.objective)
             if not (is_near or has_stalled or steps % _STEPS_BETWEEN_CERTIFICATES == 0 or monitor.seconds_left <= 0):
                 continue
-            values, alphas = self._certify(method, sets, is_near)
+            values = self._certify(method, losses, is_near)
             allowance = monitor.options.allowance(monitor.objective)
             has_settled = not self._program.open_constraints or method.gap <= _SETTLED * allowance
             if monitor.step(has_settled or has_stalled) or has_stalled:
                 return None
             if start.duals is not None:
                 point = self._program.fixed_point.moved(values)
-                gaps = np.concatenate([one.gaps_outside(point, alpha) for one, alpha in zip(sets, alphas, strict=True)])
-                if not monitor.proven and gaps.sum() > max(method.gap, allowance / 2):
-                    return gaps > 0
+                gaps = [loss.gaps(point) for loss in losses]
+                if not monitor.proven and sum(map(np.sum, gaps)) > max(method.gap, allowance / 2):
+                    return [of_loss > 0 for of_loss in gaps]
             if method.gap <= _FUTILE * allowance:
                 return None
         return None
 
-    def _certify(self, method: InteriorPoint, sets: list[WorkingSet], is_near: bool) -> tuple[Values, list[Floats]]:
-        """Offer the iterate's bound and its point. The result is that point, and the comparisons' multipliers."""
+    def _certify(self, method: InteriorPoint, losses: list[ReducedLoss], is_near: bool) -> Values:
+        """Offer the iterate's bound and its point. The result is that point."""
         form = self._form
         monitor = self._monitor
         # Without a ridge, setting a small multiplier to zero could cost the bound.
         drops_inactive = is_near and not self._certificate.has_restricted_domain
         multipliers = form.multipliers(method.duals(drops_inactive))
         minorants: dict[str, Minorant] = {}
-        alphas = []
-        for working_set, box, residuals in zip(sets, method.boxes, method.arguments, strict=False):
-            alpha = working_set.alpha(box)
+        for reduced, box, residuals in zip(losses, method.boxes, method.arguments, strict=False):
+            alpha = reduced.alpha(box)
             if drops_inactive:
-                alpha[working_set.chosen[residuals < _INACTIVE]] = 0.0
-            name = working_set.loss.atom.name
-            multipliers[name], minorants[name] = working_set.loss.dual_point(alpha)
-            alphas.append(alpha)
+                alpha[reduced.chosen[residuals < _INACTIVE]] = 0.0
+            name = reduced.loss.atom.name
+            multipliers[name], minorants[name] = reduced.loss.dual_point(alpha)
         values = form.layout.unpack(method.point_in_cones(purify=is_near))
         if is_near or not self._certificate.has_restricted_domain:  # a dual point far from feasible is costly to repair
             monitor.offer_bound(self._certificate.bound(multipliers, values, minorants), multipliers)
@@ -206,7 +201,7 @@ class _Solve:
             self._candidates.offer(
                 form.layout.unpack(method.point_in_cones(purify=False)), multipliers, self._objective
             )
-        return values, alphas
+        return values
 
     def _offer(self, values: Values) -> float:
         return self._candidates.offer(values, None, self._objective)

@@ -1,4 +1,4 @@
-"""The sums of comparisons: the list of all, and a working set of them as a block of the method."""
+"""The sums of comparisons: the list of all, and the listed part of a working set as a block of the method."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.data.comparison_sets import ListedComparisons
 from mtml_convex.formulations.data.distances import Distances, scatter
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.core.working_set import Partition
 from mtml_convex.solvers.interior.cones import Box
 from mtml_convex.solvers.interior.coordinates import Subspace
 from mtml_convex.solvers.interior.maps import consecutive, differences
@@ -88,12 +89,13 @@ class ListedLoss:
         sizes = [np.add(*one.distances(Distances.euclidean(one.rows))) for one in self.of_tasks]
         return np.maximum(np.concatenate(sizes), 1e-150)
 
-    def distances_to_corners(self, residuals: Floats) -> Floats:
-        """How far each residual is from where the shape is not linear. It is negative inside that range."""
-        return np.maximum(-residuals, residuals - self.width * self.cap)
+    def whole(self) -> Partition:
+        """The partition that lists every comparison with a weight."""
+        return Partition(self.shape, self.weights > 0, np.zeros(len(self.weights), dtype=bool))
 
-    def counts_by_task(self, is_chosen: Bools) -> list[int]:
-        return [int(np.count_nonzero(is_chosen[place])) for place in self.places]
+    def counts_by_task(self, partition: Partition) -> list[int]:
+        """How many comparisons it lists."""
+        return [int(np.count_nonzero(partition.is_listed[place])) for place in self.places]
 
     def gradients(self, alpha: Floats) -> Iterator[Floats]:
         """In each task's metric, that of the pulled pairs and of the comparisons under these multipliers."""
@@ -115,20 +117,21 @@ class ListedLoss:
         return multiplier, self.atom.minorant_of(self._fixed, chunks)
 
 
-class WorkingSet:
-    """The comparisons that get a cone, as a function of the packed metrics. The others keep a fixed multiplier.
+class ReducedLoss:
+    """A loss under a partition, as a function of the packed metrics. Each listed comparison gets a cone.
 
     Attributes:
-        chosen: Their places in the loss.
+        chosen: The listed comparisons' places in the loss.
         tasks: The task of each.
         linear: The gradient of the rest of the loss in the packed metrics.
     """
 
-    def __init__(self, loss: ListedLoss, is_chosen: Bools, fixed_alpha: Floats, spans: list[Subspace]) -> None:
+    def __init__(self, loss: ListedLoss, partition: Partition, spans: list[Subspace]) -> None:
         self.loss = loss
-        self.chosen: Ints = np.flatnonzero(is_chosen)
-        self._alpha = np.where(is_chosen | (loss.weights == 0), 0.0, fixed_alpha)
-        lists = [one.listed.take(is_chosen[place]) for one, place in zip(loss.of_tasks, loss.places, strict=True)]
+        self._partition = partition
+        is_listed = partition.is_listed
+        self.chosen: Ints = np.flatnonzero(is_listed)
+        lists = [one.listed.take(is_listed[place]) for one, place in zip(loss.of_tasks, loss.places, strict=True)]
         self.offsets = np.concatenate([listed.offsets for listed in lists])
         self._maps = [
             differences(span.coordinates(one.rows), listed.triples)
@@ -137,7 +140,7 @@ class WorkingSet:
         self._places = consecutive([listed.count for listed in lists])
         self.tasks = np.repeat(np.arange(len(lists)), [listed.count for listed in lists])
         self._metrics = consecutive([span.size for span in spans])
-        self.linear = np.concatenate(list(map(Subspace.pack, spans, loss.gradients(self._alpha))))
+        self.linear = np.concatenate(list(map(Subspace.pack, spans, loss.gradients(partition.fixed_multipliers))))
 
     def apply(self, metrics: Floats) -> Floats:
         return np.concatenate([one.apply(metrics[place]) for one, place in zip(self._maps, self._metrics, strict=True)])
@@ -157,14 +160,10 @@ class WorkingSet:
 
     def alpha(self, cone: Box) -> Floats:
         """The multipliers of all the loss's comparisons."""
-        alpha = self._alpha.copy()
+        alpha = self._partition.fixed_multipliers
         alpha[self.chosen] = np.minimum(cone.multiplier / self.loss.weights[self.chosen], self.loss.cap)
         return alpha
 
-    def gaps_outside(self, point: Point, alpha: Floats) -> Floats:
-        """What each comparison outside the working set adds to the gap, by the Fenchel–Young inequality."""
-        shape = self.loss.shape
-        residuals = self.loss.residuals(point)
-        is_misjudged = shape.derivative(residuals) != alpha
-        is_misjudged[self.chosen] = False
-        return self.loss.weights * is_misjudged * (shape.value(residuals) + shape.conjugate(alpha) - alpha * residuals)
+    def gaps(self, point: Point) -> Floats:
+        """What each misjudged comparison adds to the duality gap."""
+        return self.loss.weights * self._partition.gaps(self.loss.residuals(point))

@@ -18,7 +18,7 @@ from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.interior.blocks import MatrixInequalities, Start
 from mtml_convex.solvers.interior.cones import Box, Cone
 from mtml_convex.solvers.interior.conic import ConicForm
-from mtml_convex.solvers.interior.losses import WorkingSet
+from mtml_convex.solvers.interior.losses import ReducedLoss
 from mtml_convex.solvers.interior.maps import MetricMap
 from mtml_convex.solvers.interior.newton import NewtonSystem
 
@@ -57,19 +57,19 @@ class InteriorPoint:
         form: ConicForm,
         metric: MetricMap,
         system: NewtonSystem,
-        working_sets: Sequence[WorkingSet],
+        losses: Sequence[ReducedLoss],
         start: Start,
         barrier_weight: float,
     ) -> None:
         self._form = form
         self._metric = metric
         self._system = system
-        self._working_sets = working_sets
+        self._losses = losses
         self.x = start.x.copy()
-        self._linear_in_metrics = sum((one.linear for one in working_sets), np.zeros(len(metric.offsets)))
+        self._linear_in_metrics = sum((one.linear for one in losses), np.zeros(len(metric.offsets)))
         self.arguments = self._arguments()
-        residuals = self.arguments[: len(working_sets)]
-        self.boxes: list[Box] = [one.cone(part, start.mu) for one, part in zip(working_sets, residuals, strict=True)]
+        residuals = self.arguments[: len(losses)]
+        self.boxes: list[Box] = [one.cone(part, start.mu) for one, part in zip(losses, residuals, strict=True)]
         weights = [barrier_weight if isinstance(block, MatrixInequalities) else 1.0 for block in form.blocks]
         self._block_cones = [
             block.cone(start._replace(mu=weight * start.mu)) for block, weight in zip(form.blocks, weights, strict=True)
@@ -81,7 +81,7 @@ class InteriorPoint:
         self._owners: list[Ints] | None = None
         if system.separates_tasks:
             of_blocks = [block.owners(form.layout.owners) for block in form.blocks]
-            self._owners = [one.tasks for one in working_sets] + of_blocks
+            self._owners = [one.tasks for one in losses] + of_blocks
         self._assemblers = [block.assembler(system) for block in form.blocks]
         self._quadratic_positions = system.positions(form.hessian.rows, form.hessian.columns)
 
@@ -139,7 +139,7 @@ class InteriorPoint:
 
     def _arguments(self) -> list[Floats]:
         metrics = self._metric.apply(self.x) + self._metric.offsets
-        residuals = [one.apply(metrics) + one.offsets for one in self._working_sets]
+        residuals = [one.apply(metrics) + one.offsets for one in self._losses]
         return residuals + [block.argument(self.x) for block in self._form.blocks]
 
     def _factor(self) -> None:
@@ -149,7 +149,7 @@ class InteriorPoint:
         self._system.entries[self._quadratic_positions] = self._form.hessian.values
         for assemble, cone in zip(self._assemblers, self._block_cones, strict=True):
             assemble(cone)
-        by_loss = map(WorkingSet.hessians, self._working_sets, self.boxes)
+        by_loss = map(ReducedLoss.hessians, self._losses, self.boxes)
         hessians = [sum(others, first) for first, *others in zip(*by_loss, strict=True)]
         self._system.factor(hessians, self._form.atoms.program.context.checkpoint)
 
@@ -157,15 +157,13 @@ class InteriorPoint:
         blocks = self._form.blocks
         count = len(self.boxes)
         offsets = [cone.offset(target) for cone, target in zip(self._cones, targets, strict=True)]
-        in_metrics = sum(map(WorkingSet.adjoint, self._working_sets, offsets), self._linear_in_metrics)
+        in_metrics = sum(map(ReducedLoss.adjoint, self._losses, offsets), self._linear_in_metrics)
         right = gradient + self._metric.adjoint(in_metrics)
         for block, offset in zip(blocks, offsets[count:], strict=True):
             right += block.matrix.adjoint(offset)
         change = self._system.solve(-right)
         metrics = self._metric.apply(change)
-        arguments = [one.apply(metrics) for one in self._working_sets] + [
-            block.matrix.apply(change) for block in blocks
-        ]
+        arguments = [one.apply(metrics) for one in self._losses] + [block.matrix.apply(change) for block in blocks]
         pairs = [cone.step(u, target) for cone, u, target in zip(self._cones, arguments, targets, strict=True)]
         return _Direction(change, arguments, pairs)
 

@@ -12,7 +12,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.terms.worst_triplets import WorstTriplets
 from mtml_convex.solvers.certificate import lower_bound
-from mtml_convex.solvers.interior import cost, driver, starts
+from mtml_convex.solvers.interior import cost, driver, screening
 from tests.support import ROUNDING, swept
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -88,8 +88,8 @@ def test_values_may_repeat_turn_back_and_leap(seed, values):
 
 
 def test_misjudged_comparisons_join_the_working_set(finished, monkeypatch):
-    monkeypatch.setattr(starts, "_LEAST_PER_UNKNOWN", 1)
-    monkeypatch.setattr(starts, "_REACH", 0.0)
+    monkeypatch.setattr(screening, "_LEAST_PER_UNKNOWN", 1)
+    monkeypatch.setattr(screening, "_REACH", 0.0)
     monkeypatch.setattr(driver, "_MOST_WORKING_SETS", 20)
     last = mc.path(triplets(tasks_of()), gamma=[300, 100, 30], tol=1e-6)[-1]
     assert finished == [False, False, True]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.core.working_set import Band, tangents_at
 from mtml_convex.solvers.first_order import kernels, tuning
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
 from mtml_convex.solvers.first_order.per_task.working_set import WorkingSet
@@ -11,8 +12,7 @@ from mtml_convex.solvers.first_order.per_task.working_set import WorkingSet
 class ScreenedSet(WorkingSet):
     """Keeps every comparison's multiplier, but lists only those that may soon move.
 
-    A comparison well short of its breakpoint with the multiplier 0 is left out, and one well past it with the
-    multiplier 1 is folded. Either stays as it is while it keeps to its side, which `renew` checks.
+    A dropped or folded comparison keeps its multiplier while it keeps to its side, so `renew` partitions the list anew.
     """
 
     keeps_list = is_stale = True
@@ -40,17 +40,18 @@ class ScreenedSet(WorkingSet):
     def renew(self, embedded: Floats, mapped: Floats, metric: Floats) -> bool:
         whole = self._whole
         residuals = kernels.differences(embedded, mapped, whole.triples) + whole.offsets
+        shape = self.comparisons.shape
         if self._is_guessed:  # a result does not list the folded comparisons
-            whole.old[(whole.old == 0) & (residuals > self.width)] = 1.0
+            whole.old[(whole.old == 0) & tangents_at(shape, residuals).is_folded] = 1.0
             self._is_guessed = False
         reserve = self.unit * np.clip(tuning.SCREEN_RESERVE / (self.sigma * self.unit), *tuning.SCREEN_RESERVES)
-        is_folded = (whole.old == 1) & (residuals > self.width + reserve)
-        self._places = places = np.flatnonzero(~is_folded & ((whole.old > 0) | (residuals > -reserve)))
+        partition = Band.around_breakpoints(shape, reserve).partition(residuals, whole.old)
+        self._places = places = np.flatnonzero(partition.is_listed)
         self.triples = whole.triples.take(places, axis=0)
         self.offsets = whole.offsets[places]
         self.masses = whole.masses[places]
         self.old = whole.old[places]
-        masses = whole.masses * is_folded
+        masses = whole.masses * partition.is_folded
         self.folded = float(masses.sum())
         self.folded_offsets = float(masses @ whole.offsets)
         if self.folded:

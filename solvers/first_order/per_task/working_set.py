@@ -1,7 +1,6 @@
-"""The active-set strategy: which of one task's comparisons are listed, and their multipliers from the last iteration.
+"""Which of one task's comparisons are listed, and their multipliers from the last iteration.
 
-Comparisons far short of their breakpoint add nothing, and those far past it are linear, so only those near it need a
-list. The linear ones are *folded*: added up into one matrix.
+The rule is that of `solvers.core.working_set`. The folded comparisons are added up into one matrix.
 """
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from mtml_convex.formulations.data.comparison_sets import AllPairs, AllTriplets, Comparisons
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.solvers.core.working_set import Band
 from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
 from mtml_convex.solvers.first_order.per_task.search import CHEAP_ROWS, NO_TRIPLES, Search
@@ -157,8 +157,8 @@ class SearchedSet(WorkingSet):
             may_raise_penalty = self._is_first_search and self.sigma * max(self.unit * 1e-6, self.width) < 1
             has_remedy = may_narrow or may_raise_penalty or (self._may_refuse and not self._is_first_search)
             most = 3 * self._most_listed(_LISTED_PER_ROW) if may_fold else crowd if has_remedy else np.inf
-            high = self._fold_level if self._folds else np.inf
-            if searched := self._search.run(embedded, mapped, metric, self._known, -self._reserve, high, most):
+            band = self._band
+            if searched := self._search.run(embedded, mapped, metric, self._known, band.low, band.high, most):
                 break
             if may_fold:
                 self._folds = True  # the function stays the same, so this may happen within an outer iteration
@@ -196,9 +196,9 @@ class SearchedSet(WorkingSet):
         kept = alpha > 0
         had_folded = self.folded
         self._folds = self._can_fold and kept.sum() + self.folded / self._mean_mass > self._most_listed(_LISTED_PER_ROW)
-        if self._folds:
-            kept &= residuals <= self._fold_level
-        waiting = self.triples[~kept & (residuals > -self._reserve)]
+        is_listed = self._band.partition(residuals, alpha).is_listed
+        kept &= is_listed
+        waiting = self.triples[is_listed & ~kept]
         self.remember(self.triples[kept], alpha[kept])
         if not (self._missed or self._folds or had_folded):  # the list still holds all it must
             self._list(waiting[np.argsort(waiting[:, 0], kind="stable")])
@@ -216,8 +216,10 @@ class SearchedSet(WorkingSet):
         self.is_stale = True
 
     @property
-    def _fold_level(self) -> float:
-        return 2 / self.sigma + self.width + self._reserve
+    def _band(self) -> Band[float]:
+        """Above it, the next multiplier of a comparison is 1 whatever the last one was."""
+        high = 2 / self.sigma + self.width + self._reserve if self._folds else np.inf
+        return Band(self.comparisons.shape, -self._reserve, high)
 
     def _most_listed(self, per_row: int) -> int:
         return per_row * max(len(self._rows), 200)
