@@ -1,9 +1,9 @@
-"""Repairs a solver's multipliers until the checker accepts them.
+"""Repairs a solver's multipliers by the certificate's method, with the checker as the judge of each dual point.
 
 A strongly convex term absorbs the part of a variable's gradient that lies outside its dual cone. Without such a term,
-the multipliers are mixed with strictly feasible ones, in about the least proportion that works. Those are closed-form
-ones that each term supplies, or else the multipliers of a perturbed problem, which subtracts a small multiple of each
-trace.
+the multipliers are mixed with strictly feasible ones, in the least proportion that works: that of a generalised
+eigenvalue problem, or else one from bisection. The strictly feasible ones are closed-form ones that each term supplies,
+or the multipliers of a perturbed problem, which subtracts a small multiple of each trace.
 """
 
 import warnings
@@ -18,13 +18,11 @@ from mtml_convex._proof.scalars import Dual
 from mtml_convex._proof.statement import Statement
 from mtml_convex._solve import solve
 from mtml_convex.formulations.errors import ConvergenceWarning
+from mtml_convex.solvers.certificate.repair import bisect_share
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.solution import Status
 from mtml_convex.solvers.reductions.perturbation import Perturb
 
-#: The logarithm of the least share of the strictly feasible multipliers that is tried, and how often it is bisected.
-_LEAST_SHARE = -16.0
-_HALVINGS = 8
 #: How much the perturbation takes off the objective, relative to it, and the tolerance of the perturbed solve.
 _PERTURBATION = 1e-3
 _PERTURBED_TOL = 1e-6
@@ -51,19 +49,29 @@ def multiplier_witness(statement: Statement, model: checker.Problem, result: Res
 
 def _attempts(repair: Repair, result: Result) -> Iterator[Bound]:
     dual = repair.from_result(result)
-    yield (first := repair.finished(dual, Absorbers.SQUARES_FIRST))
-    yield repair.finished(dual, Absorbers.ALL_BUT_SQUARES)
+    yield (with_squares := repair.finished(dual, Absorbers.SQUARES_FIRST))
+    yield (without_squares := repair.finished(dual, Absorbers.ALL_BUT_SQUARES))
     yield repair.finished(repair.idle(), Absorbers.NONE)
     # Squares with a small weight can absorb everything, but at a high cost to the bound.
-    absorbers = Absorbers.SQUARES_FIRST if first.value == -inf else Absorbers.ALL_BUT_SQUARES
+    absorbers = Absorbers.SQUARES_FIRST if with_squares.value == -inf else Absorbers.ALL_BUT_SQUARES
+    at_start = with_squares if absorbers is Absorbers.SQUARES_FIRST else without_squares
     for interior in _interior_points(repair, dual, result):
-        low = _LEAST_SHARE
-        high = 0.0
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            yield (attempt := repair.finished(repair.mixed(dual, interior, 10**middle), absorbers))
-            low, high = (middle, high) if attempt.value == -inf else (low, middle)
-        yield repair.finished(interior, absorbers)
+        yield (at_end := repair.finished(interior, absorbers))
+        if 0 < (share := repair.least_share(at_start, at_end)) < 1:
+            yield repair.finished(repair.mixed(dual, interior, share), absorbers)
+        yield from _bisection(repair, dual, interior, absorbers)
+
+
+def _bisection(repair: Repair, start: Dual, end: Dual, absorbers: Absorbers) -> list[Bound]:
+    """The mixtures that the certificate's search for the least share meets, with the checker as its judge."""
+    attempts = []
+
+    def bound_at(share: float) -> float:
+        attempts.append(repair.finished(repair.mixed(start, end, share), absorbers))
+        return attempts[-1].value
+
+    bisect_share(bound_at)
+    return attempts
 
 
 def _interior_points(repair: Repair, dual: Dual, result: Result) -> Iterator[Dual]:

@@ -1,7 +1,6 @@
-"""Turns a dual point that is feasible up to a solver's tolerance into a nearby one that the checker accepts."""
+"""Dual points in the proof file's form, their mixtures, and the bound that the checker finds from each."""
 
 from collections.abc import Iterator
-from enum import Enum, auto
 from itertools import islice, product
 from math import inf
 from typing import NamedTuple
@@ -9,24 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from mtml_convex._proof import checker
+from mtml_convex._proof.absorption import Absorbers, Absorption, lagrangian_gradients
 from mtml_convex._proof.atoms import WITNESSES
-from mtml_convex._proof.atoms.matrices import spectrum
 from mtml_convex._proof.checker import Json
 from mtml_convex._proof.curvature import Curvature
 from mtml_convex._proof.scalars import Dual, ScalarBalance
 from mtml_convex._proof.specs import stacked
 from mtml_convex._proof.statement import Statement
-from mtml_convex._proof.witnesses import Solved, Witness, inside_psd
+from mtml_convex._proof.witnesses import Solved, Witness
 from mtml_convex.formulations.atoms.atom import Atom
 from mtml_convex.formulations.atoms.indicators import checked_multipliers
+from mtml_convex.formulations.atoms.sum_squares import SumSquares
+from mtml_convex.formulations.metrics.base import Cone
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.linalg import EPSILON, compose, log_differences, symmetrise
+from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
+from mtml_convex.formulations.numerics.rounding import least_shares
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.solution import Status
 
-#: How far gradients are pushed into the cones, in units of their rounding.
-_MARGINS = (4.0, 1e3)
 _MOST_SETTLINGS = 4
 _SCALAR_STEPS = 3
 
@@ -36,14 +36,6 @@ class Bound(NamedTuple):
 
     value: float
     multipliers: Json
-
-
-class Absorbers(Enum):
-    """Which terms absorb the gradients' dual infeasibility."""
-
-    SQUARES_FIRST = auto()
-    ALL_BUT_SQUARES = auto()
-    NONE = auto()
 
 
 class CachingProblem(checker.Problem):
@@ -70,9 +62,10 @@ class Repair:
         self.tasks = statement.program.tasks
         self.is_infeasible = result.status is Status.INFEASIBLE
         self.point = self._point_of(result)
-        self._given = result.multipliers or {}
         self._kinds = [_witness_of(*both, model) for both in zip(model.terms, statement.atoms, strict=True)]
         self._scalars = ScalarBalance(statement, model, self._kinds, self.point)
+        scalars = {name for name, _ in self._scalars.entries}
+        self._absorption = Absorption(self.program, model, self._kinds, self.point, result.multipliers or {}, scalars)
 
     def _point_of(self, result: Result) -> Point:
         declared = self.program.declared
@@ -87,6 +80,15 @@ class Repair:
     def _weights(self, dual: Dual) -> list[Floats]:
         multipliers = [checker.exact(one) for one in dual.constraints]
         return [weights.astype(float) for weights in self.model.lagrangian_weights(multipliers, self.is_infeasible)[0]]
+
+    def _curvature(self, multipliers: list[Floats]) -> Curvature:
+        of_objective = float(not self.is_infeasible)
+        squares = {
+            k: atom.scaled(of_objective if owner is None else multipliers[owner])
+            for k, (atom, owner) in enumerate(zip(self.statement.atoms, self.model.owners, strict=True))
+            if isinstance(atom, SumSquares)
+        }
+        return Curvature(self.program, squares)
 
     # ---- Dual points
 
@@ -122,7 +124,7 @@ class Repair:
             else:
                 is_dropped = all(atom.is_linear for atom in constraint.terms) and not self._scalars.entries
                 multipliers.append(multiplier * (not is_dropped))
-        still = Curvature(self.program, self.model, self._weights(dual)).strictly_convex | set(self.program.fixed)
+        still = self._curvature(dual.constraints).strictly_convex | set(self.program.fixed)
         step = {
             name: checker.exact(stacked(variable, variable.start(self.tasks), self.tasks) * (name not in still))
             for name, variable in self.program.variables.items()
@@ -144,6 +146,20 @@ class Repair:
             [kind.mixed(one, other, share) for kind, one, other in terms],
         )
 
+    def least_share(self, start: Bound, end: Bound) -> float:
+        """About the least share of `end` that brings the gradients of `start` into the dual cones, or ∞."""
+        try:
+            gradients = [lagrangian_gradients(self.model, bound.multipliers) for bound in (start, end)]
+        except checker.Refusal:
+            return inf
+        shares = [0.0]
+        for name, variable in self.program.primary.items():
+            if variable.cone is not Cone.FREE and (variable.is_matrix or variable in self.program.metric.variables):
+                tested = [of_end[name] * variable.present(self.tasks) for of_end in gradients]
+                stacks = tested if variable.is_matrix else [entries.reshape(-1, 1, 1) for entries in tested]
+                shares.append(least_shares(*stacks).max())
+        return float(max(shares))
+
     # ---- From a dual point to a bound
 
     def finished(self, dual: Dual, absorbers: Absorbers) -> Bound:
@@ -151,7 +167,8 @@ class Repair:
         try:
             multipliers = self._with_feasible_scalars(dual)
             weights = self._weights(Dual(multipliers["constraints"], []))
-            for _ in [None] if absorbers is Absorbers.NONE else self._absorbing(multipliers, weights, absorbers):
+            curvature = self._curvature(multipliers["constraints"])
+            for _ in self._absorption.attempts(multipliers, weights, curvature, absorbers):
                 gradients = self.model.lagrangian(multipliers | {"settles": []}).gradients
                 multipliers["variables"] = {
                     name: _covariance_witness(gradients[name].astype(float), variable.sources)
@@ -187,7 +204,9 @@ class Repair:
             return multipliers
         for _ in range(_SCALAR_STEPS):
             dual = Dual(multipliers["constraints"], multipliers["terms"])
-            corrected = self._scalars.corrected(dual, self._weights(dual), self._gradients(multipliers))
+            corrected = self._scalars.corrected(
+                dual, self._weights(dual), lagrangian_gradients(self.model, multipliers)
+            )
             if corrected is dual:
                 break
             multipliers = self._as_multipliers(corrected)
@@ -200,10 +219,6 @@ class Repair:
             return Bound(checker.outward(self.model.below(multipliers), -inf), multipliers)
         except checker.Refusal:
             return Bound(-inf, multipliers)
-
-    def _gradients(self, multipliers: Json) -> dict[str, Floats]:
-        gradients = {name: one.astype(float) for name, one in self.model.lagrangian(multipliers).gradients.items()}
-        return {name: symmetrise(one) if one.ndim == 3 else one for name, one in gradients.items()}
 
     def _settlings(self, weights: list[Floats], gradients: checker.Point) -> Iterator[list[tuple[int, str]]]:
         """Ways to give each variable that has no cone a term that cancels its gradient."""
@@ -221,129 +236,9 @@ class Repair:
         for choice in islice(distinct, _MOST_SETTLINGS):
             yield sorted(choice, key=lambda pair: -len(self.statement.atoms[pair[0]].variables))
 
-    def _absorbing(self, multipliers: Json, weights: list[Floats], absorbers: Absorbers) -> Iterator[None]:
-        """Changes the witnesses of the terms that have curvature, with a wider margin at each yield."""
-        curvature = Curvature(self.program, self.model, weights)
-        terms = multipliers["terms"]
-        squares_first = absorbers is Absorbers.SQUARES_FIRST
-        sole_terms = list(self._sole_terms(weights, curvature.strictly_convex if squares_first else set()))
-        uses_squares = squares_first and bool(curvature.groups)
-        for margin in _MARGINS if sole_terms or uses_squares else _MARGINS[:1]:
-            for k, name in sole_terms:
-                terms[k] = self._absorbed(multipliers, k, name, weights[k], margin)
-            if uses_squares:
-                self._absorb_in_squares(multipliers, curvature, margin)
-            yield
-
-    def _absorb_in_squares(self, multipliers: Json, curvature: Curvature, margin: float) -> None:
-        terms = multipliers["terms"]
-        by_name = self._gradients(multipliers)
-        gradients = curvature.stack(by_name)
-        of_cones: Values = {
-            name: one for name in curvature.slots if isinstance(one := self._given.get(name), np.ndarray)
-        }
-        at = curvature.stack(self._stacks(self.point))
-        targets = curvature.targets(gradients, at, curvature.stack({**by_name, **of_cones}))
-        sizes = np.abs(targets) + np.abs(gradients)
-        for k, (mixing, _) in curvature.mixings.items():
-            sizes += np.tensordot(np.abs(mixing).T, np.abs(terms[k]["gradient"]), 1)
-        targets += curvature.takes_margin()[:, None, None] * _margin(sizes, margin)
-        for _ in range(2):  # the second step takes up the first one's rounding
-            for k, change in curvature.changes(targets - curvature.stack(self._gradients(multipliers))).items():
-                terms[k] = {"gradient": terms[k]["gradient"] + change}
-
-    def _sole_terms(self, weights: list[Floats], strictly_convex: set[str]) -> Iterator[tuple[int, str]]:
-        """Terms that have a variable to themselves and can have any gradient in it, or nearly so."""
-        taken = strictly_convex | set(self.program.fixed) | {name for name, _ in self._scalars.entries}
-        for side in "AB":  # a divergence's first argument hands its gradient on to the second
-            for k, term in enumerate(self.model.terms):
-                name = _sole_variable(getattr(term, side, None))
-                if name is None or name in taken or not weights[k].all():
-                    continue
-                variable = self.model.variables[name]
-                if isinstance(term, checker.VonNeumann):
-                    others = (term.B if side == "A" else term.A).names
-                    is_apart = name not in others if side == "A" else others <= set(self.program.fixed)
-                    is_able = variable.shape[0] == term.count and is_apart
-                elif isinstance(term, checker.Squares | checker.Norm):
-                    is_able = variable.kind == "nonnegative" or (
-                        variable.kind == "free" and isinstance(term, checker.Squares)
-                    )
-                else:
-                    is_able = isinstance(term, checker.Views | checker.LogDet | checker.Relationship)
-                if is_able:
-                    taken.add(name)
-                    yield k, name
-
-    def _absorbed(self, multipliers: Json, k: int, name: str, weights: Floats, margin: float) -> Json:
-        term = self.model.terms[k]
-        variable = self.program.variables[name]
-        witness = multipliers["terms"][k]
-        of_term = self.model.term_minorant(k, checker.exact(weights), witness, checker.ZERO).gradients[name]
-        rest = (self.model.lagrangian(multipliers).gradients[name] - of_term).astype(float)
-        rest = symmetrise(rest) if variable.is_matrix else rest
-        if isinstance(term, checker.VonNeumann):
-            absorb = _in_first if name in term.A.names else _in_second
-            return [absorb(one, gradient / w, margin) for one, gradient, w in zip(witness, rest, weights, strict=True)]
-        if not variable.is_matrix:
-            gradient = (variable.project_dual(rest, self.tasks) - rest) * (1 + margin * EPSILON)
-        else:
-            cone = rest * (not isinstance(term, checker.LogDet))
-            if isinstance(term, checker.Relationship):
-                cone = np.asarray(self._given.get(name, rest + witness["gradient"])).reshape(rest.shape)
-            present = variable.present(self.tasks)
-            target = inside_psd(variable.project_dual(cone, self.tasks) * present)
-            gradient = (target + _margin(np.abs(rest) + np.abs(target), margin) - rest) * present
-        return self._kinds[k].valid(weights, witness | {"gradient": gradient})
-
 
 def _witness_of(term: checker.Term, atom: Atom, model: checker.Problem) -> Witness:
     return (Witness if term.is_linear else WITNESSES[type(term)])(term, atom, model)
-
-
-def _sole_variable(operand: checker.Operand | None) -> str | None:
-    """The variable that the operand is, if it is nothing more."""
-    if operand is None or len(operand.summands) > 1:
-        return None
-    (summand,) = operand.summands
-    is_whole = np.array_equal(summand.places, np.arange(summand.core_count)) and (summand.coefficients == 1).all()
-    return summand.name if is_whole and summand.basis is None and summand.constant is None else None
-
-
-def _margin(sizes: Floats, margin: float) -> Floats:
-    """Diagonal matrices that outweigh the rounding of entries of these sizes, with each feature at its own scale."""
-    scale = np.ones(sizes.shape[:-1])
-    for _ in range(8):  # after any step, no entry is above the product of its row's and its column's scale
-        worst = (sizes / scale[..., None] / scale[..., None, :]).max(axis=-1)
-        scale = scale * np.sqrt(np.where(worst > 0, worst, 1.0))
-    d = sizes.shape[-1]
-    return margin * d * EPSILON * (np.square(scale) * sizes.any(axis=-1))[..., None] * np.eye(d)
-
-
-def _in_first(witness: Json, gradient: Floats, margin: float) -> Json:
-    """A' = exp(log B' − gradient) cancels the gradient in A."""
-    second = witness["B"]
-    exponents, vectors = np.linalg.eigh(compose(np.log(second["values"]), second["vectors"].T) - gradient)
-    exponents += 10 * margin * len(gradient) * EPSILON * (1 + np.abs(exponents).max() + np.abs(gradient).max())
-    return {"A": {"values": np.exp(np.clip(exponents, -700, 700)), "vectors": vectors.T}, "B": second}
-
-
-def _in_second(witness: Json, gradient: Floats, margin: float) -> Json:
-    """The least multiple of B' with Dlog_B'[A'] ⪯ I + gradient. If A' = I, the inverse of that is the best B'."""
-    first = witness["A"]
-    second = witness["B"]
-    values, vectors = np.linalg.eigh(np.eye(len(gradient)) + gradient)
-    if not values[0] > 0:
-        return witness
-    if (first["values"] == 1).all():
-        second = spectrum(compose(1 / values, vectors))
-    Q = second["vectors"]
-    whitener = compose(values**-0.5, vectors)
-    rotated = Q @ compose(first["values"], first["vectors"].T) @ Q.T
-    derivative = Q.T @ (log_differences(second["values"]) * rotated) @ Q
-    rounding = 10 * margin * len(gradient) * EPSILON * (1 + values[-1]) / values[0]
-    least = np.linalg.eigvalsh(whitener @ derivative @ whitener)[-1]
-    return {"A": first, "B": second | {"values": second["values"] * least * (1 + rounding)}}
 
 
 def _covariance_witness(gradients: Floats, sources: int) -> Json:

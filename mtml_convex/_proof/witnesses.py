@@ -103,3 +103,13 @@ def inside_psd(stack: Floats) -> Floats:
     scale = diagonal_scale(stack)
     projected = project_psd(symmetrise(stack) / scale) * scale
     return projected + 8 * stack.shape[-1] ** 2 * EPSILON * np.eye(stack.shape[-1]) * np.abs(stack)
+
+
+def rounding_margin(sizes: Floats, margin: float) -> Floats:
+    """Diagonal matrices that outweigh the rounding of entries of these sizes, with each feature at its own scale."""
+    scale = np.ones(sizes.shape[:-1])
+    for _ in range(8):  # after any step, no entry is above the product of its row's and its column's scale
+        worst = (sizes / scale[..., None] / scale[..., None, :]).max(axis=-1)
+        scale = scale * np.sqrt(np.where(worst > 0, worst, 1.0))
+    d = sizes.shape[-1]
+    return margin * d * EPSILON * (np.square(scale) * sizes.any(axis=-1))[..., None] * np.eye(d)

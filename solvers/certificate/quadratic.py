@@ -176,6 +176,30 @@ class QuadraticMinimum:
             better[group.slots] = of_group
         return self._form.unstack(better)
 
+    def best_cones(self, gradient: Floats, at: Floats, cones: Floats) -> Floats:
+        """The stack S that leaves the best minimum, sought from `cones`. Where none is found, it is the gradient."""
+        best = gradient.copy()
+        slots = self._curved
+        best[slots] = self._project(gradient[slots] - 2 * self._form.diagonal[slots, None, None] * at[slots], slots)
+        for group in self._groups:
+            slots = group.slots
+            of_group = self._project(cones[slots], slots)
+            if not group.is_singular:
+                for _ in range(_SWEEPS):
+                    self._ascend(group, gradient[slots], at[slots], of_group)
+                best[slots] = of_group
+            elif (balanced := self._balanced_rest(group, gradient[slots], of_group, at)) is not None:
+                best[slots] -= balanced[0]
+        return best
+
+    def times_inverse(self, stack: Floats) -> Floats:
+        """K⁻¹ times a stack, with zeros for the matrices that have no curvature."""
+        product = np.zeros_like(stack)
+        product[self._curved] = stack[self._curved] / self._form.diagonal[self._curved, None, None]
+        for group in self._groups:
+            product[group.slots] = np.tensordot(group.inverse, stack[group.slots], 1)
+        return product
+
     def _as_group(self, slots: Ints) -> _Group | None:
         """None if the form is singular on these matrices, in any other way than a connected graph's Laplacian is."""
         K = self._form.K[np.ix_(slots, slots)]

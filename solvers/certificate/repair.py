@@ -183,7 +183,7 @@ class Repair:
                 return bound
             if shares.max() < 1 and np.isfinite(bound := self._minimum(start.mixed(end, float(shares.max())))):
                 return bound
-        return _bisect(lambda share: self._minimum(start.mixed(end, share))) if is_safe else -np.inf
+        return bisect_share(lambda share: self._minimum(start.mixed(end, share))) if is_safe else -np.inf
 
     def _mixed_by_task(self, shares: Floats, replaced: Mapping[str, Minorant]) -> Minorant | None:
         """An atom that is a sum over the tasks is mixed in each only as far as that task requires."""
@@ -205,7 +205,7 @@ def _restored(dual: DualPoint, stationarity: Stationarity, rescalings: list[int]
     return DualPoint(stationary.minorant, dual.cones, 1 + float(stationary.least_steps[rescalings].min(initial=0.0)))
 
 
-def _bisect(bound_at: Callable[[float], float]) -> float:
+def bisect_share(bound_at: Callable[[float], float]) -> float:
     """The best bound met on the way to the least share at which the bound is finite."""
     low, high = _LOG_ODDS
     best = -np.inf
