@@ -86,19 +86,19 @@ class LocalMetric(Metric):
 
     def layers(self, base: Floats | float, values: Values, tasks: Tasks) -> Floats:
         """For each task its base and then its local matrices, shape (T, L, d, d). A missing variable counts as zero."""
-        stack = np.zeros((len(tasks), self.row_weights.shape[1], tasks.n_features, tasks.n_features))
+        stack = np.empty((len(tasks), self.row_weights.shape[1], tasks.n_features, tasks.n_features))
         stack[:, 0] = base
         for part, places in self.placed_parts():
-            if part.variable.name in values:
-                stack[:, places] = part.factors[:, None, None, None] * values[part.variable.name]
+            np.multiply(part.factors[:, None, None, None], values.get(part.variable.name, 0.0), out=stack[:, places])
         return stack
 
     def pull_back(self, gradients: Floats) -> Gradients:
         """The adjoint of `layers`."""
-        local = (
-            {part.variable.name: np.tensordot(part.factors, gradients[:, places], 1)}
-            for part, places in self.placed_parts()
-        )
+        local = []
+        for part, places in self.placed_parts():
+            of_part = gradients[:, places]
+            summed = part.factors @ of_part.reshape(len(of_part), -1)  # tensordot would copy the slice first
+            local.append({part.variable.name: summed.reshape(of_part.shape[1:])})
         return add_gradients(self.base.pull_back(gradients[:, 0]), *local)
 
     def placed_parts(self) -> Iterator[tuple[LocalPart, slice]]:

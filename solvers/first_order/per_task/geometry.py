@@ -4,6 +4,8 @@ The kernels compute d(i, j) = (right_i − right_j) · (left_i − left_j) for o
 right_j − 2 left_i · right_j. A local metric's distances have that form too, in a few more columns.
 """
 
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +13,6 @@ from scipy import sparse
 
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.numerics.context import IDLE
-from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order import kernels
 
 
@@ -80,11 +81,26 @@ class Geometry:
         return (self.scatter(triples, weights, 1.0) + extra * covariance) * np.sqrt(2 / (pairs + extra or 1.0))
 
 
-class _Members(NamedTuple):
-    """The rows in which a layer has some weight, and those rows times that weight."""
+class _LayerRows:
+    """For each layer the rows that it has to measure, gathered into one array, layer after layer.
 
-    places: Ints
-    weighted_rows: Floats
+    Attributes:
+        places: Each gathered row's place in an array with a row for each data row and a column for each layer.
+        runs: The gathered rows of each layer.
+        spreading: The rows' weights, as the map from the gathered rows to their weighted sums over the layers.
+    """
+
+    def __init__(self, rows: Floats, weights: Floats, is_needed: Bools) -> None:
+        layers, needed = np.nonzero(is_needed.T)
+        self.rows = rows[needed]
+        self.places = needed * weights.shape[1] + layers
+        ends = np.searchsorted(layers, np.arange(weights.shape[1] + 1)).tolist()
+        self.runs = [slice(start, end) for start, end in pairwise(ends)]
+        shares = weights[needed, layers]
+        is_member = shares != 0
+        columns = shares[is_member], needed[is_member], np.append(0, np.cumsum(is_member))
+        self.spreading = sparse.csc_array(columns, shape=(len(rows), len(needed)))
+        self.gathering = self.spreading.T
 
 
 class LocalGeometry(Geometry):
@@ -92,6 +108,9 @@ class LocalGeometry(Geometry):
 
     With m_j = Σ_k weights[j, k] · layer_k x_j and q_ik = x_iᵀ layer_k x_i, the left side is (x_i, −q_i/2, 1) and the
     right side (m_j, weights_j, −x_j·m_j/2), so that their product is −d(i, j)/2.
+
+    A layer has to measure only its members, which are the rows with some weight in it, and the rows that are compared
+    with one. For a working set those are few, so the cost hardly grows with the number of layers.
     """
 
     is_local = True
@@ -99,12 +118,10 @@ class LocalGeometry(Geometry):
     def __init__(self, rows: Floats, weights: Floats, is_unordered: bool) -> None:
         """The first layer has the weight 1 in every row. With `is_unordered`, d is the mean of the two directions."""
         super().__init__(rows)
-        self.weights = weights
+        self.weights = weights = np.ascontiguousarray(weights)
         self.features = np.hstack([rows, weights])
         self._is_unordered = is_unordered
-        places = [np.flatnonzero(column) for column in weights.T]
-        self._members = [_Members(used, weights[used, layer, None] * rows[used]) for layer, used in enumerate(places)]
-        self._needed: tuple[Ints | None, list[Ints | slice]] = None, []
+        self._last_needed: tuple[Ints, _LayerRows] | None = None
 
     @property
     def identity(self) -> Floats:
@@ -115,66 +132,105 @@ class LocalGeometry(Geometry):
 
     def sides(self, metric: Floats, triples: Ints | None = None) -> tuple[Floats, Floats]:
         rows = self.rows
-        squares = np.zeros_like(self.weights)
-        mapped = np.zeros_like(self.rows)
-        for layer, (matrix, needed) in enumerate(zip(metric, self._needed_rows(triples), strict=True)):
-            some = rows[needed]
-            members = self._members[layer]
-            squares[needed, layer] = np.vecdot(np.dot(some, matrix), some)
-            mapped[members.places] += np.dot(members.weighted_rows, matrix)
-        left = np.column_stack([rows, squares / -2, np.ones_like(rows[:, 0])])
-        right = np.column_stack([mapped, self.weights, np.vecdot(rows, mapped) / -2])
-        return (np.hstack([right, left]), np.hstack([left, right]) / 2) if self._is_unordered else (right, left)
-
-    def _needed_rows(self, triples: Ints | None) -> list[Ints | slice]:
-        """For each layer, its members and the rows that are measured to one. A working set has few of those."""
+        order = rows.shape[1]
+        needed = self._members if triples is None else self._needed(triples)
+        products = np.empty_like(needed.rows)
+        for matrix, run in zip(np.asarray(metric, rows.dtype), needed.runs, strict=True):
+            np.dot(needed.rows[run], matrix, out=products[run])
         if triples is None:
-            return [slice(None)] * self.weights.shape[1]
-        if self._needed[0] is not triples:
-            links = self._links(triples, np.ones(len(triples)), 1.0)
-            reached = self.weights + (links + links.T if self._is_unordered else links) @ self.weights
-            self._needed = triples, [np.flatnonzero(column) for column in reached.T]
-        return self._needed[1]
+            squares = np.column_stack([np.vecdot(np.dot(rows, matrix), rows) for matrix in metric])
+        else:
+            squares = np.zeros(self.weights.shape, rows.dtype)
+            squares.put(needed.places, np.vecdot(products, needed.rows))
+        mapped = needed.spreading @ products
+        left, right = np.empty((2, len(rows), self.features.shape[1] + 1), rows.dtype)
+        left[:, :order] = rows
+        left[:, order:-1] = squares / -2
+        left[:, -1] = 1.0
+        right[:, :order] = mapped
+        right[:, order:-1] = self.weights
+        right[:, -1] = np.vecdot(rows, mapped) / -2
+        return (np.hstack([right, left]), np.hstack([left, right]) / 2) if self._is_unordered else (right, left)
 
     def new_sums(self) -> Sums:
         return Sums(np.zeros(len(self.rows)), np.zeros(self.features.shape), np.zeros(self.features.shape))
 
     def scatter(self, triples: Ints, weights: Floats, far_sign: float = -1.0, sums: Sums | None = None) -> Floats:
-        links = self._links(triples, weights, far_sign)
-        outgoing = links @ self.features
-        incoming = links.T @ self.features
+        outgoing, incoming = self._linked(triples, weights, far_sign)
         if sums is not None:
-            outgoing = outgoing - sums.outgoing
-            incoming = incoming - sums.incoming
-        return self.gradient(outgoing, incoming)
+            return self.gradient(outgoing - sums.outgoing, incoming - sums.incoming)
+        is_known = self._last_needed is not None and self._last_needed[0] is triples
+        return self.gradient(outgoing, incoming, self._needed(triples) if is_known else None)
 
-    def gradient(self, outgoing: Floats, incoming: Floats) -> Floats:
-        """That of Σ W_ij d(i, j) in the layers, given W and Wᵀ times the features."""
+    def gradient(self, outgoing: Floats, incoming: Floats, needed: _LayerRows | None = None) -> Floats:
+        """That of Σ W_ij d(i, j) in the layers, given W and Wᵀ times the features, and any rows known to suffice."""
         if self._is_unordered:
             outgoing = incoming = (outgoing + incoming) / 2
         rows = self.rows
-        order = self.rows.shape[1]
-        as_target = (incoming[:, order, None] * rows - 2 * incoming[:, :order]).astype(rows.dtype, copy=False)
-        total = np.empty((len(self._members), order, order), rows.dtype)
-        for layer, (members, as_anchor) in enumerate(
-            zip(self._members, outgoing[:, order:].T.astype(rows.dtype), strict=True)
-        ):
-            used = as_anchor.nonzero()[0]
-            anchors = rows[used]
-            np.dot(anchors.T * as_anchor[used], anchors, out=total[layer])
-            total[layer] += np.dot(members.weighted_rows.T, as_target[members.places])
-        return symmetrise(total)
+        order = rows.shape[1]
+        # These two are halved, since the transpose is added.
+        as_anchor = np.asarray(outgoing[:, order:] / 2, rows.dtype)
+        as_target = np.asarray(incoming[:, order, None] / 2 * rows - incoming[:, :order], rows.dtype)
+        gathered = needed or self._members
+        partners = gathered.gathering @ as_target
+        if needed:
+            partners += as_anchor.take(needed.places)[:, None] * needed.rows
+        half = np.empty((len(gathered.runs), order, order), rows.dtype)
+        for layer, run in enumerate(gathered.runs):
+            np.dot(gathered.rows[run].T, partners[run], out=half[layer])
+            if not needed:
+                used = as_anchor[:, layer].nonzero()[0]
+                anchors = rows[used]
+                half[layer] += np.dot(anchors.T * as_anchor[used, layer], anchors)
+        return half + half.mT
 
     def root_curvature(self, triples: Ints, weights: Floats, extra: float, covariance: Floats) -> Floats:
-        squared = LocalGeometry(self.rows, np.square(self.weights), self._is_unordered)
-        pairs = squared._links(triples, weights, 1.0).sum(axis=0) @ squared.weights
+        squared = self._squared
+        outgoing, incoming = squared._linked(triples, weights, 1.0)
+        order = self.rows.shape[1]
+        pairs = outgoing[:, order:].sum(axis=0)
         extras = extra * squared.weights.mean(axis=0)
-        scatters = squared.scatter(triples, weights, 1.0) + extras[:, None, None] * covariance
+        scatters = squared.gradient(outgoing, incoming) + extras[:, None, None] * covariance
         return scatters * np.sqrt(2 / np.maximum(pairs + extras, 1e-300))[:, None, None]
 
-    def _links(self, triples: Ints, weights: Floats, far_sign: float) -> sparse.coo_array:
-        used = np.flatnonzero(weights)
-        anchors = triples[used, :1].repeat(2, axis=1).ravel()
-        others = triples[used, 1:].ravel()
-        signed = np.outer(weights[used], [1.0, far_sign]).ravel() * (anchors != others)
-        return sparse.coo_array((signed, (anchors, others)), shape=(len(self.rows),) * 2)
+    @cached_property
+    def _squared(self) -> "LocalGeometry":
+        return LocalGeometry(self.rows, np.square(self.weights), self._is_unordered)
+
+    @cached_property
+    def _members(self) -> _LayerRows:
+        return _LayerRows(self.rows, self.weights, self.weights != 0)
+
+    def _needed(self, triples: Ints) -> _LayerRows:
+        """Each layer's members, and the rows that these triples compare with one."""
+        if self._last_needed is None or self._last_needed[0] is not triples:
+            outgoing, incoming = self._linked(triples, np.ones(len(triples)), 1.0)
+            reached = (outgoing + incoming if self._is_unordered else outgoing)[:, self.rows.shape[1] :]
+            self._last_needed = triples, _LayerRows(self.rows, self.weights, self.weights + reached != 0)
+        return self._last_needed[1]
+
+    def _linked(self, triples: Ints, weights: Floats, far_sign: float) -> tuple[Floats, Floats]:
+        """W and Wᵀ times the features, for the weights W of the triples' pairs."""
+        outgoing, incoming = np.zeros((2, *self.features.shape), self.features.dtype)
+        links = np.ascontiguousarray(triples, np.int32), np.ascontiguousarray(weights, outgoing.dtype)
+        _add_links(self.features, *links, far_sign, outgoing, incoming)
+        return outgoing, incoming
+
+
+@kernels.compiled
+def _add_links(
+    features: Floats, triples: Ints, weights: Floats, far_sign: float, outgoing: Floats, incoming: Floats
+) -> None:
+    for m in range(triples.shape[0]):
+        if weights[m] == 0:
+            continue
+        # Unsigned indices need no check for wrapping around.
+        i = np.uint32(triples[m, 0])
+        for end in (1, 2):
+            j = np.uint32(triples[m, end])
+            weight = weights[m] if end == 1 else far_sign * weights[m]
+            if j != i:
+                for column in range(features.shape[1]):
+                    outgoing[i, column] += weight * features[j, column]
+                for column in range(features.shape[1]):
+                    incoming[j, column] += weight * features[i, column]
