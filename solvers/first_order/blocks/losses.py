@@ -20,7 +20,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.arrow_matrix import ArrowMatrix
 from mtml_convex.solvers.first_order.blocks.block import AtomBlock, FactorJobs, HessianModel, Product
-from mtml_convex.solvers.first_order.blocks.task_metrics import TaskMetrics, task_metrics
+from mtml_convex.solvers.first_order.blocks.task_metrics import LocalTaskMetrics, TaskMetrics, task_metrics
 from mtml_convex.solvers.first_order.groups.group import (
     ComparisonTask,
     Evidence,
@@ -60,6 +60,8 @@ class LossBlock(AtomBlock):
         summands = self._factored_summands
         if not summands:
             return None
+        if isinstance(self._metrics, LocalTaskMetrics):
+            return self._metrics.factor_jobs(factors, summands, self.group)
         widths = [factors[name].shape[2] for name in summands]
         dtype = factors[summands[0]].dtype
         count, order = self._gradients.shape[:2]

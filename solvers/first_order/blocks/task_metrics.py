@@ -1,5 +1,6 @@
 """The map from the variables to what each task's loss measures with: one matrix, or a local metric's layers."""
 
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -8,11 +9,12 @@ from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.data.distances import TaskMinorant
 from mtml_convex.formulations.maps.local import LocalMetric
 from mtml_convex.formulations.metrics.expressions import Affine
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.gradients import add_gradients
 from mtml_convex.formulations.numerics.linalg import EPSILON, symmetrise
 from mtml_convex.formulations.numerics.rounding import ROUNDING
-from mtml_convex.solvers.first_order.blocks.block import HessianModel
+from mtml_convex.solvers.first_order.blocks.block import FactorJobs, HessianModel
+from mtml_convex.solvers.first_order.groups.group import TaskGroup
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry, LocalGeometry
 from mtml_convex.solvers.first_order.space import Space
 
@@ -72,6 +74,32 @@ class LocalTaskMetrics(TaskMetrics):
 
     def add_adjoint(self, gradients: Floats, out: Floats) -> None:
         self._space.add(out, self._metric.pull_back(gradients))
+
+    def factor_jobs(self, factors: Values, summands: list[str], group: TaskGroup) -> FactorJobs | None:
+        """Hand each task a stack of factors of one width: first those of the base's `summands`, then the layers'.
+
+        A wider factor of the base is cut into several. There are no jobs unless each part is a plain variable.
+        """
+        parts = self._metric.parts
+        if any(part.variable.name not in factors or (part.factors != 1).any() for part in parts):
+            return None
+        width = max(1, *(factors[part.variable.name].shape[2] for part in parts))
+        ends = np.cumsum([0, *(factors[name].shape[2] for name in summands)]).tolist()
+        cuts = ends[-1] // width + 1
+        count = len(self._tasks)
+        order = self._tasks.n_features
+        dtype = factors[summands[0]].dtype
+        # With this layout in memory, the base's cuts lie side by side.
+        side_by_side = np.zeros((count, order, cuts + self._metric.row_weights.shape[1] - 1, width), dtype)
+        stacks = side_by_side.swapaxes(1, 2)
+        base = side_by_side.reshape(count, order, -1)
+        halves = [(name, base[:, :, start:end]) for name, (start, end) in zip(summands, pairwise(ends), strict=True)]
+        for part, places in self._metric.placed_parts():
+            name = part.variable.name
+            halves += [(name, stack[cuts - 1 :][places, :, : factors[name].shape[2]]) for stack in stacks]
+        for name, half in halves:
+            half[:] = factors[name]
+        return FactorJobs(group.factor_jobs(stacks), halves)
 
     def add_roots(self, roots: Floats, hessian_model: HessianModel) -> None:
         hessian_model.add_roots(self.matrix, roots[:, 0])

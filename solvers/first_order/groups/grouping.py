@@ -13,6 +13,7 @@ from mtml_convex.solvers.first_order.groups.threaded_group import ThreadedCompar
 from mtml_convex.solvers.first_order.per_task.comparison_loss import ComparisonLoss, suits_kernels
 from mtml_convex.solvers.first_order.per_task.geometry import LocalGeometry
 from mtml_convex.solvers.first_order.per_task.listed_loss import ListedSum
+from mtml_convex.solvers.first_order.per_task.local_comparisons import LocalComparisonLoss
 from mtml_convex.solvers.first_order.per_task.local_softmax import LocalSoftmaxSum
 from mtml_convex.solvers.first_order.per_task.softmax_loss import SoftmaxSum
 from mtml_convex.solvers.first_order.per_task.task_loss import TaskLoss
@@ -42,10 +43,7 @@ def _softmax_sum(task: SoftmaxTask) -> TaskLoss:
 
 def comparison_group(tasks: Sequence[ComparisonTask], workers: Workers) -> TaskGroup:
     def threaded(members: Sequence[ComparisonTask]) -> TaskGroup:
-        sums = workers.map(
-            lambda task: (ComparisonLoss if suits_kernels(task.comparisons) else ListedSum)(*task), members
-        )
-        return ThreadedComparisons(sums, workers)
+        return ThreadedComparisons(workers.map(_comparison_sum, members), workers)
 
     def stacks(task: ComparisonTask) -> bool:
         is_usual = (
@@ -54,6 +52,12 @@ def comparison_group(tasks: Sequence[ComparisonTask], workers: Workers) -> TaskG
         return is_usual and task.comparisons.count <= tuning.STACKED_COMPARISONS
 
     return _by_size(tasks, stacks, StackedComparisons, threaded, workers)
+
+
+def _comparison_sum(task: ComparisonTask) -> ComparisonLoss:
+    if not suits_kernels(task.comparisons):
+        return ListedSum(*task)
+    return LocalComparisonLoss(*task) if task.geometry.is_local else ComparisonLoss(*task)
 
 
 def threshold_group(tasks: Sequence[ComparisonTask], workers: Workers) -> TaskGroup:

@@ -81,7 +81,7 @@ class Geometry:
         return (self.scatter(triples, weights, 1.0) + extra * covariance) * np.sqrt(2 / (pairs + extra or 1.0))
 
 
-class _LayerRows:
+class LayerRows:
     """For each layer the rows that it has to measure, gathered into one array, layer after layer.
 
     Attributes:
@@ -102,6 +102,13 @@ class _LayerRows:
         self.spreading = sparse.csc_array(columns, shape=(len(rows), len(needed)))
         self.gathering = self.spreading.T
 
+    def times(self, layers: Floats) -> Floats:
+        """Each gathered row times its layer."""
+        products = np.empty_like(self.rows)
+        for matrix, run in zip(np.asarray(layers, products.dtype), self.runs, strict=True):
+            np.dot(self.rows[run], matrix, out=products[run])
+        return products
+
 
 class LocalGeometry(Geometry):
     """The metric is a stack of layers, and d(i, j) = Σ_k weights[j, k] · (x_i − x_j)ᵀ layer_k (x_i − x_j).
@@ -120,29 +127,39 @@ class LocalGeometry(Geometry):
         super().__init__(rows)
         self.weights = weights = np.ascontiguousarray(weights)
         self.features = np.hstack([rows, weights])
-        self._is_unordered = is_unordered
-        self._last_needed: tuple[Ints, _LayerRows] | None = None
+        self.is_unordered = is_unordered
+        self._last_needed: tuple[Ints, LayerRows] | None = None
 
     @property
     def identity(self) -> Floats:
         return np.eye(self.weights.shape[1])[0, :, None, None] * super().identity
 
     def among(self, used: Bools, dtype: type) -> Self:
-        return type(self)(self.rows[used].astype(dtype), self.weights[used].astype(dtype), self._is_unordered)
+        return type(self)(self.rows[used].astype(dtype), self.weights[used].astype(dtype), self.is_unordered)
 
     def sides(self, metric: Floats, triples: Ints | None = None) -> tuple[Floats, Floats]:
         rows = self.rows
-        order = rows.shape[1]
-        needed = self._members if triples is None else self._needed(triples)
-        products = np.empty_like(needed.rows)
-        for matrix, run in zip(np.asarray(metric, rows.dtype), needed.runs, strict=True):
-            np.dot(needed.rows[run], matrix, out=products[run])
         if triples is None:
             squares = np.column_stack([np.vecdot(np.dot(rows, matrix), rows) for matrix in metric])
-        else:
-            squares = np.zeros(self.weights.shape, rows.dtype)
-            squares.put(needed.places, np.vecdot(products, needed.rows))
-        mapped = needed.spreading @ products
+            return self.sides_given(metric, squares)
+        needed = self._needed(triples)
+        products = needed.times(metric)
+        squares = np.zeros(self.weights.shape, rows.dtype)
+        squares.put(needed.places, np.vecdot(products, needed.rows))
+        return self._joined(needed.spreading @ products, squares)
+
+    def sides_given(self, metric: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        """The sides for all distances, given every q_ik."""
+        return self._joined(self._members.spreading @ self._members.times(metric), squares)
+
+    def is_needed(self, triples: Ints) -> Bools:
+        """For each row and layer, whether the row is a member, or these triples compare it with one."""
+        outgoing, incoming = _linked(self.weights, triples, np.ones(len(triples)), 1.0)
+        return self.weights + outgoing + self.is_unordered * incoming != 0
+
+    def _joined(self, mapped: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        rows = self.rows
+        order = rows.shape[1]
         left, right = np.empty((2, len(rows), self.features.shape[1] + 1), rows.dtype)
         left[:, :order] = rows
         left[:, order:-1] = squares / -2
@@ -150,21 +167,21 @@ class LocalGeometry(Geometry):
         right[:, :order] = mapped
         right[:, order:-1] = self.weights
         right[:, -1] = np.vecdot(rows, mapped) / -2
-        return (np.hstack([right, left]), np.hstack([left, right]) / 2) if self._is_unordered else (right, left)
+        return (np.hstack([right, left]), np.hstack([left, right]) / 2) if self.is_unordered else (right, left)
 
     def new_sums(self) -> Sums:
         return Sums(np.zeros(len(self.rows)), np.zeros(self.features.shape), np.zeros(self.features.shape))
 
     def scatter(self, triples: Ints, weights: Floats, far_sign: float = -1.0, sums: Sums | None = None) -> Floats:
-        outgoing, incoming = self._linked(triples, weights, far_sign)
+        outgoing, incoming = _linked(self.features, triples, weights, far_sign)
         if sums is not None:
             return self.gradient(outgoing - sums.outgoing, incoming - sums.incoming)
         is_known = self._last_needed is not None and self._last_needed[0] is triples
         return self.gradient(outgoing, incoming, self._needed(triples) if is_known else None)
 
-    def gradient(self, outgoing: Floats, incoming: Floats, needed: _LayerRows | None = None) -> Floats:
+    def gradient(self, outgoing: Floats, incoming: Floats, needed: LayerRows | None = None) -> Floats:
         """That of Σ W_ij d(i, j) in the layers, given W and Wᵀ times the features, and any rows known to suffice."""
-        if self._is_unordered:
+        if self.is_unordered:
             outgoing = incoming = (outgoing + incoming) / 2
         rows = self.rows
         order = rows.shape[1]
@@ -186,7 +203,7 @@ class LocalGeometry(Geometry):
 
     def root_curvature(self, triples: Ints, weights: Floats, extra: float, covariance: Floats) -> Floats:
         squared = self._squared
-        outgoing, incoming = squared._linked(triples, weights, 1.0)
+        outgoing, incoming = _linked(squared.features, triples, weights, 1.0)
         order = self.rows.shape[1]
         pairs = outgoing[:, order:].sum(axis=0)
         extras = extra * squared.weights.mean(axis=0)
@@ -195,26 +212,24 @@ class LocalGeometry(Geometry):
 
     @cached_property
     def _squared(self) -> "LocalGeometry":
-        return LocalGeometry(self.rows, np.square(self.weights), self._is_unordered)
+        return LocalGeometry(self.rows, np.square(self.weights), self.is_unordered)
 
     @cached_property
-    def _members(self) -> _LayerRows:
-        return _LayerRows(self.rows, self.weights, self.weights != 0)
+    def _members(self) -> LayerRows:
+        return LayerRows(self.rows, self.weights, self.weights != 0)
 
-    def _needed(self, triples: Ints) -> _LayerRows:
-        """Each layer's members, and the rows that these triples compare with one."""
+    def _needed(self, triples: Ints) -> LayerRows:
         if self._last_needed is None or self._last_needed[0] is not triples:
-            outgoing, incoming = self._linked(triples, np.ones(len(triples)), 1.0)
-            reached = (outgoing + incoming if self._is_unordered else outgoing)[:, self.rows.shape[1] :]
-            self._last_needed = triples, _LayerRows(self.rows, self.weights, self.weights + reached != 0)
+            self._last_needed = triples, LayerRows(self.rows, self.weights, self.is_needed(triples))
         return self._last_needed[1]
 
-    def _linked(self, triples: Ints, weights: Floats, far_sign: float) -> tuple[Floats, Floats]:
-        """W and Wᵀ times the features, for the weights W of the triples' pairs."""
-        outgoing, incoming = np.zeros((2, *self.features.shape), self.features.dtype)
-        links = np.ascontiguousarray(triples, np.int32), np.ascontiguousarray(weights, outgoing.dtype)
-        _add_links(self.features, *links, far_sign, outgoing, incoming)
-        return outgoing, incoming
+
+def _linked(features: Floats, triples: Ints, weights: Floats, far_sign: float) -> tuple[Floats, Floats]:
+    """W and Wᵀ times the features, for the weights W of the triples' pairs."""
+    outgoing, incoming = np.zeros((2, *features.shape), features.dtype)
+    links = np.ascontiguousarray(triples, np.int32), np.ascontiguousarray(weights, features.dtype)
+    _add_links(features, *links, far_sign, outgoing, incoming)
+    return outgoing, incoming
 
 
 @kernels.compiled
