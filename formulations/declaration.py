@@ -1,6 +1,6 @@
 """Refuses declarations that are mistaken, or that the solvers would take for another problem."""
 
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from scipy.optimize import linprog
@@ -10,12 +10,7 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
 from mtml_convex.formulations.metrics.axes import RowGroups
 from mtml_convex.formulations.metrics.base import Metric, Variable
-from mtml_convex.formulations.metrics.expressions import (
-    Affine,
-    MatrixInequality,
-    in_words,
-    require_psd_constants,
-)
+from mtml_convex.formulations.metrics.expressions import Affine, MatrixInequality, in_words, require_psd_constants
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
@@ -172,20 +167,3 @@ def _check_reads(name: str, term: Term, tasks: Tasks, metric: Metric, variables:
             f"The term {name!r} reads the variable {error.args[0]!r} without declaring it. Keep the variable as an "
             "attribute of the term, or set uses_metric = True if it reads point.metrics or point.distances."
         ) from None
-
-
-def variables_by_name(variables: list[Variable]) -> dict[str, Variable]:
-    named: dict[str, Variable] = {}
-    for variable in variables:
-        if named.setdefault(variable.name, variable) != variable:
-            raise ValueError(f"Variables must have distinct names; got {named[variable.name]} and {variable}.")
-    return named
-
-
-def unused_name(wish: str, taken: Container[str]) -> str:
-    name = wish
-    repeat = 1
-    while name in taken:
-        repeat += 1
-        name = f"{wish}_{repeat}"
-    return name

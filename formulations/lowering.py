@@ -13,7 +13,7 @@ from mtml_convex.formulations.atoms.linear import Entries
 from mtml_convex.formulations.atoms.opaque import Opaque
 from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.declaration import is_built_in, unused_name, variables_by_name
+from mtml_convex.formulations.declaration import is_built_in
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.maps.local import canonical_metric
 from mtml_convex.formulations.maps.measurements import NO_TASK
@@ -22,6 +22,7 @@ from mtml_convex.formulations.metrics.base import Metric, Variable
 from mtml_convex.formulations.metrics.expressions import MatrixInequality
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Epigraph
+from mtml_convex.formulations.naming import unused_name, variables_by_name
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.term import ScalarConstraint, Term, total
 from mtml_convex.formulations.weight import Weight

@@ -13,7 +13,7 @@ from mtml_convex.formulations.metrics.axes import (
     TaskGroups,
     count_of,
 )
-from mtml_convex.formulations.metrics.expressions import joint_axes
+from mtml_convex.formulations.metrics.base import joint_axes
 from mtml_convex.formulations.term import Term
 
 

@@ -1,28 +1,18 @@
 """A problem: tasks, a metric, and an objective over constrained variables."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
-from itertools import count
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.atoms.indicators import terms_of, violations
 from mtml_convex.formulations.constraint import IN_OBJECTIVE, Constraint
 from mtml_convex.formulations.data.neighbours import split_by_task
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
-from mtml_convex.formulations.declaration import (
-    FEASIBILITY,
-    check_constraints,
-    check_terms,
-    listed_constraints,
-    unused_name,
-    variables_by_name,
-)
-from mtml_convex.formulations.errors import DataWarning, NotConvexError, silenced
+from mtml_convex.formulations.declaration import FEASIBILITY, check_constraints, check_terms, listed_constraints
+from mtml_convex.formulations.errors import DataWarning, silenced
 from mtml_convex.formulations.lowering import lowered_parts
 from mtml_convex.formulations.metrics.base import Expression, Metric, Variable
 from mtml_convex.formulations.metrics.expressions import MatrixInequality
@@ -31,14 +21,17 @@ from mtml_convex.formulations.metrics.scalars import ScalarArithmetic
 from mtml_convex.formulations.metrics.spanned import Compact, InSpan, Spanned, gathered, held
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.metrics.vectors import Vector
+from mtml_convex.formulations.naming import constraints_by_name, terms_by_name, variables_by_name
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.numerics.context import IDLE, Context
 from mtml_convex.formulations.numerics.linalg import is_nearly_psd
 from mtml_convex.formulations.numerics.types import PerTask
+from mtml_convex.formulations.relaxation import relaxed_parts
 from mtml_convex.formulations.rotated import is_nearly_collinear, values_on_principal_axes
 from mtml_convex.formulations.term import Objective, ScalarConstraint, Term, total
 from mtml_convex.formulations.typeset import typeset
+from mtml_convex.formulations.values import TaskMetrics, checked_value
 from mtml_convex.formulations.weight import Weight
 
 
@@ -106,8 +99,8 @@ class Problem:
         self.metric = metric
         parts: tuple[Expression | Term, ...] = (metric, *terms, *bounded, *slacks)
         self.variables = variables_by_name([variable for part in parts for variable in part.variables])
-        self.terms = _terms_by_name([term.bind(tasks) for term in terms], reserved=set(self.variables))
-        self.constraints = _constraints_by_name(declared, tasks, reserved={*self.variables, *self.terms})
+        self.terms = terms_by_name([term.bind(tasks) for term in terms], reserved=set(self.variables))
+        self.constraints = constraints_by_name(declared, tasks, reserved={*self.variables, *self.terms})
         for term in self._stated_terms:
             term.weights(tasks)  # refuses weights that do not match the tasks
         check_terms(tasks, metric, self.all_terms, self.variables)
@@ -235,20 +228,7 @@ class Problem:
         for name, value in values.items():
             if name not in self.variables:
                 raise ValueError(f"There is no variable {name!r}; the variables are {checks.listing(self.variables)}.")
-            variable = self.variables[name]
-            if variable.per_task and isinstance(value, Mapping):
-                if set(value) != set(self.tasks.names):
-                    raise ValueError(
-                        f"{name} must name the tasks {checks.listing(self.tasks.names)}; got {checks.listing(value)}."
-                    )
-                value = [value[task] for task in self.tasks.names]
-            elif (
-                variable.per_task
-                and len(self.tasks) == 1
-                and np.shape(cast(ArrayLike, value)) == variable.item_shape(self.tasks)
-            ):
-                value = [value]
-            checked[name] = checks.finite_array(name, value, variable.shape(self.tasks))
+            checked[name] = checked_value(self.variables[name], value, self.tasks)
             if name in self.fixed and not np.array_equal(checked[name], self.fixed[name]):
                 raise ValueError(f"{name} is fixed in this problem; got another value for it. Leave it out.")
         return checked
@@ -298,7 +278,7 @@ class Problem:
         Returns:
             A mapping that builds a d × d matrix when a task is looked up.
         """
-        return _Metrics(self.tasks, self.metric, {**held(self.fixed), **held(self.check_held(values))})
+        return TaskMetrics(self.tasks, self.metric, {**held(self.fixed), **held(self.check_held(values))})
 
     def fix(self, /, **values: object) -> "Problem":
         """The same problem with some variables held at given values.
@@ -435,30 +415,10 @@ class Problem:
         """
         if self.convex:
             return self
-        metric = self.metric
-        refusal = f"{self.name} has no convex relaxation: "
-        if not (metric.has_matrix or metric.convex):
-            raise NotConvexError(f"{refusal}its metric ({type(metric).__name__}) is not a matrix.")
-        factors = set() if metric.convex else set(metric.variables)
-        if factors:
-            metric = PSD(
-                next(n for n in ("M" + "_" * k for k in count()) if n not in self.variables), per_task=metric.per_task
-            )
-        terms = []
-        for name, term in self.terms.items():
-            if (relaxed := term.convex_relaxation()) is not None and factors.isdisjoint(term.variables):
-                terms.append(relaxed.named(name))
-            elif term.floor < 0:
-                raise NotConvexError(f"{refusal}the term {name!r} is not convex in the metric.")
-        if not terms:
-            raise NotConvexError(f"{refusal}none of its terms is convex in the metric.")
+        metric, objective = relaxed_parts(self.name, self.metric, self.terms, self.variables)
         with silenced(DataWarning):  # given when this problem was built
             relaxation = Problem(
-                self.tasks,
-                metric,
-                Objective(tuple(terms)),
-                f"{self.name}_relaxation",
-                constraints=self.constraints.values(),
+                self.tasks, metric, objective, f"{self.name}_relaxation", constraints=self.constraints.values()
             )
         return relaxation.fix(**{name: value for name, value in self.fixed.items() if name in relaxation.variables})
 
@@ -490,49 +450,3 @@ def check_problem(problem: object) -> Problem:
             f"problem must be a Problem, such as formulations.mt_lmnn(tasks); got {type(problem).__name__}."
         )
     return problem
-
-
-class _Metrics(Mapping[Hashable, Floats]):
-    """Builds a matrix only when it is asked for, since low-rank methods run where d × d per task is too much."""
-
-    def __init__(self, tasks: Tasks, metric: Metric, values: Values) -> None:
-        self._tasks = tasks
-        self._metric = metric
-        self._values = values
-
-    def __getitem__(self, name: Hashable) -> Floats:
-        return np.array(self._metric.matrix(self._values, self._tasks, self._tasks.index(name)))
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._tasks.names)
-
-    def __len__(self) -> int:
-        return len(self._tasks)
-
-    def __repr__(self) -> str:
-        return f"<metrics of the tasks {checks.listing(self)}>"
-
-
-def _terms_by_name(terms: list[Term], reserved: set[str]) -> dict[str, Term]:
-    """Multipliers are keyed by the names of terms and of variables, so the two must not collide."""
-    named: dict[str, Term] = {}
-    for term in terms:
-        name = unused_name(term.name, {*named, *reserved})
-        named[name] = term if name == term.name else term.named(name)
-    return named
-
-
-def _constraints_by_name(given: list[Constraint], tasks: Tasks, reserved: set[str]) -> dict[str, Constraint]:
-    """A scalar constraint's terms have multipliers too, so they are named after it."""
-    named: dict[str, Constraint] = {}
-    for constraint in given:
-        name = unused_name(constraint.name, reserved)
-        reserved.add(name)
-        named[name] = constraint = constraint.named(name)
-        if isinstance(constraint, ScalarConstraint):
-            terms = _terms_by_name(
-                [term.bind(tasks).named(f"{name}.{term.name}") for term in constraint.terms], reserved
-            )
-            reserved.update(terms)
-            named[name] = replace(constraint, terms=tuple(terms.values()))
-    return named

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Self
 
 from mtml_convex.formulations.atoms.atom import Atom
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.declaration import unused_name
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.lowering import (
     Lowering,
@@ -25,6 +24,7 @@ from mtml_convex.formulations.lowering import (
 from mtml_convex.formulations.metrics.expressions import Affine, MatrixInequality
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import Epigraph
+from mtml_convex.formulations.naming import unused_name
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.formulations.rotated import Rotation, rotation_for, values_on_principal_axes

@@ -15,9 +15,9 @@ from mtml_convex.formulations.metrics.expressions import Affine, as_affine, iden
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.distance_shapes import burg
 from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, symmetrise
 from mtml_convex.formulations.numerics.rounding import dominating_diagonal, least_log_det
-from mtml_convex.formulations.numerics.shapes import burg
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, Axes, Combinations, Items
-from mtml_convex.formulations.metrics.base import Variable
-from mtml_convex.formulations.metrics.expressions import Affine, TaskScaled, joint_axes, refuse_local, sum_of
+from mtml_convex.formulations.metrics.base import Variable, joint_axes, refuse_local
+from mtml_convex.formulations.metrics.expressions import Affine, TaskScaled, sum_of
 from mtml_convex.formulations.numerics import latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.numerics.gradients import Gradients

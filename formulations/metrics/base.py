@@ -1,6 +1,7 @@
 """What every variable, metric and argument of a term has to offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar
@@ -9,7 +10,8 @@ import numpy as np
 
 from mtml_convex.formulations.data.distances import Distances
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, Axes, count_of, has_row_groups
+from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, TASKS, Axes, TaskGroups, count_of, has_row_groups
 from mtml_convex.formulations.numerics import latex
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Values
 from mtml_convex.formulations.numerics.gradients import Gradients
@@ -200,3 +202,17 @@ class Metric(Expression):
 
     def bracketed(self) -> str:
         return self.latex()
+
+
+def joint_axes(expressions: Iterable[Expression]) -> Axes:
+    """The axes of a sum. Groups of tasks add nothing to an axis over the tasks themselves."""
+    axes = NO_AXES.union(*(expression.axes for expression in expressions))
+    return frozenset(axis for axis in axes if not (TASKS in axes and isinstance(axis, TaskGroups)))
+
+
+def refuse_local(metric: Expression) -> None:
+    if metric.is_local:
+        raise UnsupportedError(
+            "A local metric has a matrix for each group of rows, so a task has no single matrix and no embedding. "
+            "Use its distances, or the matrices in result.variables."
+        )

@@ -1,7 +1,7 @@
 """Symmetric matrices that are affine in the variables, and linear matrix inequalities between them."""
 
 from abc import abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -13,10 +13,18 @@ from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.errors import NotConvexError, UnsupportedError
+from mtml_convex.formulations.errors import NotConvexError
 from mtml_convex.formulations.metrics import spanned
-from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, TASKS, Axes, Combinations, RowGroups, TaskGroups
-from mtml_convex.formulations.metrics.base import AffineMap, Cone, Expression, Metric, Variable
+from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, Axes, Combinations, RowGroups
+from mtml_convex.formulations.metrics.base import (
+    AffineMap,
+    Cone,
+    Expression,
+    Metric,
+    Variable,
+    joint_axes,
+    refuse_local,
+)
 from mtml_convex.formulations.metrics.spanned import Compact, Held, Spanned
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Values
@@ -503,17 +511,3 @@ def sum_of(parts: Sequence[Affine]) -> Affine:
 
 def _scaled(factor: float, core: Affine) -> Affine:
     return core if factor == 1 else Scaled(factor, core)
-
-
-def joint_axes(expressions: Iterable[Expression]) -> Axes:
-    """The axes of a sum. Groups of tasks add nothing to an axis over the tasks themselves."""
-    axes = NO_AXES.union(*(expression.axes for expression in expressions))
-    return frozenset(axis for axis in axes if not (TASKS in axes and isinstance(axis, TaskGroups)))
-
-
-def refuse_local(metric: Expression) -> None:
-    if metric.is_local:
-        raise UnsupportedError(
-            "A local metric has a matrix for each group of rows, so a task has no single matrix and no embedding. "
-            "Use its distances, or the matrices in result.variables."
-        )

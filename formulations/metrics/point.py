@@ -9,8 +9,8 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import NotConvexError
 from mtml_convex.formulations.maps.local import LocalMetric, canonical_metric
 from mtml_convex.formulations.maps.mixed import aligned_to_tasks
-from mtml_convex.formulations.metrics.base import Expression, Metric
-from mtml_convex.formulations.metrics.expressions import Affine, refuse_local
+from mtml_convex.formulations.metrics.base import Expression, Metric, refuse_local
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.context import IDLE, Context
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, Axes, Grouping, RowGroups, TaskGroups
-from mtml_convex.formulations.metrics.base import Cone, Variable
-from mtml_convex.formulations.metrics.expressions import Affine, refuse_local
+from mtml_convex.formulations.metrics.base import Cone, Variable, refuse_local
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.scalars import ScalarVariable
 from mtml_convex.formulations.metrics.spanned import Held, held, of_task
 from mtml_convex.formulations.numerics import checks, latex

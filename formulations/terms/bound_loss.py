@@ -12,7 +12,7 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Affine, as_affine, identity
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.shapes import Overshoot
+from mtml_convex.formulations.numerics.distance_shapes import Overshoot
 from mtml_convex.formulations.terms.smooth_pairs import MovablePairSum
 
 #: The percentiles of a task's distances under the prior that are its default bounds.

@@ -13,8 +13,9 @@ from mtml_convex.formulations.data.comparison_sets import ListedComparisons
 from mtml_convex.formulations.data.distances import scatter
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import UnsupportedError
+from mtml_convex.formulations.metrics.pair_measures import in_no_task
 from mtml_convex.formulations.metrics.point import Point
-from mtml_convex.formulations.metrics.vectors import Vector, in_no_task, sqdist
+from mtml_convex.formulations.metrics.vectors import Vector, sqdist
 from mtml_convex.formulations.numerics import checks, latex
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.types import PerTask

@@ -12,8 +12,8 @@ from mtml_convex.formulations.data.distances import spanning_pairs
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.point import Point
 from mtml_convex.formulations.metrics.variables import PSD
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot
 from mtml_convex.formulations.numerics.rounding import spanning_columns
-from mtml_convex.formulations.numerics.shapes import NegativeRoot
 from mtml_convex.formulations.term import ScalarConstraint
 from mtml_convex.formulations.terms.distances import SimilarDistances
 from mtml_convex.formulations.terms.smooth_pairs import MovablePairSum

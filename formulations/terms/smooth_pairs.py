@@ -11,7 +11,8 @@ from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
-from mtml_convex.formulations.numerics.shapes import Logistic, Shortfall
+from mtml_convex.formulations.numerics.distance_shapes import Shortfall
+from mtml_convex.formulations.numerics.shapes import Logistic
 from mtml_convex.formulations.terms.comparison_loss import ComparisonLoss
 from mtml_convex.formulations.terms.loss import Loss
 from mtml_convex.formulations.terms.pairs import pair_comparisons, warn_of_one_class

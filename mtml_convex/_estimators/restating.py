@@ -14,8 +14,9 @@ from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.axes import RowGroups
 from mtml_convex.formulations.metrics.base import Expression
 from mtml_convex.formulations.metrics.expressions import TaskScaled, in_words
+from mtml_convex.formulations.metrics.pair_measures import PairMeasures
 from mtml_convex.formulations.metrics.spanned import Held, gathered, held
-from mtml_convex.formulations.metrics.vectors import PairMeasures, ScalarValues
+from mtml_convex.formulations.metrics.vectors import ScalarValues
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.term import Objective

@@ -26,6 +26,7 @@ from mtml_convex.formulations.metrics.variables import (
 )
 from mtml_convex.formulations.numerics import shapes
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot, Overshoot, Shortfall
 from mtml_convex.formulations.numerics.linalg import as_stack
 from mtml_convex.formulations.program import Program
 
@@ -45,8 +46,8 @@ _SHAPE_NAMES = {
     shapes.Absolute: "absolute",
     shapes.Quadratic: "quadratic",
     shapes.LargestHinges: "hinge",
-    shapes.NegativeRoot: "root",
-    shapes.Overshoot: "overshoot",
+    NegativeRoot: "root",
+    Overshoot: "overshoot",
 }
 
 
@@ -141,7 +142,7 @@ def shape_spec(shape: shapes.Shape) -> dict[str, Json]:
         return {"shape": _SHAPE_NAMES[type(shape)], "width": 1.0}
     if type(shape) is shapes.Logistic:
         return {"shape": "logistic", "width": shape.width}
-    if type(shape) is shapes.Shortfall:
+    if type(shape) is Shortfall:
         return {"shape": "shortfall", "width": shape.margin}
     if type(shape) is shapes.Ramp and shape.cap == 1:
         return {"shape": "huber" if shape.width else "hinge", "width": shape.width or 1.0}

@@ -172,7 +172,7 @@ CLASSES: dict[str, Stored] = {
     "Scalar": Declared(_F + "metrics.scalars", "Scalar"),
     "ScalarMultiple": Declared(_F + "metrics.scalars", "ScalarMultiple"),
     "ScalarTerm": Declared(_F + "metrics.scalars", "ScalarTerm"),
-    "PairMeasures": Declared(_F + "metrics.vectors", "PairMeasures"),
+    "PairMeasures": Declared(_F + "metrics.pair_measures", "PairMeasures"),
     "ScalarValues": Declared(_F + "metrics.vectors", "ScalarValues"),
     "Entries": Declared(_A + "linear", "Entries"),
     "Maximum": Declared(_T + "sums", "Maximum"),

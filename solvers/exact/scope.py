@@ -14,8 +14,8 @@ from mtml_convex.formulations.maps.measurements import Measurements, measurement
 from mtml_convex.formulations.maps.mixed import Mixed, aligned_to
 from mtml_convex.formulations.matrix_term import MatrixTerm
 from mtml_convex.formulations.metrics.axes import BY_TASK, NO_AXES, Axes, Combinations
-from mtml_convex.formulations.metrics.base import Expression
-from mtml_convex.formulations.metrics.expressions import Affine, refuse_local
+from mtml_convex.formulations.metrics.base import Expression, refuse_local
+from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.term import Term

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.numerics import shapes
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot, Overshoot, Shortfall
 from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.first_order.groups import grouping
 from mtml_convex.solvers.first_order.per_task import working_set
@@ -19,10 +20,10 @@ from validation.transcriptions import language as plain
 #: Each shape, with a range of residuals on which it is finite and its derivative moderate.
 SHAPES = {
     **{name: (make(0.7), (-4.0, 4.0)) for name, make in shapes.SHAPES.items()},
-    "root": (shapes.NegativeRoot(), (-4.0, -0.05)),
-    "shortfall": (shapes.Shortfall(1.5), (-4.0, -0.05)),
-    "similar overshoot": (shapes.Overshoot(np.array([2.0])), (-1.9, 4.0)),
-    "dissimilar overshoot": (shapes.Overshoot(np.array([-2.0])), (-4.0, 1.9)),
+    "root": (NegativeRoot(), (-4.0, -0.05)),
+    "shortfall": (Shortfall(1.5), (-4.0, -0.05)),
+    "similar overshoot": (Overshoot(np.array([2.0])), (-1.9, 4.0)),
+    "dissimilar overshoot": (Overshoot(np.array([-2.0])), (-4.0, 1.9)),
 }
 each_shape = pytest.mark.parametrize(("shape", "span"), SHAPES.values(), ids=SHAPES)
 ONE = np.ones(1)

@@ -8,6 +8,7 @@ import numpy as np
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics import shapes
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot, Overshoot, Shortfall
 from mtml_convex.solvers.exact.duality.lagrangian import Lagrangian
 
 
@@ -38,19 +39,17 @@ def _(shape: shapes.Logistic, a: cp.Expression, w: cp.Expression, masses: Floats
 
 
 @conjugates.register
-def _(
-    shape: shapes.NegativeRoot, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian
-) -> cp.Expression:
+def _(shape: NegativeRoot, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian) -> cp.Expression:
     return masses @ into.squares_over(w * np.ones(len(masses)), 4 * a)
 
 
 @conjugates.register
-def _(shape: shapes.Shortfall, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian) -> cp.Expression:
+def _(shape: Shortfall, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian) -> cp.Expression:
     return shape.margin**2 / 2 * masses @ (into.squares_over(w * np.ones(len(masses)), w + 2 * a) - w)
 
 
 @conjugates.register
-def _(shape: shapes.Overshoot, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian) -> cp.Expression:
+def _(shape: Overshoot, a: cp.Expression, w: cp.Expression, masses: Floats, into: Lagrangian) -> cp.Expression:
     moved = cp.multiply(shape.bounds, a)
     return masses @ (cp.rel_entr(w, w - moved) - moved)
 

@@ -12,6 +12,7 @@ import numpy as np
 from mtml_convex.formulations.errors import UnsupportedError
 from mtml_convex.formulations.numerics import shapes
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot, Overshoot, Shortfall
 from mtml_convex.solvers.exact.scope import Scope
 
 
@@ -52,18 +53,18 @@ def _(shape: shapes.Logistic, slacks: cp.Expression, at: Scope) -> cp.Expression
 
 
 @shape_entries.register
-def _(shape: shapes.NegativeRoot, slacks: cp.Expression, at: Scope) -> cp.Expression:
+def _(shape: NegativeRoot, slacks: cp.Expression, at: Scope) -> cp.Expression:
     return -cp.sqrt(-slacks)
 
 
 @shape_entries.register
-def _(shape: shapes.Shortfall, slacks: cp.Expression, at: Scope) -> cp.Expression:
+def _(shape: Shortfall, slacks: cp.Expression, at: Scope) -> cp.Expression:
     """This rises again beyond the margin, but the slack is free to stay at the minimum, where it is zero."""
     return (shape.margin**2 - 2 * shape.margin * cp.sqrt(-slacks) - slacks) / 2
 
 
 @shape_entries.register
-def _(shape: shapes.Overshoot, slacks: cp.Expression, at: Scope) -> cp.Expression:
+def _(shape: Overshoot, slacks: cp.Expression, at: Scope) -> cp.Expression:
     excess = cp.multiply(1 / shape.bounds, slacks)
     return excess - cp.log1p(excess)
 

@@ -11,7 +11,8 @@ from mtml_convex.formulations.maps.local import LocalMetric
 from mtml_convex.formulations.metrics.base import Metric
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.shapes import LargestHinges, Overshoot
+from mtml_convex.formulations.numerics.distance_shapes import Overshoot
+from mtml_convex.formulations.numerics.shapes import LargestHinges
 from mtml_convex.solvers.export.script.draft import Draft, short_form
 from mtml_convex.solvers.export.script.shapes import shape_code
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mtml_convex.formulations.numerics import shapes
+from mtml_convex.formulations.numerics.distance_shapes import NegativeRoot, Shortfall
 from mtml_convex.solvers.export.script.draft import Draft, NoShortForm
 
 
@@ -19,9 +20,9 @@ def shape_code(shape: shapes.Shape, draft: Draft, residuals: str = "u") -> str:
         case shapes.Logistic():
             width = draft.setting("width", shape.width)
             return f"{width} * cp.logistic({residuals} / {width})"
-        case shapes.NegativeRoot():
+        case NegativeRoot():
             return f"-cp.sqrt(-{residuals})"
-        case shapes.Shortfall():
+        case Shortfall():
             return f"cp.square(cp.pos({draft.setting('margin', shape.margin)} - cp.sqrt(-{residuals}))) / 2"
         case shapes.Absolute():
             return f"cp.abs({residuals})"

@@ -18,7 +18,6 @@ from mtml_convex.formulations.atoms.vector_atom import VectorAtom
 from mtml_convex.formulations.constraint import Constraint
 from mtml_convex.formulations.data.spans import JointSpan, TaskSpans
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.declaration import unused_name
 from mtml_convex.formulations.invariance import FROM_ZERO, is_spherical
 from mtml_convex.formulations.maps.in_spans import InSpans, resized
 from mtml_convex.formulations.maps.mixed import Mixed
@@ -28,6 +27,7 @@ from mtml_convex.formulations.metrics.expressions import Affine, Constant, Matri
 from mtml_convex.formulations.metrics.scalars import ScalarMultiple
 from mtml_convex.formulations.metrics.spanned import Spanned, held
 from mtml_convex.formulations.metrics.variables import Symmetric
+from mtml_convex.formulations.naming import unused_name
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.program import Program
 from mtml_convex.formulations.term import ScalarConstraint
