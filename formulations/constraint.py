@@ -20,7 +20,9 @@ class Constraint(ABC):
     """
 
     name: str = field(default="constraint", kw_only=True)
+    # An array or a Series on the left leaves the operation to this class.
     __array_ufunc__ = None
+    __pandas_priority__ = 5000
 
     def named(self, name: str) -> Self:
         """The same constraint under another name."""

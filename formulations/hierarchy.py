@@ -1,5 +1,7 @@
 """A problem for each parent of a class tree, and prediction down that tree."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,7 +53,7 @@ class ChildRows:
     outside: Floats
 
     @classmethod
-    def of(cls, root: Floats, rows: Floats, is_inside: Bools) -> "ChildRows":
+    def of(cls, root: Floats, rows: Floats, is_inside: Bools) -> ChildRows:
         return cls(root, rows[is_inside] @ root, rows[~is_inside] @ root)
 
     @property

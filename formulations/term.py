@@ -30,7 +30,9 @@ _NEGATED = "Minus a convex term is not convex. A linear one takes the sign insid
 class Summable(ABC):
     """A term or a sum of terms. Comparing it with numbers makes a constraint."""
 
-    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
+    # An array or a Series on the left leaves the operation to this class.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
     __hash__ = object.__hash__
 
     @abstractmethod

@@ -80,6 +80,15 @@ def test_the_interface_is_the_pinned_one():
     assert not now - pinned, "Record what is new: python -m tests.test_public_interface"
 
 
+def test_help_shows_type_aliases_by_name():
+    """A module whose signatures name `ArrayLike` needs `from __future__ import annotations`, or it is spelt out."""
+    objects = [resolve_name(name) for name in documented()]
+    methods = [getattr(kind, name) for kind in filter(inspect.isclass, objects) for name in dir(kind) if name[0] != "_"]
+    ours = [one for one in objects + methods if inspect.isfunction(one) or (is_dataclass(one) and inspect.isclass(one))]
+    ours += [kind.__init__ for kind in filter(inspect.isclass, objects) if inspect.isfunction(kind.__init__)]
+    assert {one.__qualname__ for one in ours if "numpy._typing" in str(inspect.signature(one))} == set()
+
+
 def test_every_exported_name_is_documented():
     listed = [resolve_name(name) for name in documented()]
     for module in (resolve_name("mtml_convex" + suffix) for suffix in MODULES):

@@ -1,5 +1,7 @@
 """A tree over the classes: given, or built from the data."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Statistics of distances: their typical size, and how far two metrics agree on their order."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """MCML in which tasks fall into groups that each share one metric. It is not in the review."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Tasks held near a common metric, and its geometry-preserving case (Yang, Huang and Liu, 2013)."""
 
+from __future__ import annotations
+
 from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.atoms.von_neumann import VonNeumann

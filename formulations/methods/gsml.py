@@ -1,5 +1,7 @@
 """Generalised sparse metric learning (Huang, Ying and Campbell, 2009)."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

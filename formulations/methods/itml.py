@@ -1,5 +1,7 @@
 """Information-theoretic metric learning (Davis, Kulis, Jain, Sra and Dhillon, 2007)."""
 
+from __future__ import annotations
+
 from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.atoms.log_det import LogDet

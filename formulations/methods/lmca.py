@@ -1,5 +1,7 @@
 """Large margin component analysis (Torresani and Lee, 2006)."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.factored import Factored, projection
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours

@@ -1,5 +1,7 @@
 """Large margin nearest neighbours (Weinberger and Saul, 2009)."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.types import ArraysByTask, Neighbours

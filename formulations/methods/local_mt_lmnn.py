@@ -1,5 +1,7 @@
 """mt-LMNN with a further matrix for each class or region, as in multiple-metric LMNN (Weinberger and Saul, 2009)."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist

@@ -1,5 +1,7 @@
 """Multi-feature metric learning with transfer among semantics and social tagging (Wang et al., 2012)."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from numpy.typing import ArrayLike

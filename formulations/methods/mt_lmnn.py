@@ -1,5 +1,7 @@
 """Multi-task large margin nearest neighbours (Parameswaran and Weinberger, 2010)."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.metrics.variables import PSD

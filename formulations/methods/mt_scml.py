@@ -1,5 +1,7 @@
 """Multi-task sparse compositional metric learning (Shi, Bellet and Sha, 2014)."""
 
+from __future__ import annotations
+
 from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.basis import basis_or_default

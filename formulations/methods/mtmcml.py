@@ -1,5 +1,7 @@
 """Multi-task maximally collapsing metric learning (Ma, Yang and Tao, 2014)."""
 
+from __future__ import annotations
+
 from numpy.typing import ArrayLike
 
 from mtml_convex.formulations.data.tasks import Tasks

@@ -1,5 +1,7 @@
 """Multi-task metric learning in a common subspace (Yang, Huang and Liu, 2013)."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.factored import Chained, projection
 from mtml_convex.formulations.metrics.variables import Free

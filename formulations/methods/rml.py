@@ -1,5 +1,7 @@
 """Robust metric learning (Huang, Jin, Xu and Liu, 2010)."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.variables import PSD
 from mtml_convex.formulations.numerics.types import Neighbours, PerTask

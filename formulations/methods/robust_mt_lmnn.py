@@ -1,5 +1,7 @@
 """mt-LMNN in which only the tasks that need a task-specific part get one. It is not in the review."""
 
+from __future__ import annotations
+
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.metrics.variables import PSD

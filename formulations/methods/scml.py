@@ -1,5 +1,7 @@
 """Sparse compositional metric learning (Shi, Bellet and Sha, 2014)."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

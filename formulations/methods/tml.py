@@ -1,5 +1,7 @@
 """Transfer metric learning by learning task relationships (Zhang and Yeung, 2010)."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from typing import cast
 

@@ -1,5 +1,7 @@
 """Symmetric matrices that are affine in the variables, and linear matrix inequalities between them."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +40,9 @@ class Affine(AffineMap, Metric):
     """A symmetric matrix that is affine in the variables. Sums, differences and multiples are so too."""
 
     convex = True
-    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
+    # An array or a Series on the left leaves the operation to this class.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
 
     @abstractmethod
     def pull_back(self, gradients: Floats) -> Gradients:
@@ -53,11 +57,11 @@ class Affine(AffineMap, Metric):
         return value[combinations.places(*self.axes)] if self.axes else value
 
     @property
-    def summands(self) -> tuple["Affine", ...]:
+    def summands(self) -> tuple[Affine, ...]:
         return (self,)
 
     @property
-    def unscaled(self) -> tuple[float, "Affine"]:
+    def unscaled(self) -> tuple[float, Affine]:
         """A summand as a number times a variable, a constant or a basis metric."""
         return 1.0, self
 
@@ -123,24 +127,24 @@ class Affine(AffineMap, Metric):
             matrices = self.over(values, tasks, Combinations(tasks, BY_TASK))
         return np.broadcast_to(matrices, (len(tasks), tasks.n_features, tasks.n_features))
 
-    def __add__(self, other: "Affine | ArrayLike") -> "Affine":
+    def __add__(self, other: Affine | ArrayLike) -> Affine:
         if isinstance(other, Constraint):
             return NotImplemented
         return self if _is_zero(other) else MatrixSum(self.summands + _matrix(other, "+").summands)
 
-    def __radd__(self, other: ArrayLike) -> "Affine":
+    def __radd__(self, other: ArrayLike) -> Affine:
         return self if _is_zero(other) else _matrix(other, "+") + self
 
-    def __sub__(self, other: "Affine | ArrayLike") -> "Affine":
+    def __sub__(self, other: Affine | ArrayLike) -> Affine:
         return self if _is_zero(other) else self + -_matrix(other, "-")
 
-    def __rsub__(self, other: ArrayLike) -> "Affine":
+    def __rsub__(self, other: ArrayLike) -> Affine:
         return -self if _is_zero(other) else _matrix(other, "-") - self
 
-    def __neg__(self) -> "Affine":
+    def __neg__(self) -> Affine:
         return self * -1
 
-    def __mul__(self, factor: PerTask) -> "Affine":
+    def __mul__(self, factor: PerTask) -> Affine:
         if isinstance(factor, Metric):
             raise NotConvexError("A product of two matrices is not affine. For M = LᵀL use the metric Factored(L).")
         if isinstance(factor, Expression):
@@ -153,15 +157,15 @@ class Affine(AffineMap, Metric):
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> "Affine":
+    def __truediv__(self, divisor: float) -> Affine:
         if checks.number("A matrix's divisor", divisor) == 0:
             raise ValueError("A matrix's divisor must not be zero; got 0.")
         return self * (1 / divisor)
 
-    def __lshift__(self, other: "Affine | ArrayLike") -> "MatrixInequality":
+    def __lshift__(self, other: Affine | ArrayLike) -> MatrixInequality:
         return MatrixInequality(self, None if _is_zero(other) else _matrix(other, "<<"))
 
-    def __rshift__(self, other: "Affine | ArrayLike") -> "MatrixInequality":
+    def __rshift__(self, other: Affine | ArrayLike) -> MatrixInequality:
         return MatrixInequality(None if _is_zero(other) else _matrix(other, ">>"), self)
 
     __rlshift__ = __rshift__

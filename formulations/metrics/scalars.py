@@ -37,7 +37,9 @@ from mtml_convex.formulations.weight import Weight
 class ScalarArithmetic(Expression):
     """The operators of whatever is an affine function of scalar variables."""
 
-    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
+    # An array or a Series on the left leaves the operation to this class.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
 
     @abstractmethod
     def as_scalar(self) -> "Scalar": ...

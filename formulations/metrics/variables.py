@@ -176,7 +176,7 @@ class NonNegative(ScalarVariable):
     Args:
         name: The variable's key in `Result.variables`.
         per_task: Whether each task has a value of its own.
-        size: How many numbers a value has.
+        size: How many numbers a value has. A result's value has this length as its last axis, even if it is 1.
 
     Examples:
         >>> from mtml_convex import formulations as F
@@ -217,7 +217,7 @@ class Free(ScalarVariable):
     Args:
         name: The variable's key in `Result.variables`.
         per_task: Whether each task has a value of its own.
-        dimensions: The shape of one value.
+        dimensions: The shape of one value. A scalar's is (), so a result holds one number, or one for each task.
 
     Examples:
         >>> from mtml_convex import formulations as F

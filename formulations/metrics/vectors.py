@@ -1,6 +1,8 @@
 """Vectors that are affine in the variables, as users declare them: distances, inner products and scalars."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
@@ -22,6 +24,22 @@ from mtml_convex.formulations.numerics.arrays import Floats, Ints, Values
 from mtml_convex.formulations.term import STRICT, ScalarConstraint, Sense, Summable
 
 PRODUCT = "A product of two variables is not affine. Multiply by numbers only; for r², use Sum(r, 'quadratic')."
+_INSTEAD = (
+    "Make a term of it with F.Sum: F.Sum(r) is the sum of its entries, and F.Sum(r, 'hinge') that of max(0, r). There "
+    "are also F.SumLargest(r, k), which with k = 1 is the largest entry, and F.LogSumExp(r)."
+)
+#: The operators that NumPy turns into ufuncs when an array stands on the left, with the method that answers each.
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.matmul: "__rmatmul__",
+    np.less_equal: "__ge__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.less: "__gt__",
+    np.greater: "__lt__",
+}
 _INDEX_LETTERS = "ijlmpquv"
 
 
@@ -30,7 +48,7 @@ class ScalarValues:
     """A scalar variable's value for each entry of the vector `like`: that of the entry's task, if it is per task."""
 
     variable: Variable
-    like: "Vector"
+    like: Vector
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -83,7 +101,7 @@ class Vector(Expression):
     scalars: tuple[tuple[Floats, Variable], ...] = ()
 
     per_task = False
-    __array_ufunc__ = None  # so that an array on the left leaves the operation to this class
+    __pandas_priority__ = 5000  # so that a Series on the left leaves the operation to this class
     __hash__ = object.__hash__
 
     def __len__(self) -> int:
@@ -94,6 +112,20 @@ class Vector(Expression):
         wrapped = np.empty((), dtype=object)
         wrapped[()] = self
         return wrapped
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc not in _REFLECTED or method != "__call__" or options or inputs[-1] is not self:
+            raise _not_numbers(f"np.{ufunc.__name__}")
+        return getattr(self, _REFLECTED[ufunc])(inputs[0])
+
+    def __array_function__(self, function: Callable[..., Any], *_: object) -> NoReturn:
+        raise _not_numbers(f"np.{function.__name__}")
+
+    def sum(self, *_: object, **__: object) -> NoReturn:
+        """Refused, as an array's other reductions are."""
+        raise _not_numbers("An array's sum, mean, max or min")
+
+    mean = max = min = sum
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -150,7 +182,7 @@ class Vector(Expression):
         for coefficients, variable in self.scalars:
             yield _rows_scaled(coefficients, _identity(len(self))), ScalarValues(variable, replace(self, scalars=()))
 
-    def __add__(self, other: "Vector | ArrayLike") -> "Vector":
+    def __add__(self, other: Vector | ArrayLike) -> Vector:
         if not isinstance(other, Vector):
             if isinstance(other, Summable | Metric):
                 raise TypeError(
@@ -168,17 +200,17 @@ class Vector(Expression):
 
     __radd__ = __add__
 
-    def __neg__(self) -> "Vector":
+    def __neg__(self) -> Vector:
         return self * -1.0
 
-    def __sub__(self, other: Any) -> "Vector":
+    def __sub__(self, other: Any) -> Vector:
         negatable: Any = other if isinstance(other, Expression) else self._numbers("The array taken from", other)
         return self + -negatable
 
-    def __rsub__(self, other: ArrayLike) -> "Vector":
+    def __rsub__(self, other: ArrayLike) -> Vector:
         return -self + other
 
-    def __mul__(self, other: ArrayLike) -> "Vector":
+    def __mul__(self, other: ArrayLike) -> Vector:
         if isinstance(other, Expression | Summable):
             raise NotConvexError(PRODUCT)
         factors = self._numbers("The array that multiplies", other)
@@ -190,7 +222,7 @@ class Vector(Expression):
 
     __rmul__ = __mul__
 
-    def __truediv__(self, other: ArrayLike) -> "Vector":
+    def __truediv__(self, other: ArrayLike) -> Vector:
         if isinstance(other, Expression):
             raise NotConvexError("A quotient of two variables is not affine. Divide by numbers only.")
         divisors = self._numbers("The array that divides", other)
@@ -206,7 +238,7 @@ class Vector(Expression):
             "|r| is not affine. For its sum use Sum(r, 'absolute'), and to bound it, r <= b and r >= -b."
         )
 
-    def __getitem__(self, index: Any) -> "Vector":
+    def __getitem__(self, index: Any) -> Vector:
         places = np.atleast_1d(np.arange(len(self))[index])
         if places.ndim != 1 or not len(places):
             raise ValueError(f"An index must choose a list of at least one entry; got the shape {places.shape}.")
@@ -216,7 +248,7 @@ class Vector(Expression):
             tuple((coefficients[places], variable) for coefficients, variable in self.scalars),
         )
 
-    def __rmatmul__(self, matrix: Any) -> "Vector":
+    def __rmatmul__(self, matrix: Any) -> Vector:
         if isinstance(matrix, Expression):
             raise NotConvexError(PRODUCT)
         matrix = sparse.csr_array(
@@ -227,7 +259,7 @@ class Vector(Expression):
             raise ValueError(f"In A @ r, A must have a column for each of {len(self)} entries; got {matrix.shape}.")
         return Vector(matrix @ self.offsets, tuple((matrix @ mixing, source) for mixing, source in self._sources()))
 
-    def __matmul__(self, matrix: Any) -> "Vector":
+    def __matmul__(self, matrix: Any) -> Vector:
         if isinstance(matrix, Expression):
             raise NotConvexError(PRODUCT)
         return self.__rmatmul__(matrix.T if sparse.issparse(matrix) else np.transpose(matrix))
@@ -351,6 +383,10 @@ def _rows(name: str, given: ArrayLike) -> Ints:
         advice = " For a mask, pass np.flatnonzero(mask)." * (rows.dtype == bool)
         raise ValueError(f"{name} must be a list of at least one row number; got {rows.dtype} of {rows.shape}.{advice}")
     return checks.row_numbers(name, rows[:, None], np.iinfo(np.int32).max, 1)[:, 0]
+
+
+def _not_numbers(operation: str) -> TypeError:
+    return TypeError(f"{operation} takes numbers, and a vector of distances depends on the variables. {_INSTEAD}")
 
 
 def _identity(length: int) -> sparse.csr_array:

@@ -1,5 +1,7 @@
 """The loss of information-theoretic metric learning."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
 from typing import Self
 

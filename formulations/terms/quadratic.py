@@ -1,5 +1,7 @@
 """Quadratic terms, which lower to sums of squares."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,5 +1,7 @@
 """Norms that switch groups of entries off."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,5 +1,7 @@
 """Sums over an affine vector, and the largest of a per-task term's values."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field

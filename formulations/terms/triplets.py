@@ -1,5 +1,7 @@
 """Losses on triplets: an anchor, a target that should be near it and an impostor that should not."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Self
 from weakref import WeakKeyDictionary

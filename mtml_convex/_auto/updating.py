@@ -1,5 +1,7 @@
 """The part of the automatic model that learns from rows once its choices are made."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy

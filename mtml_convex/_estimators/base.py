@@ -1,5 +1,7 @@
 """The base of every estimator. To fitting and predicting it adds calibration, importances and plain matrices."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace

@@ -1,5 +1,7 @@
 """The part of every estimator that maps rows by their task's metric, and measures distances there."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, Self, cast

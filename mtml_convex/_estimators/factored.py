@@ -1,5 +1,7 @@
 """Estimators of the methods that are not convex. Each takes its defaults from its builder."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -69,7 +71,7 @@ class MTMLCS(FactoredEstimator, LinearEstimator):
 class _NeuralEstimator(FactoredEstimator):
     """A network is not translation invariant, so the rows are centred unless the network is the user's."""
 
-    network: "Module | None"
+    network: Module | None
 
     def _learn_table(self, X: Data, y: Target, task: TaskIds, unlabelled: Mask = None, aux: Auxiliary = None) -> Tasks:
         tasks = super()._learn_table(X, y, task, unlabelled, aux)
@@ -100,7 +102,7 @@ class DMML(_NeuralEstimator):
     beta: float = _dmml["beta"]
     ridge: float = _dmml["ridge"]
     shared: int | None = _dmml["shared"]
-    network: "Module | None" = _dmml["network"]
+    network: Module | None = _dmml["network"]
     sample: int | None = _dmml["sample"]
     device: str | None = None
 
@@ -124,7 +126,7 @@ class MTDCML(_NeuralEstimator):
         150
     """
 
-    network: "Module | None" = _dcml["network"]
+    network: Module | None = _dcml["network"]
     margin: float = _dcml["margin"]
     alpha: float | Mapping[str, float] = _dcml["alpha"]
     outputs: int = _dcml["outputs"]

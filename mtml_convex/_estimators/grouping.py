@@ -1,5 +1,7 @@
 """Estimators whose fit tells which tasks differ from the rest, or which belong together."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 from numpy.typing import ArrayLike

@@ -1,5 +1,7 @@
 """The part of every estimator that learns further tasks after `fit`."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from copy import copy
 from dataclasses import replace

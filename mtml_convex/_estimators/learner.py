@@ -1,5 +1,7 @@
 """The fitting part of every estimator: from tasks to a problem and its result."""
 
+from __future__ import annotations
+
 import time
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
@@ -235,7 +237,7 @@ class Learner(TableReader):
         """Those of `kernel_features`, if the method takes a kernel."""
         return {}
 
-    def _fit(self, fresh: "Learner", tasks: Tasks, started: float, **solving: object) -> Self:
+    def _fit(self, fresh: Learner, tasks: Tasks, started: float, **solving: object) -> Self:
         if not isinstance(self.warm_start, bool | np.bool_ | Result):
             raise TypeError(f"warm_start must be True, False or a Result such as result_; got {self.warm_start!r}.")
         problem = fresh._problem(tasks)
@@ -257,7 +259,7 @@ class Learner(TableReader):
                 f"n_components must be at most {width}, the width of the embedding; got {self.n_components}."
             )
 
-    def _adopt(self, fresh: "Learner", result: Result) -> Self:
+    def _adopt(self, fresh: Learner, result: Result) -> Self:
         """Take over what `fresh` has learnt of the table, with this result."""
         if self.n_components is not None:
             self._check_components(embedding_width(result))

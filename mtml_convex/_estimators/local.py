@@ -1,5 +1,7 @@
 """The estimator of mt-LMNN with a further matrix for each class or region."""
 
+from __future__ import annotations
+
 from typing import Any, NoReturn
 
 from sklearn.utils import Tags

@@ -1,5 +1,7 @@
 """The part of every estimator that finds the task of each new row."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import TypeGuard, cast

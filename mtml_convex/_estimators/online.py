@@ -1,5 +1,7 @@
 """Estimators of the methods that can also learn from a stream."""
 
+from __future__ import annotations
+
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """Estimators of the methods that learn full matrices from pairs. Each takes its defaults from its builder."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from numpy.typing import ArrayLike

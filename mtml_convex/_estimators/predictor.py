@@ -1,5 +1,7 @@
 """The part of every estimator that classifies new rows by the training rows of their task."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from functools import partial
 from typing import Any

@@ -1,5 +1,7 @@
 """Estimators of the convex methods that learn from triplets. Each takes its defaults from its builder."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,5 +1,7 @@
 """`export`: plans a file, and writes it with its sidecar."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -119,7 +121,7 @@ class Plan:
     working_set: WorkingSet
 
     @classmethod
-    def of(cls, problem: Problem, path: str | os.PathLike[str], working_set: object) -> "Plan":
+    def of(cls, problem: Problem, path: str | os.PathLike[str], working_set: object) -> Plan:
         program = translatable(problem)
         if not problem.free:
             raise ValueError("Every variable of the problem is fixed, so there is nothing to solve for.")

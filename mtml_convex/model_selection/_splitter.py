@@ -1,5 +1,7 @@
 """Folds that hold their share of every task, and of every class within it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np

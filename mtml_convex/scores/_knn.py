@@ -1,5 +1,7 @@
 """Nearest-neighbour classification within each task."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 import numpy as np

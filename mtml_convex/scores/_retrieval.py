@@ -1,5 +1,7 @@
 """Ranking a gallery for each query: CMC, mean average precision and 1-call@K."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """Deciding whether two rows are of one class: ROC, equal error rate and thresholds."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Self

@@ -1,5 +1,7 @@
 """A term that is a user's function of CVXPY expressions."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self

@@ -1,6 +1,7 @@
 """A mistake in a model is refused by the expression that makes it, in the user's terms."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtml_convex as mc
@@ -30,6 +31,10 @@ NOT_CONVEX = [
     (lambda: model(LOSS <= 1, metric=FACTORED, objective=LOSS), "need a metric that is affine"),
 ]
 OF_THE_WRONG_KIND = [
+    (lambda: np.maximum(0, TWO), r"np.maximum takes numbers.*F.Sum\(r, 'hinge'\)"),
+    (lambda: TWO.sum(), r"sum.*takes numbers.*F.Sum\(r\)"),
+    (lambda: np.mean(TWO), "np.mean takes numbers"),
+    (lambda: np.dot([1, 2], TWO), "np.dot takes numbers"),
     (lambda: LOSS + (F.Trace(M) <= 1), r"part of the objective.*constraints=\["),
     (lambda: (M >> 0) + LOSS, "part of the objective"),
     (lambda: 2 * (F.Trace(M) <= 1), "cannot be weighted"),
@@ -111,6 +116,20 @@ def test_a_metric_that_its_constraints_keep_psd_is_taken(metric, constraints):
     objective = F.PairLoss() + F.Frobenius(M0, I) + F.Frobenius(M) + F.Frobenius(D)
     result = solved(model(*constraints, metric=metric, objective=objective), tol=1e-4)
     assert np.linalg.eigvalsh(list(result.metrics.values())).min() > -1e-12
+
+
+@pytest.mark.parametrize("factor", [TWO, S, M, F.Trace(M)], ids=["vector", "scalar", "matrix", "term"])
+def test_a_series_on_the_left_acts_as_on_the_right(factor):
+    numbers = pd.Series([1.0, 2.0])
+    assert type(numbers * factor) is type(factor * numbers)
+    assert (numbers * factor).latex() == (factor * numbers).latex()
+
+
+def test_a_scalar_of_either_kind_is_fixed_at_a_plain_number():
+    margin = F.NonNegative("margin")
+    problem = model(objective=F.Sum(margin + S - TWO, "hinge") + F.Frobenius(M) + F.Frobenius(M0))
+    fixed = problem.fix(margin=0.5, s=2.0).fixed
+    assert (fixed["margin"].tolist(), fixed["s"].tolist()) == ([0.5], 2.0)
 
 
 def test_itml_has_no_neighbours():
