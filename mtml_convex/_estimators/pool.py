@@ -160,7 +160,8 @@ class Pool:
 
         Its peers are the tasks that have a label in common with it, and they must know most of its labels. It may then
         meet the classes that most peers have, or all of theirs if one peer has them all. Tasks that number their
-        classes independently have equal labels too, so the class means must also agree.
+        classes independently have equal labels too, so the class means must also agree. That test is waived for an
+        outcome of two values: a task with one of them can only lack the other, and a weak signal would fail the test.
         """
         is_own = self._cell_owner == index
         seen = self._cell_code[is_own]
@@ -171,6 +172,8 @@ class Pool:
             return seen[:0]
         one_has_all = np.bincount(self._cell_owner[of_peers]).max() == len(np.union1d(known, seen))
         lacking = np.setdiff1d(known if one_has_all else known[2 * holders > len(peers)], seen)
+        if len(np.union1d(known, seen)) == 2:
+            return lacking
         return lacking if len(lacking) and self._all_agree and self._agree([index]) else seen[:0]
 
     @cached_property

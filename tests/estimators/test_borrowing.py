@@ -109,6 +109,11 @@ def test_classes_that_each_task_numbers_for_itself_are_not_shared():
     assert reachable(model, 0) == [0, 1, 2, 3, 4]
 
 
+def test_a_task_with_one_of_two_labels_borrows_the_other_even_if_the_class_means_disagree():
+    model = fitted_on([[0], [0, 1], [0, 1]], meaning=lambda task, label: (label + task) % 2)
+    assert reachable(model, 0) == [0, 1]
+
+
 def test_an_added_task_with_one_class_predicts_the_other_also_when_calibrated():
     model = fitted_on([[0, 1], [0, 1]], vote="soft").calibrate_probabilities()
     model.add_task(clouds([0] * 20, 8, gap=6), [0] * 20, "new")
