@@ -16,7 +16,7 @@ from mtml_convex._estimators import neighbour_rules, preprocessing, weighing
 from mtml_convex._estimators.calibration import Calibration
 from mtml_convex._estimators.embedding import Embedder
 from mtml_convex._estimators.groups import Group, in_row_order
-from mtml_convex._estimators.inputs import Target
+from mtml_convex._estimators.inputs import Data, Target
 from mtml_convex._estimators.local_rules import LocalReferenceRows
 from mtml_convex._estimators.pool import Pool, ReferenceRows
 from mtml_convex._estimators.task_index import array_bytes
@@ -102,11 +102,13 @@ class Predictor(ClassifierMixin, Embedder):
         parts = [self._calibrated(group, group.among(rows)) for group in groups]
         return parts if self._by_column(task) else in_row_order(groups, parts)
 
-    def score(self, X: Features, y: Target, task: TaskIds = None, *, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: Data, y: Target = None, task: TaskIds = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The accuracy of `predict`.
 
         Args:
-            X: Rows with the fitted columns.
+            X: Rows with the fitted columns; or a `Tasks`, such as `read_table` gives, with nothing else.
             y: Their labels. Rows without one are left out.
             task: A task per row, or one name for all. It replaces the task column.
             sample_weight: A weight for each row.
@@ -122,6 +124,10 @@ class Predictor(ClassifierMixin, Embedder):
             >>> mc.TMTL().fit(X, y, site).score(X, y, site) > 0.9
             True
         """
+        if isinstance(X, Tasks):
+            if y is not None or task is not None:
+                raise ValueError("A Tasks holds its own labels and tasks; got others beside it. Pass it alone.")
+            return self._accuracy(self.held_out(X, sample_weight=sample_weight))
         predicted = pd.DataFrame(self.predict(X, task)).astype(object).to_numpy()
         truth = pd.DataFrame(self._labels(y, task)).astype(object).to_numpy()
         if truth.shape != predicted.shape:
@@ -131,6 +137,14 @@ class Predictor(ClassifierMixin, Embedder):
         if not known.any():
             raise ValueError("y must hold at least one label; all are missing, or have no weight.")
         return float(np.average(truth[known] == predicted[known], weights=weights[np.nonzero(known)[0]]))
+
+    def _accuracy(self, held_out: Tasks) -> float:
+        tested = [task for task in held_out if len(task.anchors) or not task.has_labels]
+        hits = [self.hits(held_out, task) for task in tested]
+        weights = [task.row_weights[task.local(task.anchors)] for task in tested]
+        if not any(part.any() for part in weights):
+            raise ValueError("The tasks must hold at least one label; all are missing, or have no weight.")
+        return float(np.average(np.concatenate(hits), weights=np.concatenate(weights)))
 
     def kneighbors(
         self, X: Features, n_neighbors: int | None = None, return_distance: bool = True, task: TaskIds = None

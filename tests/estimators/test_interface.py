@@ -87,6 +87,18 @@ def test_the_preprocessor_skips_the_task_column():
     assert not hasattr(model.preprocessor, "components_")
 
 
+def test_tasks_are_scored_as_their_rows_are():
+    model = mc.TMTL(preprocessor=StandardScaler()).fit(X, y, task)
+    labels = np.where(np.arange(len(truth)) % 4, truth, np.roll(truth, 7))
+    weights = 1.0 + np.arange(len(truth)) % 5
+    new = mc.Tasks.from_arrays(Z, labels, task, weights=weights)
+    assert model.score(new) == pytest.approx(np.average(model.predict(Z, task) == labels, weights=weights))
+    with pytest.raises(ValueError, match="Pass it alone"):
+        model.score(new, labels)
+    with pytest.raises(ValueError, match="requires y"):
+        model.score(Z, task=task)
+
+
 def test_a_preprocessor_may_take_text_gaps_and_sparse_matrices():
     frame, _ = base_frame()
     frame = frame.assign(colour=np.array(["red", "green", "blue"])[y], a=frame["a"].mask(y == 1))
