@@ -76,9 +76,8 @@ def assign(tasks: Tasks, count: int, random_state: int) -> Ints:
     of_subject = np.full(subject.max() + 1, ALWAYS_TRAINED_ON)
     of_subject[subject[tested]] = folds[tested]  # which takes a subject's other rows along
     for task in tasks:
-        if (
-            len(np.unique(of_subject[subject[task.candidates]])) == 1
-        ):  # or one fold would have no neighbours to classify with
+        # A task that lies in one fold would have no neighbours to classify with there.
+        if len(np.unique(of_subject[subject[task.candidates]])) == 1:
             of_subject[subject[task.candidates]] = ALWAYS_TRAINED_ON
     return of_subject[subject]
 

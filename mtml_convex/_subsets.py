@@ -75,7 +75,9 @@ def append_rows(old: Tasks, new: Tasks) -> Tasks:
     groups = None
     if old.groups is not None:  # each new row is a subject of its own
         groups = np.concatenate([old.groups, old.groups.max() + 1 + np.arange(len(new.X))])
-    return replace(old, X=np.vstack([old.X, new.X]), members=tuple(members.values()), aux={}, groups=groups)
+    X = np.vstack([old.X, new.X])
+    gaps = old.gaps and replace(old.gaps, table=X, cells=np.pad(old.gaps.cells, [(0, len(new.X)), (0, 0)]))
+    return replace(old, X=X, members=tuple(members.values()), aux={}, groups=groups, gaps=gaps)
 
 
 def _joined(first: Task, second: Task) -> Task:

@@ -28,7 +28,7 @@ class Tasks:
     read-only float64 copy of the features, with images flattened (`image_shape` is their shape).
     `views` counts the columns of each view, and `aux` holds auxiliary labels by name. `groups`, if any, numbers
     the subject of each row. `task_column` is the column that `from_frame` took the tasks from. `gaps` marks the cells
-    that `read_table` filled, so that each fold can fill them from its training rows; a model file does not keep it.
+    that `read_table` filled, so that each fold can fill them from its training rows.
 
     Examples:
         >>> import mtml_convex as mc
@@ -45,7 +45,7 @@ class Tasks:
     aux: Mapping[str, Labels] = field(default_factory=dict)
     groups: Ints | None = field(default=None, kw_only=True)
     task_column: str | None = field(default=None, kw_only=True)
-    gaps: Gaps | None = field(default=None, kw_only=True, repr=False, metadata={"is_stored": False})
+    gaps: Gaps | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if self.gaps is not None and self.gaps.table is not self.X:  # the features have been replaced

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from operator import methodcaller
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from mtml_convex._auto import local
@@ -45,6 +46,7 @@ class _Test:
         features: Their features, with gaps filled from the fold's training rows.
         classes: The code of each class that the task's reference rows have.
         truth: Each row's position among those.
+        log_priors: A line for each row, over those classes.
         references: Kept if memory allows, and else rebuilt for each metric.
     """
 
@@ -197,12 +199,6 @@ class Classifying(Trials):
             self._scores_left -= known.sum() * len(references.classes)
             self._entries_left -= references.rows.size
             self._tests_left -= 1
-            log_priors = self._prior.logs(references)
-            if (
-                references.is_in_task.all()
-            ):  # a fold's own class sizes would count against whichever class it holds out more of
-                final = self._whole.references(index, False)
-                log_priors = self._prior.logs(final)[np.searchsorted(final.classes, references.classes)]
             yield _Test(
                 index,
                 split.rows[task.rows[local[known]]],
@@ -210,9 +206,29 @@ class Classifying(Trials):
                 task.row_weights[local[known]],
                 self._codes.of(task.name, [self._labels[place] for place in references.classes]),
                 np.searchsorted(references.classes, places[known]),
-                log_priors,
+                self._log_priors(split, index, references, local[known]),
                 references if _MOST_REFERENCE_ENTRIES - self._entries_left <= _MOST_KEPT_ENTRIES else None,
             )
+
+    def _log_priors(self, split: Split, index: int, references: ReferenceRows, tested: Ints) -> Floats:
+        """A line for each tested row of a task, from the class sizes in the whole task.
+
+        The folds are stratified, so a fold's own sizes would mislead. They repeat the task's chance departure from the
+        other tasks' rates, which then seems predictable, so a tested row's subject is left out of the whole instead.
+        With no other tasks' rates to steady it, that would count against the row's class, so there it stays in.
+        """
+        if references.is_in_task.all():
+            final = self._whole.references(index, False)
+            logs = self._prior.logs(final)[np.searchsorted(final.classes, references.classes)]
+            return np.tile(logs, (len(tested), 1))
+        task = split.test.members[index]
+        local = task.local(task.candidates)
+        places = np.array([self._places[label] for label in task.labels.classes])[task.labels.codes[local]]
+        subject = np.unique(subjects(split.test)[task.rows], return_inverse=True)[1]
+        shape = (len(subject), len(self._labels))
+        by_subject = sparse.csr_array((task.row_weights[local], (subject[local], places)), shape)[:, references.classes]
+        others = by_subject.sum(axis=0) - by_subject[subject[tested]].toarray()
+        return self._prior.logs(references, np.maximum(others, 0.0))
 
     def _gather(self, tests: Sequence[_Test]) -> None:
         """Lay the tests end to end."""
@@ -222,7 +238,7 @@ class Classifying(Trials):
         self.truth = np.concatenate([test.truth for test in tests])
         self.weights = np.concatenate([test.weights for test in tests])
         self.classes = np.concatenate([test.classes[test.truth] for test in tests])
-        self._offsets = stacked([np.tile(test.log_priors, (len(test.rows), 1)) for test in tests], -np.inf)
+        self._offsets = stacked([test.log_priors for test in tests], -np.inf)
         self._classes = stacked([np.tile(test.classes, (len(test.rows), 1)) for test in tests], -1)
         self._pools = np.array([self._codes.pools[name] for name in self._tasks.names])[self.owners]
         by_class = self._scoring in ("balanced_accuracy", "roc_auc")

@@ -13,7 +13,7 @@ from mtml_convex._auto import explanation, local, supervision
 from mtml_convex._auto.budget import Budget
 from mtml_convex._auto.candidates import FAMILIES
 from mtml_convex._auto.chooser import Chooser
-from mtml_convex._auto.priors import Prior, fit_concentration
+from mtml_convex._auto.priors import Prior, fit_prior
 from mtml_convex._auto.ranking import Serving
 from mtml_convex._auto.rules import KINDS, all_rules, rule_scores
 from mtml_convex._auto.scaling import MOST_FEATURES_FOR_SEARCH
@@ -142,7 +142,8 @@ class AutoMetric(UnderChoices):
         weights = (0.0, 0.1, 1.0) if self.borrow is None else (float(self.borrow),)
         is_local = "local" in families and scoring != "mean_average_precision" and local.suits(tasks)
         rules = all_rules(self.vote, weights if may_borrow else (0.0,), is_local)
-        prior = Prior(fit_concentration(tasks) if may_borrow else None, scoring == "balanced_accuracy")
+        is_balanced = scoring == "balanced_accuracy"
+        prior = fit_prior(tasks, is_balanced) if may_borrow else Prior(balanced=is_balanced)
         cv = None if self.cv is None else checks.integer("cv", self.cv, least=2)
         serving = Serving(self.n_components, bool(self.unit_length))
         seed = solving["random_state"]

@@ -1,19 +1,27 @@
-"""How common each class is taken to be in a task, before a row's features are seen."""
+"""How common each class is taken to be in a task, before a row's features are seen.
+
+A task's class rates are drawn from a mixture of two Dirichlet distributions: one centred on the other tasks' rates, and
+a uniform one for a task that is unlike them. With the first alone, several tasks that agree would pull the rates of an
+outlying one far from its own counts.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import expit, gammaln, logit
 
 from mtml_convex._auto.supervision import class_codes
 from mtml_convex._estimators.pool import ReferenceRows
 from mtml_convex._folds import subjects
 from mtml_convex.formulations.data.tasks import Tasks
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Ints
 
 #: In subjects.
 _CONCENTRATIONS = 2.0 ** np.arange(1, 13)
+_OUTLYING_SHARES = np.arange(1, 20) / 20
+#: For a task that is added later, where no two tasks of the fit have a label in common.
 _UNTESTED_CONCENTRATION = 16.0
+_UNTESTED_OUTLYING_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,29 +32,52 @@ class Prior:
         concentration: The total weight that the other tasks' rates count for. With None, or where no other task has
             the same labels, each class gets the weight of one light row more instead.
         balanced: Whether to divide by the rates over all tasks, so that every class is equally common there.
+        outlying: The prior probability that a task's rates are unrelated to the others'.
+        unit: The mean weight of a subject, which counts as one observation.
     """
 
     concentration: float | None = None
     balanced: bool = False
+    outlying: float = 0.0
+    unit: float = 1.0
 
-    def logs(self, references: ReferenceRows) -> Floats:
-        """The log prior of each class of the reference rows, up to a constant."""
+    def logs(self, references: ReferenceRows, more: Floats | float = 0.0) -> Floats:
+        """The log prior of each class of the reference rows, up to a constant.
+
+        Each line of `more` is added to the task's class weights, and gives a line of the result.
+        """
         in_task, lent = (
             np.bincount(references.codes[side], references.weights[side], len(references.classes))
             for side in (references.is_in_task, ~references.is_in_task)
         )
+        in_task = in_task + more
         light = references.weights[references.is_in_task].min()
         if self.concentration is None or not lent.any():
-            return np.zeros(len(in_task)) if self.balanced else np.log(in_task + light)
-        rates = (lent + light) / np.sum(lent + light)
-        counts = in_task + self.concentration * rates
-        return np.log(counts / (in_task + lent + light) if self.balanced else counts)
+            return np.zeros(in_task.shape) if self.balanced else np.log(in_task + light)
+        centred = self.concentration * (lent + light) / np.sum(lent + light)
+        rates = self._posterior_mean(in_task / self.unit, centred / self.unit)
+        return np.log(rates / (in_task + lent + light) if self.balanced else rates)
+
+    def _posterior_mean(self, counts: Floats, centred: Floats) -> Floats:
+        """The class rates, given counts along the last axis and the parameters of the mixture's first part."""
+        log_odds = logit(self.outlying)
+        means = []
+        for sign, parameters in ((-1, centred), (1, np.ones(len(centred)))):
+            posterior = counts + parameters
+            log_odds = log_odds + sign * (_log_beta(posterior) - _log_beta(parameters))
+            means.append(posterior / posterior.sum(axis=-1, keepdims=True))
+        return expit(-log_odds) * means[0] + expit(log_odds) * means[1]
 
 
-def fit_concentration(tasks: Tasks) -> float:
-    """The concentration of greatest marginal likelihood in the Dirichlet-multinomial model of the tasks' class counts.
+def _log_beta(parameters: Floats) -> Floats:
+    """The log of the multivariate beta function along the last axis, which is kept."""
+    return gammaln(parameters).sum(axis=-1, keepdims=True) - gammaln(parameters.sum(axis=-1, keepdims=True))
 
-    Where no two tasks have a label in common, it is the one that a task which is added later will use.
+
+def fit_prior(tasks: Tasks, balanced: bool) -> Prior:
+    """The most probable concentration and outlying share, given the tasks' class counts.
+
+    The share has a Beta(2, 2) prior, so that a few tasks that agree do not rule out a different one.
     """
     codes = class_codes(tasks)
     owners = []
@@ -58,22 +89,33 @@ def fit_concentration(tasks: Tasks) -> float:
         classes.append(codes.of(task.name, task.labels.classes))
         counts.append(np.bincount(task.labels.codes[local], task.row_weights[local], len(task.labels.classes)))
     owner, code, count = (np.concatenate(parts) for parts in (owners, classes, counts))
-    unit = count.sum() / len(np.unique(subjects(tasks)[np.concatenate([task.candidates for task in tasks])]))
+    unit = float(count.sum() / len(np.unique(subjects(tasks)[np.concatenate([task.candidates for task in tasks])])))
     if len(code) == len(codes.names):
-        return float(unit * _UNTESTED_CONCENTRATION)
-    count = count / unit
+        return Prior(unit * _UNTESTED_CONCENTRATION, balanced, _UNTESTED_OUTLYING_SHARE, unit)
     pool = np.array([codes.pools[name] for name in tasks.names])[owner]
-    sizes = np.bincount(owner, count)
-    pool_classes = np.bincount(pool[np.unique(code, return_index=True)[1]])
-    others = np.bincount(code, count)[code] - count + 1
-    rates = others / (np.bincount(pool, count)[pool] - sizes[owner] + pool_classes[pool])
-    shared = np.bincount(pool, count)[pool] > sizes[owner]
-    rates = rates[shared]
-    count = count[shared]
-    sizes = sizes[np.unique(owner[shared])]
-    likelihoods = [
-        np.sum(gammaln(weight * rates + count) - gammaln(weight * rates))
-        + np.sum(gammaln(weight) - gammaln(weight + sizes))
-        for weight in _CONCENTRATIONS
-    ]
-    return float(unit * _CONCENTRATIONS[np.argmax(likelihoods)])
+    centred, uniform = _log_likelihoods(owner, code, pool, count / unit)
+    shares = _OUTLYING_SHARES[:, None, None]
+    mixed = np.logaddexp(np.log1p(-shares) + centred, np.log(shares) + uniform).sum(axis=2)
+    log_posterior = mixed + np.log(_OUTLYING_SHARES * (1 - _OUTLYING_SHARES))[:, None]
+    share, concentration = np.unravel_index(np.argmax(log_posterior), log_posterior.shape)
+    return Prior(unit * float(_CONCENTRATIONS[concentration]), balanced, float(_OUTLYING_SHARES[share]), unit)
+
+
+def _log_likelihoods(owner: Ints, code: Ints, pool: Ints, count: Floats) -> tuple[Floats, Floats]:
+    """Dirichlet-multinomial log likelihoods of the tasks that share labels: by concentration, and if uniform.
+
+    Each argument has an entry for each class of each task. The multinomial coefficients are left out.
+    """
+    sizes = np.bincount(owner, count)[owner]
+    pool_classes = np.bincount(pool[np.unique(code, return_index=True)[1]])[pool]
+    rest = np.bincount(pool, count)[pool] - sizes
+    rates = (np.bincount(code, count)[code] - count + 1) / (rest + pool_classes)
+    tasks, firsts = np.unique(owner, return_index=True)
+    is_shared = rest[firsts] > 0
+
+    def by_task(parameters: Floats, totals: Floats) -> Floats:
+        of_classes = np.bincount(owner, gammaln(parameters + count) - gammaln(parameters))[tasks]
+        return (of_classes + (gammaln(totals) - gammaln(totals + sizes))[firsts])[is_shared]
+
+    centred = [by_task(weight * rates, np.full(len(rates), weight)) for weight in _CONCENTRATIONS]
+    return np.array(centred), by_task(np.ones(len(rates)), pool_classes.astype(float))

@@ -155,9 +155,8 @@ class Search:
             outcome = self.trials.run_in_time(metric, rules, self.budget, local_fits)
         outcome = outcome or self.trials.run(metric, quick_rules_for(rules))
         shares = _plausibilities(self.trials, outcome.losses, _PLAUSIBLE_RULE)
-        if not isinstance(
-            outcome.rules[int(np.argmax(shares))], Local
-        ):  # local rules have many parameters, so they stay only if one is best
+        # Local rules have many parameters, so they stay only if one is best.
+        if not isinstance(outcome.rules[int(np.argmax(shares))], Local):
             shares *= [not isinstance(rule, Local) for rule in outcome.rules]
             shares /= shares.sum()
         chosen = tuple(replace(one, share=float(s)) for one, s in zip(outcome.rules, shares, strict=True) if s)

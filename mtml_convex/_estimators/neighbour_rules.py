@@ -26,8 +26,7 @@ class NeighbourRule:
 
     Attributes:
         width: Each row's kernel weight is exp(−distance²/width). With None, the score is minus the squared distance to
-            the
-            class's mean.
+            the class's mean.
         borrow: The weight of other tasks' rows.
         aligned: Whether those are first moved by the mean difference between the two tasks' class means.
         sharpness: The inverse temperature.

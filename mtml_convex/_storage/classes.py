@@ -7,7 +7,8 @@ The names and fields here are the format. Nothing is ever imported by a name tha
   fixture of those: `python -m tests.storage.specimens tests/storage/fixtures/NAME`.
 - A change to a class's fields needs a new `archive.VERSION` and a migration, which is a function in
   `migrations.MIGRATIONS` that rewrites the previous version's manifest and arrays.
-- A new argument of a term or an estimator needs neither, if its default gives the old behaviour.
+- A new argument of a term or an estimator needs neither, if its default gives the old behaviour. Nor does a new
+  field with such a default, if it is listed as `optional`.
 """
 
 from collections.abc import Mapping
@@ -44,11 +45,18 @@ class _Tasks(Stored):
             "aux",
             "groups",
             "task_column",
+            "gaps",
             *super().fields,
         ]
 
     def build(self, state: Mapping[str, Any]) -> object:
-        state["X"].flags.writeable = False
+        X = state["X"]
+        X.flags.writeable = False
+        gaps = state.get("gaps")
+        if gaps is not None and not (
+            gaps.table is X and X.shape == gaps.cells.shape == (len(X), *gaps.by_median.shape)
+        ):
+            raise ValueError("the missing cells do not fit their table")
         return super().build(state)
 
 
@@ -158,10 +166,11 @@ CLASSES: dict[str, Stored] = {
     # Data
     "labels": Stored(_F + "data.columns", "Labels", "codes classes"),
     "task": Stored(_F + "data.task", "Task", "name rows labels anchors candidates pairs similar triplets weights"),
-    "tasks": _Tasks(_F + "data.tasks", "Tasks"),
-    "kernel_tasks": _Tasks(_F + "data.kernels", "KernelTasks", "maps"),
+    "tasks": _Tasks(_F + "data.tasks", "Tasks", optional="gaps"),
+    "kernel_tasks": _Tasks(_F + "data.kernels", "KernelTasks", "maps", optional="gaps"),
     "kernel_map": Stored(_F + "data.kernels", "KernelMap", "kernel width landmarks means projection"),
-    "table": _Tasks("_tables.table", "Table", "record"),
+    "table": _Tasks("_tables.table", "Table", "record", optional="gaps"),
+    "gaps": Stored(_F + "data.gaps", "Gaps", "table cells by_median"),
     "table_record": Stored("_tables.record", "Record", "label task classes tasks columns reading notes"),
     "table_column": Stored("_tables.columns", "Column", "name kind reason categories unit fill"),
     "table_reading": Stored("_tables.reading", "Reading", "missing na not_na header decimal"),
@@ -232,7 +241,7 @@ CLASSES: dict[str, Stored] = {
         "scaling metric votes rows error error_alone lead cut_short prior scoring score score_unlearnt tested",
     ),
     "auto_tested": Stored("_auto.choice", "Tested", "folds rows owners weights right right_alone unknown"),
-    "auto_prior": Stored("_auto.priors", "Prior", "concentration balanced"),
+    "auto_prior": Stored("_auto.priors", "Prior", "concentration balanced outlying unit", optional="outlying unit"),
     "auto_discriminant": Stored("_auto.candidates", "Discriminant", "shrinkage floor"),
     "auto_local": Stored("_auto.rules", "Local", "width borrow aligned sharpness share"),
     "auto_ridge": Stored("_auto.rules", "Ridge", "width ridge borrow aligned sharpness share"),

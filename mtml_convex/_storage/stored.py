@@ -12,11 +12,16 @@ class UnknownName(LookupError):
 
 @dataclass(frozen=True)
 class Stored:
-    """A class whose listed attributes are restored as they were."""
+    """A class whose listed attributes are restored as they were.
+
+    Attributes:
+        optional: Those of the fields that a file may lack. They then take the class's default.
+    """
 
     module: str
     name: str
     attributes: str = ""
+    optional: str = ""
 
     @property
     def fields(self) -> list[str]:
@@ -29,6 +34,7 @@ class Stored:
         return {field: getattr(value, field) for field in self.fields}
 
     def build(self, state: Mapping[str, Any]) -> object:
+        state = {**{field: getattr(self.resolve(), field) for field in self.optional.split()}, **state}
         self.require_fields(state, self.fields)
         value: object = object.__new__(self.resolve())
         vars(value).update({field: state[field] for field in self.fields})

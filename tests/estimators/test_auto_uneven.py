@@ -1,14 +1,17 @@
 """The automatic model on rare classes, subjects, outliers and useless columns."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from scipy.stats import dirichlet_multinomial
+from scipy.special import softmax
+from scipy.stats import beta, dirichlet_multinomial
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import mtml_convex as mc
-from mtml_convex._auto.priors import fit_concentration
+from mtml_convex._auto.priors import Prior, fit_prior
 from mtml_convex._auto.rules import Ridge, rule_scores
 from mtml_convex._estimators.pool import Pool
 
@@ -96,18 +99,47 @@ def test_useless_columns_are_dropped_by_a_certified_fit():
     assert sparse.fits_[0].lower_bound <= exact.objective <= sparse.fits_[0].objective * (1 + 1e-7)
 
 
+def with_counts(counts, unit=1.0):
+    y = np.repeat(np.tile(np.arange(counts.shape[1]), len(counts)), counts.ravel())
+    task = np.repeat(np.arange(len(counts)), counts.sum(axis=1))
+    return mc.Tasks.from_arrays(np.zeros((len(y), 1)), y, task, weights=np.full(len(y), unit))
+
+
 @pytest.mark.parametrize("unit", [1.0, 1e-3])
-def test_the_concentration_is_the_likeliest_by_scipy(unit):
-    counts = np.array([[20, 2, 8], [12, 9, 9], [25, 0, 5], [10, 14, 6], [18, 5, 7]])
-    y = np.repeat(np.tile(np.arange(3), 5), counts.ravel())
-    task = np.repeat(np.arange(5), 30)
+def test_the_prior_is_the_most_probable_by_scipy(unit):
+    counts = np.array([[20, 2, 8], [12, 9, 9], [25, 0, 5], [1, 24, 5], [18, 5, 7], [17, 6, 7]])
     others = counts.sum(axis=0) - counts + 1
     rates = others / others.sum(axis=1, keepdims=True)
-    best = max(
-        2.0 ** np.arange(1, 13), key=lambda weight: dirichlet_multinomial.logpmf(counts, weight * rates, 30).sum()
+    uniform = dirichlet_multinomial.pmf(counts, np.ones(3), 30)
+    centred = {weight: dirichlet_multinomial.pmf(counts, weight * rates, 30) for weight in 2.0 ** np.arange(1, 13)}
+    weight, share = max(
+        product(centred, np.arange(1, 20) / 20),
+        key=lambda pair: beta.pdf(pair[1], 2, 2) * np.prod((1 - pair[1]) * centred[pair[0]] + pair[1] * uniform),
     )
-    tasks = mc.Tasks.from_arrays(np.zeros((150, 1)), y, task, weights=np.full(150, unit))
-    assert fit_concentration(tasks) == pytest.approx(unit * best)
+    prior = fit_prior(with_counts(counts, unit), balanced=False)
+    assert (prior.concentration, prior.outlying) == pytest.approx((unit * weight, share))
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e3])
+def test_a_tasks_rate_is_the_posterior_mean_by_quadrature(unit):
+    tasks = with_counts(np.array([[4, 15], [30, 19]]), unit)
+    references = Pool([(tasks, task) for task in tasks], (0, 1)).references(0, True)
+    rate = np.linspace(0, 1, 2001)
+    posterior = (0.7 * beta.pdf(rate, 40 * 20 / 51, 40 * 31 / 51) + 0.3) * rate**15 * (1 - rate) ** 4
+    logs = Prior(40 * unit, outlying=0.3, unit=unit).logs(references)
+    assert softmax(logs)[1] == pytest.approx(np.average(rate, weights=posterior))
+
+
+def test_tasks_that_agree_do_not_pull_an_outlying_tasks_rates_to_theirs():
+    tasks = with_counts(np.array([[3, 27]] + [[15, 15]] * 12))
+    model = mc.AutoMetric(**QUICK, vote="mean", cv=2).fit(tasks)
+    assert model.predict_proba([[0.0]], 0)[0, 1] > 0.85
+
+
+def test_chance_differences_between_the_tasks_rates_do_not_pass_for_a_signal():
+    X, y, _ = sites(600, rare=0.2, shift=0.0)
+    model = mc.AutoMetric(**QUICK, vote="mean", borrow=1.0, scoring="roc_auc").fit(X * 0, y, np.arange(600) % 15)
+    assert model.choice_.score < 0.52
 
 
 def test_the_ridge_rule_is_scikit_learns_kernel_ridge():

@@ -146,6 +146,9 @@ def specimens():
     with tempfile.TemporaryDirectory() as folder:
         FRAME.assign(label=LABELS, task=TASK).to_csv(Path(folder, "table.csv"), index=False)
         table = mc.read_table(Path(folder, "table.csv"), "label", "task")
+        FRAME.mask(np.eye(24, 3) > 0).assign(label=LABELS, task=TASK).to_csv(Path(folder, "gaps.csv"), index=False)
+        with warnings.catch_warnings(action="ignore", category=mc.DataWarning):
+            with_gaps = mc.read_table(Path(folder, "gaps.csv"), "label", "task")
     from_table = mc.MTLMNN(preprocessor=make_pipeline(*scalers)).fit(table)
     from_table.table_ = table.record
     models = {method: fitted(method) for method in METHODS}
@@ -157,6 +160,7 @@ def specimens():
     models["auto, for search"] = searching.fit(FRAME, np.arange(24) % 6, task=TASK)
     own = mc.MetricLearner(F.local_mt_lmnn, gamma=1.0, kernel="rbf", components=3, tol=0.1)
     models["own recipe"] = own.fit(FRAME, LABELS, task=TASK).set_params(recipe=None)
+    models["gaps"] = Euclidean().fit(with_gaps)
     models["spanned"] = in_a_span()
     models["ragged"] = in_spans_of_two_sizes()
     steps = [

@@ -10,6 +10,7 @@ import mtml_convex as mc
 from mtml_convex._compare.baselines import Euclidean
 from mtml_convex._folds import assign, splits
 from mtml_convex._storage import dumps, loads
+from mtml_convex._subsets import append_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 
@@ -42,6 +43,18 @@ def test_folds_fill_standardised_features_again(frame_and_table):
     frame, table = frame_and_table
     model = Euclidean(preprocessor=StandardScaler()).fit(table)
     check_folds((frame - model.preprocessor_.mean_) / model.preprocessor_.scale_, model.result_.problem.tasks, 1)
+
+
+def test_a_loaded_model_fills_its_folds_again(frame_and_table):
+    frame, table = frame_and_table
+    check_folds(frame, loads(dumps(Euclidean().fit(table))).result_.problem.tasks, 1)
+
+
+def test_further_rows_leave_the_old_gaps_marked(frame_and_table):
+    frame, table = frame_and_table
+    further = pd.DataFrame({"mass": [7.0, 9.0], "coat": [0.0, 1.0]}, index=[48, 49])
+    tasks = append_rows(table, mc.Tasks.from_arrays(further, ["cat", "dog"], ["a", "b"]))
+    check_folds(pd.concat([frame, further]), tasks, 1)
 
 
 def test_mixed_columns_are_not_filled_again(frame_and_table):
