@@ -125,7 +125,7 @@ class Monitor(Generic[AnyProblem]):
         With `overrule` they are kept in any case.
         """
         objective = self.problem.objective(values) if objective is None else objective
-        if objective < self.objective or self.values is None or overrule:
+        if objective < self.objective or self.objective == np.inf or overrule:
             self._point = (np.inf if np.isnan(objective) else objective, values)
 
     def offer_bound(self, bound: float | None, multipliers: Multipliers, overrule: bool = False) -> None:

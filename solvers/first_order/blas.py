@@ -29,7 +29,7 @@ class _Blas:
         with self._lock:
             if self._solves:
                 return self._allowed
-            # The most, since SCS, which CVXPY weighted multipliers, brings a library that is built without threads.
+            # The most, since SCS, which CVXPY loads, brings a library that is built without threads.
             counts = [one["num_threads"] for one in self._libraries.info() if one.get("threading_layer") != "disabled"]
             given = [value for name in _VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
             return max(1, max(counts) if counts else int(given[0]) if given else cpu_count(only_physical_cores=True))

@@ -201,6 +201,10 @@ class Lagrangian:
         """The objective at a feasible point, over all pairs and triplets."""
         return self._settled + sum(block.exact_value(x) for block in self.blocks)
 
+    def estimated_value(self, x: Floats) -> float:
+        """The objective at a feasible point, for which the losses may take a sample of their anchors."""
+        return self._settled + sum(block.estimated_value(x) for block in self.blocks)
+
     @property
     def movement(self) -> float:
         return sum(block.movement for block in self.blocks) + sum(cone.movement for cone in self.cones)

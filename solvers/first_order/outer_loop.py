@@ -38,7 +38,6 @@ class OuterLoop:
         self._candidates = candidates
         self._certificate = certificate
         self._lagrangian = Lagrangian(monitor.problem, self._certificate.forms, pool)
-        self._start_seconds: list[float] = []
         self._settling = Settling(monitor.problem)
         self._last_bound: tuple[float | None, Multipliers] = None, {}
 
@@ -47,10 +46,10 @@ class OuterLoop:
         monitor = self._monitor
         options = self._monitor.options
         monitor.offer_bound(self._certificate.floor, {})
-        choose_start(lagrangian, monitor, self._offer_start)
+        seconds = self._offer_start(choose_start(lagrangian, monitor, self._candidates.feasibility))
         start = monitor.values or self._candidates.feasibility.slater_point or monitor.problem.start()
-        # The least of several, since one alone may have waited for the compiler.
-        work = min(self._start_seconds) * (len(self._start_seconds) > 1) + _decomposition_seconds(monitor)
+        # A warm start's evaluation is the first, and may have waited for the compiler.
+        work = seconds * (options.start is None) + _decomposition_seconds(monitor)
         monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
         if monitor.step():
             return
@@ -151,13 +150,13 @@ class OuterLoop:
         return monitor.step(self._settling.has_waited_enough)
 
     def _offer_start(self, x: Floats) -> float:
+        """Offer the point, and give the seconds that its evaluation took."""
         monitor = self._monitor
-        if monitor.values is None:  # a point to fall back on, should there be no time to evaluate it
+        if monitor.objective == np.inf:  # a point to fall back on, should there be no time to evaluate it
             self._candidates.offer(self._lagrangian.space.views(x), None, lambda _: np.inf)
         started = monitor.seconds
-        objective = self._offer(x)
-        self._start_seconds.append(monitor.seconds - started)
-        return objective
+        self._offer(x)
+        return monitor.seconds - started
 
     def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
         lagrangian = self._lagrangian

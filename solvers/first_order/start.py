@@ -1,7 +1,8 @@
 """Where the solver starts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -12,6 +13,7 @@ from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
+from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.pace import seconds_to_decompose
 from mtml_convex.solvers.first_order.blocks.divergence import with_best_centres
@@ -21,14 +23,23 @@ from mtml_convex.solvers.first_order.space import Space
 _RESCALINGS = 4
 
 
-def choose_start(lagrangian: Lagrangian, monitor: Monitor, offer: Callable[[Floats], float]) -> None:
-    """Offer feasible points, each for its objective: a warm start, or else plain metrics at their best scale."""
+class _Trial(NamedTuple):
+    is_infeasible: bool
+    estimate: float
+    metric: Floats
+    x: Floats
+
+    def rank(self) -> tuple[bool, float]:
+        return self.is_infeasible, self.estimate
+
+
+def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibility) -> Floats:
+    """A warm start, or else the plain metric and scale with the least estimated objective."""
     space = lagrangian.space
     given = monitor.options.start
     projected = {n: v.project(given[n], space.tasks) for n, v in space.variables.items() if given and n in given}
     if len(projected) == len(space.variables):
-        offer(space.flatten(projected))
-        return
+        return space.flatten(projected)
 
     # A shared part carries the metric, unless a constraint may be in its way.
     canonical = space.problem.metric
@@ -36,25 +47,30 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, offer: Callable[[Floa
     summands = sorted(space.moving(base), key=lambda part: (not part.is_psd, part.per_task))
     orders = [summands, summands[::-1]] if space.problem.constraints and len(summands) > 1 else [summands]
 
-    def objective(metric: Floats) -> float:
+    def trial(metric: Floats, order: list[Affine]) -> _Trial:
+        x = with_best_centres(space, space.flatten(_values(space, metric, order) | projected))
+        feasible = feasibility.restored(space.views(x), tighten=True)
+        if feasible is not None and monitor.values is None:  # to fall back on, should there be no time for more
+            monitor.offer_point(feasible, np.inf)
         if monitor.values is not None and monitor.seconds_left <= 0:
-            return np.inf
-        starts = (space.flatten(_values(space, metric, order) | projected) for order in orders)
-        return min(offer(with_best_centres(space, x)) for x in starts)
+            return _Trial(feasible is None, np.inf, metric, x)
+        estimate = lagrangian.estimated_value(x if feasible is None else space.flatten(feasible))
+        return _Trial(feasible is None, np.inf if np.isnan(estimate) else estimate, metric, x)
 
-    identity = np.eye(space.tasks.n_features)
-    tried = [(objective(metric), metric) for metric in chain([identity], _fitted_metrics(lagrangian, monitor))]
-    best, metric = min(tried, key=lambda pair: pair[0])
+    def best_trial(metrics: Iterable[Floats]) -> _Trial:
+        return min((trial(metric, order) for metric in metrics for order in orders), key=_Trial.rank)
+
+    best = best_trial(chain([np.eye(space.tasks.n_features)], _fitted_metrics(lagrangian, monitor)))
     for factor in (0.5, 2.0):
-        improved = False
+        unscaled = best
         for _ in range(_RESCALINGS):
-            if not (value := objective(factor * metric)) < best:
+            scaled = best_trial([factor * best.metric])
+            if not scaled.rank() < best.rank():
                 break
-            best = value
-            metric = factor * metric
-            improved = True
-        if improved:
+            best = scaled
+        if best is not unscaled:
             break
+    return best.x
 
 
 def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats]:

@@ -159,6 +159,10 @@ class Block(ABC):
     def exact_value(self, x: Floats) -> float:
         """The value of the terms themselves at a feasible point. It does not move the block."""
 
+    def estimated_value(self, x: Floats) -> float:
+        """As `exact_value`, but only good enough to rank starting points."""
+        return self.exact_value(x)
+
     @abstractmethod
     def add_to_model(self, hessian_model: HessianModel) -> None: ...
 

@@ -32,6 +32,7 @@ from mtml_convex.solvers.first_order.groups.group import (
 from mtml_convex.solvers.first_order.groups.grouping import comparison_group, placed, softmax_group, threshold_group
 from mtml_convex.solvers.first_order.groups.remote_group import RemoteGroup
 from mtml_convex.solvers.first_order.per_task.task_loss import PulledTriples
+from mtml_convex.solvers.first_order.simd import padded
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
@@ -67,7 +68,7 @@ class LossBlock(AtomBlock):
         count, order = self._gradients.shape[:2]
         if dtype == np.float64 and sum(widths) > 0.8 * order + 20:  # the matrices are then the cheaper way
             return None
-        joined = np.empty((count, order, sum(widths)), dtype)
+        joined = np.zeros((count, order, padded(sum(widths), dtype)), dtype)
         halves = []
         start = 0
         for name, width in zip(summands, widths, strict=True):
@@ -93,6 +94,9 @@ class LossBlock(AtomBlock):
 
     def exact_value(self, x: Floats) -> float:
         return float(self.group.exact_values(self._metrics.evaluate(x), self._thresholds(x)).sum())
+
+    def estimated_value(self, x: Floats) -> float:
+        return float(self.group.estimated_values(self._metrics.evaluate(x), self._thresholds(x)).sum())
 
     def declared_on_workers(self, x: Floats) -> dict[str, float]:
         """By its name, the weighted term as it is declared, if a cluster has its rows."""

@@ -16,6 +16,7 @@ from mtml_convex.formulations.numerics.rounding import ROUNDING
 from mtml_convex.solvers.first_order.blocks.block import FactorJobs, HessianModel
 from mtml_convex.solvers.first_order.groups.group import TaskGroup
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry, LocalGeometry
+from mtml_convex.solvers.first_order.simd import padded
 from mtml_convex.solvers.first_order.space import Space
 
 
@@ -83,12 +84,12 @@ class LocalTaskMetrics(TaskMetrics):
         parts = self._metric.parts
         if any(part.variable.name not in factors or (part.factors != 1).any() for part in parts):
             return None
-        width = max(1, *(factors[part.variable.name].shape[2] for part in parts))
+        dtype = factors[summands[0]].dtype
+        width = padded(max(1, *(factors[part.variable.name].shape[2] for part in parts)), dtype)
         ends = np.cumsum([0, *(factors[name].shape[2] for name in summands)]).tolist()
         cuts = ends[-1] // width + 1
         count = len(self._tasks)
         order = self._tasks.n_features
-        dtype = factors[summands[0]].dtype
         # With this layout in memory, the base's cuts lie side by side.
         side_by_side = np.zeros((count, order, cuts + self._metric.row_weights.shape[1] - 1, width), dtype)
         stacks = side_by_side.swapaxes(1, 2)

@@ -89,7 +89,7 @@ class Evidence(NamedTuple):
 
     Attributes:
         lines: A stack of each field of the tasks' `Line`s.
-        weighted multipliers: The listing's multipliers, with their comparisons' weights.
+        weighted_multipliers: The listing's multipliers, with their comparisons' weights.
         references: For each task that folds comparisons, the metric under which those are the violated ones not listed.
     """
 
@@ -169,6 +169,10 @@ class TaskGroup(ABC):
     @abstractmethod
     def exact_values(self, metrics: Floats, thresholds: Floats) -> Floats:
         """The losses themselves, over all pairs. It does not move the group."""
+
+    def estimated_values(self, metrics: Floats, thresholds: Floats) -> Floats:
+        """As `exact_values`, but a sample of the anchors may stand for all. It is the same in every call."""
+        return self.exact_values(metrics, thresholds)
 
     @abstractmethod
     def multiply(self, changes: Floats, in_thresholds: Floats) -> tuple[Floats, Floats]:

@@ -156,9 +156,9 @@ def _over_factors(factors: Floats, group: TaskGroup) -> tuple[float, Floats]:
 
 def _shares(work: Sequence[float], most: int) -> list[Ints]:
     """The tasks of each of at most so many groups. The largest go first, each to the group with the least work."""
-    weighted_multipliers = np.zeros(min(most, len(work)))
+    dealt = np.zeros(min(most, len(work)))
     groups = np.empty(len(work), int)
     for t in np.argsort(work, kind="stable")[::-1]:
-        groups[t] = weighted_multipliers.argmin()
-        weighted_multipliers[groups[t]] += work[t] + 1
-    return [np.flatnonzero(groups == k) for k in range(len(weighted_multipliers))]
+        groups[t] = dealt.argmin()
+        dealt[groups[t]] += work[t] + 1
+    return [np.flatnonzero(groups == k) for k in range(len(dealt))]

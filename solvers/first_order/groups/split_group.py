@@ -43,6 +43,9 @@ class SplitGroup(TaskGroup):
     def exact_values(self, metrics: Floats, thresholds: Floats) -> Floats:
         return self._merged(self._ask(self._calls("exact_values", metrics, thresholds)))
 
+    def estimated_values(self, metrics: Floats, thresholds: Floats) -> Floats:
+        return self._merged(self._ask(self._calls("estimated_values", metrics, thresholds)))
+
     def multiply(self, changes: Floats, in_thresholds: Floats) -> tuple[Floats, Floats]:
         images, gradients = self._stacks("multiply", changes, in_thresholds)
         return images, gradients

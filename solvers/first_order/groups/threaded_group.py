@@ -46,6 +46,9 @@ class ThreadedGroup(TaskGroup):
     def exact_values(self, metrics: Floats, thresholds: Floats) -> Floats:
         return np.array(self._workers.map(lambda t: self._parts[t].exact_value(metrics[t]), range(len(metrics))))
 
+    def estimated_values(self, metrics: Floats, thresholds: Floats) -> Floats:
+        return np.array(self._workers.map(lambda t: self._parts[t].estimated_value(metrics[t]), range(len(metrics))))
+
     def multiply(self, changes: Floats, in_thresholds: Floats) -> tuple[Floats, Floats]:
         dtype = changes.dtype.type
         images = np.empty(changes.shape, changes.dtype)
@@ -139,6 +142,9 @@ class ThreadedThresholds(ThreadedComparisons):
     def exact_values(self, metrics: Floats, thresholds: Floats) -> Floats:
         self._set(thresholds)
         return super().exact_values(metrics, thresholds)
+
+    def estimated_values(self, metrics: Floats, thresholds: Floats) -> Floats:
+        return self.exact_values(metrics, thresholds)
 
     def multiply(self, changes: Floats, in_thresholds: Floats) -> tuple[Floats, Floats]:
         together = zip(self._parts, changes.astype(np.float64), in_thresholds, strict=True)

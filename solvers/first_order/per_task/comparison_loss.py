@@ -14,15 +14,18 @@ from mtml_convex.formulations.data.comparison_sets import AllPairs, AllTriplets,
 from mtml_convex.formulations.data.distances import TaskMinorant, twins
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.formulations.numerics.linalg import as_stack
-from mtml_convex.solvers.first_order import kernels, tuning
+from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
+from mtml_convex.solvers.first_order.per_task.pair_table import Envelope, PairTable
 from mtml_convex.solvers.first_order.per_task.screened_set import ScreenedSet
+from mtml_convex.solvers.first_order.per_task.search import NO_TRIPLES
 from mtml_convex.solvers.first_order.per_task.task_loss import PulledTriples, TaskLoss
 from mtml_convex.solvers.first_order.per_task.working_set import SearchedSet, WorkingSet
 
 _DRIFT = 0.05
 _PAIR_COST = 25  # entries of a matrix whose product with a factor takes as long as one pair does
 _MOST_IN_BLOCKS = 50_000
+_NO_PULLS = np.empty(0)
 
 
 def suits_kernels(comparisons: Comparisons) -> bool:
@@ -39,6 +42,7 @@ class ComparisonLoss(TaskLoss):
 
     metric: Floats | None = None
     _curved: tuple[Ints, Floats] | None
+    _table: PairTable | None = None
 
     def __init__(
         self,
@@ -53,7 +57,9 @@ class ComparisonLoss(TaskLoss):
         self.comparisons = comparisons
         self.pull = weight * pull
         self._pulled = pulled
-        self._pairs = pairs if pairs is not None and _PAIR_COST * len(pairs.triples) < pull.size else None
+        #: Whether the pull is cheaper over factors as a list of pairs than as a matrix.
+        self._lists_pull = pairs is not None and _PAIR_COST * len(pairs.triples) < pull.size
+        self._pairs = pairs if pairs is not None and self._lists_pull else PulledTriples(NO_TRIPLES, _NO_PULLS)
         self.comparison_weight = weight * comparisons.weight
         self.has_baseline = isinstance(comparisons, AllPairs) and comparisons.baseline_rows is not None
         self._shift = geometry.identity if self.has_baseline else None
@@ -94,80 +100,109 @@ class ComparisonLoss(TaskLoss):
     def evaluate(self, metric: Floats) -> float:
         working = self.working
         measured = self._measured(metric)
-        sides = self.geometry.sides(measured, None if working.is_stale else working.triples)
+        sides = self.geometry.sides(measured, None if working.is_stale else self.table.pairs)
         if working.is_stale and not working.renew(*sides, measured):
             self.metric = None
             return np.inf
         self.metric = metric
         self._curved = None
-        self.residuals = kernels.differences(*sides, working.triples)
-        self.alpha, weighted, constant, linear, moved = kernels.envelope(
-            self.residuals, working.offsets, working.masses, working.old, working.ramp
-        )
-        gradient = self.geometry.scatter(working.triples, weighted)
+        table = self.table
+        table.measure(*map(np.ascontiguousarray, sides))
+        constant, linear, moved, self.residuals, self.alpha = self._envelope(table, _NO_PULLS)
+        gradient = self.geometry.scatter(table.pairs, table.weights)
         if working.folded:
-            offsets = working.folded_offsets - working.folded * working.width / 2
-            constant = constant + offsets
-            gradient = gradient + working.folded_gradient
-            linear += offsets + float(np.vdot(working.folded_gradient, measured))
-        self.constant = self.comparison_weight * (
-            constant - (0.0 if self._shift is None else float(np.vdot(self._shift, gradient)))
-        )
-        self.gradient = self.comparison_weight * gradient + self.pull
-        self.movement = self.comparison_weight * moved / (2 * working.sigma)
-        self.shortfall = self.comparison_weight * working.folded * (1 - working.folded_multiplier) / (2 * working.sigma)
-        return float(np.vdot(self.pull, metric)) + self.comparison_weight * linear - self.movement - self.shortfall
+            constant += self.comparison_weight * working.folded_constant
+            gradient += self.comparison_weight * working.folded_gradient
+            linear += self.comparison_weight * working.folded_value(measured)
+        self.constant = constant - (0.0 if self._shift is None else float(np.vdot(self._shift, gradient)))
+        self.gradient = gradient + self.pull
+        self.movement = moved / (2 * working.sigma)
+        self.shortfall = self._folded_shortfall
+        return float(np.vdot(self.pull, metric)) + linear - self.movement - self.shortfall
 
     def evaluate_factor(self, factor: Floats) -> float:
         """The value at factor · factorᵀ. `factor` is overwritten with half the gradient in it."""
         working = self.working
-        (rows, pull) = self._single if factor.dtype == np.float32 else (self.rows, self.pull)
-        embedded = np.dot(rows, factor)
+        is_double = factor.itemsize == 8
+        rows = self.rows if is_double else self._single_rows
+        embedded = rows.dot(factor)
         self.metric = None
         if working.is_stale:  # with no list kept, the metric is needed for nothing
             metric = np.asarray(factor @ factor.T, np.float64) if working.keeps_list else np.empty(0)
             if not working.renew(embedded, embedded, metric):
                 return np.inf
-        comparisons = (
-            working.triples,
-            working.offsets,
-            working.masses,
-            working.old,
-            working.ramp,
-            self.comparison_weight,
-        )
-        value, forces, self.alpha = kernels.factored_envelope(embedded, *comparisons)
-        linear = pull if self._pairs is None else None
-        if self._pairs is not None and len(self._pairs.triples):
-            weights = self.weight * self._pairs.weights
-            value += float(weights @ kernels.differences(embedded, embedded, self._pairs.triples))
-            forces += kernels.forces(embedded, self._pairs.triples, weights)
-        if working.folded:
-            smoothing = (1 - working.folded_multiplier) / working.sigma + working.width
-            value += self.comparison_weight * (working.folded_offsets - working.folded * smoothing / 2)
-            folded = np.asarray(self.comparison_weight * working.folded_gradient, factor.dtype)
-            linear = folded if linear is None else folded + linear
+        table = self.table
+        table.measure(embedded, embedded)
+        value = self._value_beside_linear(table)
+        forces = table.forces(embedded)
+        linear = self._linear_gradient(factor.dtype)
         if linear is None:
-            np.dot(rows.T, forces, factor)
+            rows.T.dot(forces, factor)
             return value
-        linear_part = np.dot(linear, factor)
-        is_double = rows is self.rows  # a long sum in single precision would lose digits
-        value += float(
-            np.vdot(linear_part, factor) if is_double else np.vecdot(linear_part, factor).sum(dtype=np.float64)
-        )
-        np.add(linear_part, np.dot(rows.T, forces), factor)
-        return value
+        linear_half = linear.dot(factor)
+        # One long sum in single precision would lose digits.
+        linear_value = np.vdot(linear_half, factor) if is_double else np.vecdot(linear_half, factor).sum(dtype=float)
+        np.add(linear_half, rows.T.dot(forces), factor)
+        return value + float(linear_value)
+
+    @property
+    def table(self) -> PairTable:
+        """That of the working set as it stands."""
+        triples = self.working.triples
+        if self._table is None or self._table.triples is not triples:
+            self._table = PairTable(triples, self._pairs.triples, len(self.rows))
+        return self._table
+
+    def _envelope(self, table: PairTable, pulls: Floats) -> Envelope:
+        working = self.working
+        return table.envelope(working.offsets, working.masses, working.old, working.ramp, self.comparison_weight, pulls)
+
+    def _value_beside_linear(self, table: PairTable) -> float:
+        """The value at the table's distances, less ⟨`_linear_gradient`, M⟩. It sets `alpha` and the table's weights."""
+        working = self.working
+        _, value, moved, _, self.alpha = self._envelope(table, self._pulls)
+        if working.folded:
+            value += self.comparison_weight * working.folded_constant - self._folded_shortfall
+        return value - moved / (2 * working.sigma)
+
+    def _linear_gradient(self, dtype: np.dtype) -> Floats | None:
+        """That of all which the table does not list, if there is any."""
+        pull = None if self._lists_pull else self.pull if dtype.itemsize == 8 else self._single_pull
+        if not self.working.folded:
+            return pull
+        folded = np.asarray(self.comparison_weight * self.working.folded_gradient, dtype)
+        return folded if pull is None else folded + pull
+
+    @property
+    def _folded_shortfall(self) -> float:
+        working = self.working
+        return self.comparison_weight * working.folded * (1 - working.folded_multiplier) / (2 * working.sigma)
 
     @cached_property
-    def _single(self) -> tuple[Floats, Floats]:
-        return self.rows.astype(np.float32), self.pull.astype(np.float32)
+    def _pulls(self) -> Floats:
+        return self.weight * self._pairs.weights
+
+    @cached_property
+    def _single_rows(self) -> Floats:
+        return self.rows.astype(np.float32)
+
+    @cached_property
+    def _single_pull(self) -> Floats:
+        return self.pull.astype(np.float32)
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)
         if self.metric is not None and np.array_equal(metric, self.metric) and self.working.is_whole_at(measured):
             total = self.comparisons.shape.total(self.residuals, self.working.masses)
+            total += self.working.folded_value(measured)
         else:
             total = self.working.total(self.geometry, measured)
+        return float(np.vdot(self.pull, metric) + self.comparison_weight * total)
+
+    def estimated_value(self, metric: Floats) -> float:
+        if not isinstance(self.working, SearchedSet):
+            return self.exact_value(metric)
+        total = self.working.estimated_total(self._measured(metric))
         return float(np.vdot(self.pull, metric) + self.comparison_weight * total)
 
     def update_multipliers(self) -> None:

@@ -1,17 +1,20 @@
 """One task's MCML loss, which is smooth as it stands."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from mtml_convex.formulations.data.distances import TaskMinorant
+from mtml_convex.formulations.data.distances import Distances, TaskMinorant
 from mtml_convex.formulations.data.soft_neighbours import SoftNeighbours
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
 from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.solvers.first_order.kernels import compiled
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
-from mtml_convex.solvers.first_order.per_task.task_loss import TaskLoss
+from mtml_convex.solvers.first_order.per_task.task_loss import TaskLoss, sample_of
+from mtml_convex.solvers.first_order.simd import add_row
 
 _KEPT_ENTRIES = 1 << 22  # with more pairs than this, the probabilities are recomputed block by block
 _FACTORED_ENTRIES = 1 << 24  # on factors all pairs are held at once, as their symmetry halves the products
@@ -59,41 +62,35 @@ class SoftmaxSum(TaskLoss):
         if factor.dtype not in self._cast:
             self._cast[factor.dtype] = self.rows.astype(factor.dtype, copy=False)
         rows = self._cast[factor.dtype]
-        (masses, shares, codes, hidden) = self._roles
+        masses, shares, codes, candidate_codes, hidden = self._roles
         embedded = rows @ factor
         links = embedded @ embedded.T
         total = 0.0
-        norms = links.diagonal() + hidden.astype(factor.dtype)
+        halves = links.diagonal() / 2 + hidden.astype(factor.dtype)
+        np.fill_diagonal(links, -_HIDDEN)
+        degrees = np.zeros((1, len(rows)), factor.dtype)
         # Each row of the products is overwritten with that anchor's gradients in its distances, negated.
         for part in row_blocks(len(rows), len(rows), _CACHED_ENTRIES):
             self.geometry.context.checkpoint()
             scores = links[part]
-            itself = (np.arange(part.stop - part.start), np.arange(part.start, part.stop))
-            mates = (self._sets.codes[part, None] == codes) * shares[part, None].astype(factor.dtype)
-            mates[itself] = 0.0
-            scores *= 2
-            scores -= norms
-            scores[itself] = -_HIDDEN
-            scores -= scores.max(axis=1, keepdims=True)
-            pulls = np.vecdot(mates, scores)
-            totals = np.exp(np.maximum(scores, _LEAST_SCORE, out=scores), out=scores).sum(axis=1)
-            total += float(masses[part] @ np.log(totals) - pulls.sum(dtype=np.float64))
-            scores *= (masses[part] / totals)[:, None].astype(factor.dtype)
-            scores -= mates
+            scores -= halves
+            roles = (part.start, shares, codes, candidate_codes)
+            total -= _shift_scores(scores, scores.max(axis=1), *roles)
+            total += _to_gradients(np.exp(scores, out=scores), masses, *roles, degrees)
         forces = _plus_transpose(links) @ embedded
-        forces -= links.sum(axis=1)[:, None] * embedded
+        forces -= degrees.T * embedded
         forces *= self.weight
         np.matmul(rows.T, forces, out=factor)
         return self.weight * total
 
     @cached_property
-    def _roles(self) -> tuple[Floats, Floats, Ints, Floats]:
-        """Each row's weight as an anchor, and that over its class-mates; as a candidate, its class and its handicap."""
+    def _roles(self) -> tuple[Floats, Floats, Ints, Ints, Floats]:
+        """Of each row as an anchor: its weight, that over its mates, and its class. As a candidate: class, handicap."""
         sets = self._sets
         n = len(self.rows)
         masses = np.zeros(n)
         shares = np.zeros(n)
-        codes = np.full(n, -2)
+        codes = np.full(n, -2, np.int32)
         hidden = np.full(n, _HIDDEN)
         codes[sets.candidates] = sets.codes[sets.candidates]
         hidden[sets.candidates] = 0.0
@@ -101,7 +98,7 @@ class SoftmaxSum(TaskLoss):
         mates = np.bincount(codes[sets.candidates])[anchor_codes] - (codes[sets.anchors] == anchor_codes)
         masses[sets.anchors] = sets.row_weights[sets.anchors]
         shares[sets.anchors] = masses[sets.anchors] / mates
-        return masses, shares, codes, hidden
+        return masses, shares, sets.codes.astype(np.int32), codes, hidden
 
     @property
     def line(self) -> TaskMinorant:
@@ -114,6 +111,15 @@ class SoftmaxSum(TaskLoss):
         if np.array_equal(metric, self.metric):
             return self._value
         return self.weight * (sum(logs for _, _, logs in self._softmax(metric)) + float(np.vdot(self._pull, metric)))
+
+    def estimated_value(self, metric: Floats) -> float:
+        sample = self._sample
+        total = sum(loss for _, loss, _ in sample.measured(Distances.under(self.rows, metric)))
+        return self.weight * total * len(self._sets.anchors) / max(len(sample.anchors), 1)
+
+    @cached_property
+    def _sample(self) -> SoftNeighbours:
+        return replace(self._sets, anchors=sample_of(self._sets.anchors))
 
     def product(self, dtype: type) -> Callable[[Floats], Floats]:
         candidates: Floats = self._candidates.astype(dtype, copy=False)
@@ -184,6 +190,53 @@ class SoftmaxSum(TaskLoss):
             (anchor_rows.T * masses) @ (anchor_rows - 2 * (weights @ candidates))
             + (candidates.T * (masses @ weights)) @ candidates
         )
+
+
+@compiled
+def _shift_scores(
+    scores: Floats, tops: Floats, first: int, shares: Floats, codes: Ints, candidate_codes: Ints
+) -> float:
+    """Turn half scores into whole ones whose largest is 0, and add up the class-mates' by their shares."""
+    number = scores.dtype.type
+    pulled = 0.0
+    for a in range(scores.shape[0]):
+        i = first + a
+        top = scores[a, i] = tops[a]  # so that the anchor adds nothing as its own mate
+        code = codes[i]
+        of_mates = number(0)
+        for c in range(scores.shape[1]):
+            score = number(2) * (scores[a, c] - top)
+            of_mates += score if candidate_codes[c] == code else number(0)
+            scores[a, c] = number(_LEAST_SCORE) if score < number(_LEAST_SCORE) else score
+        scores[a, i] = _LEAST_SCORE
+        pulled += shares[i] * of_mates
+    return pulled
+
+
+@compiled
+def _to_gradients(
+    powers: Floats, masses: Floats, first: int, shares: Floats, codes: Ints, candidate_codes: Ints, degrees: Floats
+) -> float:
+    """Turn exponentials into probabilities less the mates' shares, and give Σ mass · log of each row's sum.
+
+    The columns are added to `degrees`. Each row adds up to 0.
+    """
+    number = powers.dtype.type
+    logs = 0.0
+    for a in range(powers.shape[0]):
+        i = first + a
+        code = codes[i]
+        total = number(0)
+        for c in range(powers.shape[1]):
+            total += powers[a, c]
+        logs += masses[i] * np.log(np.float64(total))
+        scale = number(masses[i] / total)
+        share = number(shares[i])
+        for c in range(powers.shape[1]):
+            powers[a, c] = scale * powers[a, c] - (share if candidate_codes[c] == code else number(0))
+        powers[a, i] = 0
+        add_row(degrees, 0, powers, a, 1)
+    return logs
 
 
 def _plus_transpose(matrix: Floats) -> Floats:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from mtml_convex.formulations.data.distances import TaskMinorant
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
@@ -14,6 +16,14 @@ class PulledTriples(NamedTuple):
 
     triples: Ints
     weights: Floats
+
+
+def sample_of(anchors: Ints) -> Ints:
+    """Enough of them to rank a few starting points, in their order. Each costs a pass over all rows."""
+    count = max(int(4 * np.sqrt(len(anchors))), 40)
+    if 2 * count > len(anchors):
+        return anchors
+    return anchors[np.sort(np.random.default_rng(0).choice(len(anchors), count, replace=False))]
 
 
 class TaskLoss(ABC):
@@ -51,6 +61,10 @@ class TaskLoss(ABC):
 
     @abstractmethod
     def exact_value(self, metric: Floats) -> float: ...
+
+    def estimated_value(self, metric: Floats) -> float:
+        """As `exact_value`, or from a `sample_of` the anchors."""
+        return self.exact_value(metric)
 
     @abstractmethod
     def product(self, dtype: type) -> Callable[[Floats], Floats]: ...

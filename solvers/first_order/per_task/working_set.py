@@ -3,14 +3,16 @@
 The rule is that of `solvers.core.working_set`. The folded comparisons are added up into one matrix.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from mtml_convex.formulations.data.comparison_sets import AllPairs, AllTriplets, Comparisons
 from mtml_convex.formulations.errors import TooLargeError
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.core.working_set import Band
-from mtml_convex.solvers.first_order import kernels
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
+from mtml_convex.solvers.first_order.per_task.pair_table import Ramp
 from mtml_convex.solvers.first_order.per_task.search import CHEAP_ROWS, NO_TRIPLES, Search
 
 _MOST_LISTED = 30_000_000  # about 3 GB
@@ -53,13 +55,21 @@ class WorkingSet:
         self.cap = float(np.max(comparisons.shape.largest_multiplier, initial=0.0))
 
     @property
-    def ramp(self) -> kernels.Ramps:
+    def ramp(self) -> Ramp:
         return self.sigma, self.width, self.cap
 
     @property
     def largest_offset(self) -> float:
         """At least the size of any listed or folded comparison's."""
         return float(np.abs(self.offsets).max(initial=2 * self.unit))
+
+    @property
+    def folded_constant(self) -> float:
+        """The folded comparisons' sum at the zero matrix."""
+        return self.folded_offsets - self.folded * self.width / 2
+
+    def folded_value(self, metric: Floats) -> float:
+        return self.folded_constant + float(np.vdot(self.folded_gradient, metric)) if self.folded else 0.0
 
     @classmethod
     def whole(cls, comparisons: Comparisons, counts: bool) -> "WorkingSet":
@@ -91,7 +101,7 @@ class WorkingSet:
         return self.comparisons.shape.total(residuals, self.masses)
 
     def is_whole_at(self, metric: Floats) -> bool:
-        """Whether every comparison that `metric` violates is known to be listed."""
+        """Whether `metric` is known to leave no dropped or folded comparison misjudged."""
         return True
 
     def update(self, alpha: Floats, residuals: Floats) -> None:
@@ -130,6 +140,7 @@ class SearchedSet(WorkingSet):
         self.keeps_list = len(rows) > cheap or cheap < _LEAST_CHEAP
         self._reserve = 0.0  # how far short of its breakpoint a comparison is still listed
         self._least_sigma = 0.0
+        self._search_rounding = 0.0
         self._folds = False
         self._missed = True  # whether the last full sum held a comparison that the list lacked
         # In each outer iteration the first search may still raise σ; later ones, until one is crowded, may refuse a
@@ -169,6 +180,8 @@ class SearchedSet(WorkingSet):
             else:
                 return False
         self._list(searched.triples)
+        self._clearance = self._reserve
+        self._search_rounding = float(np.finfo(embedded.dtype).eps)
         if len(searched.triples) > self._most_listed(_RESERVED_PER_ROW):  # a long list costs as much as searching
             self._reserve /= 2
         self.folded = searched.mass
@@ -186,11 +199,31 @@ class SearchedSet(WorkingSet):
         self._missed = searched.values > super().total(geometry, metric) * (1 + 1e-10)
         return searched.values
 
+    def estimated_total(self, metric: Floats) -> float:
+        return self._search.estimated_total(metric)
+
     def is_whole_at(self, metric: Floats) -> bool:
-        if self.searched_at is None or self.is_stale or self.folded:
+        if self.searched_at is None or self.is_stale:
             return False
-        self._missed = np.abs(metric - self.searched_at).max() > 1e-14 * np.abs(metric).max()
+        change = metric - self.searched_at
+        self._missed = bool(change.any()) and not self._largest_drift(change, metric) < self._clearance
         return not self._missed
+
+    def _largest_drift(self, change: Floats, metric: Floats) -> float:
+        """A bound on what this change of the metric, and the last search's rounding, do to any residual."""
+        if metric.ndim > 2:  # a local metric's layers
+            return np.inf
+        units, radius = self._extent
+        size = np.linalg.norm(change * units) + 4 * self._search_rounding * np.linalg.norm(metric * units)
+        # A residual has two distances, and no difference of rows is longer than twice the radius.
+        return 8 * radius**2 * float(size)
+
+    @cached_property
+    def _extent(self) -> tuple[Floats, float]:
+        """The products of the features' sizes, and the length of the longest row once those are divided out."""
+        sizes = np.linalg.norm(self._rows, axis=0)
+        lengths = np.linalg.norm(self._rows / np.where(sizes > 0, sizes, 1.0), axis=1)
+        return np.outer(sizes, sizes), float(lengths.max())
 
     def update(self, alpha: Floats, residuals: Floats) -> None:
         kept = alpha > 0
@@ -210,6 +243,7 @@ class SearchedSet(WorkingSet):
     def remember(self, triples: Ints, alpha: Floats) -> None:
         order = np.argsort(triples[:, 0], kind="stable")
         self._has_shifted = False
+        self._clearance = 0.0  # how far the comparisons that are not listed were from their breakpoint
         self._known = triples[order].astype(np.int32, copy=False)
         self._known_old = alpha[order]
         self._list(NO_TRIPLES)
