@@ -15,6 +15,7 @@ from scipy.special import log_softmax
 from mtml_convex.formulations.atoms.linear import Trace
 from mtml_convex.formulations.data.class_tree import ClassTree
 from mtml_convex.formulations.data.columns import MISSING, Labels, read_labels
+from mtml_convex.formulations.data.row_labels import row_labels
 from mtml_convex.formulations.data.task import Task
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.metrics.expressions import Constant, identity
@@ -270,18 +271,12 @@ class Hierarchy:
 
 def pooled_labels(tasks: Tasks) -> Labels:
     """One label for each row of the table, taking equal labels in different tasks as one class."""
-    values = np.full(len(tasks.X), None, dtype=object)
-    for task in tasks:
-        if not task.has_labels:
-            raise ValueError(f"A class tree needs class labels; task {task.name!r} has only pairs or triplets.")
-        for code, label in enumerate(task.labels.classes):
-            for row in task.rows[task.labels.codes == code]:
-                if values[row] is not None and values[row] != label:
-                    raise ValueError(
-                        f"A class tree needs one label a row; row {row} has {values[row]!r} and {label!r}. Choose "
-                        "one task with tasks.select([name]); coarser label columns can be passed as tree."
-                    )
-                values[row] = label
+    values = row_labels(
+        tasks,
+        "A class tree",
+        if_unlabelled="Choose the tasks that have labels with tasks.select(names).",
+        if_ambiguous="Choose one task with tasks.select([name]); coarser label columns can be passed as tree.",
+    )
     return read_labels("y", values, len(values))
 
 

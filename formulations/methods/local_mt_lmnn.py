@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from mtml_convex.formulations.data.clusters import kmeans_centres
+from mtml_convex.formulations.data.row_labels import row_labels
 from mtml_convex.formulations.data.tasks import Tasks, check_tasks
 from mtml_convex.formulations.metrics.expressions import identity
 from mtml_convex.formulations.metrics.variables import PSD
@@ -73,19 +74,8 @@ def local_mt_lmnn(
 
 def _classes(tasks: Tasks) -> NDArray[np.object_]:
     """Each table row's class, or None if it has no label."""
-    classes = np.full(len(tasks.X), None, dtype=object)
-    for task in tasks:
-        if not task.has_labels:
-            raise ValueError(f"Task {task.name!r} has pairs or triplets, and so no classes. Pass regions=K.")
-        for code, label in enumerate(task.labels.classes):
-            for row in task.rows[task.labels.codes == code]:
-                if classes[row] is not None and classes[row] != label:
-                    raise ValueError(
-                        f"Row {row} has the labels {classes[row]!r} and {label!r} in different tasks, and so no one "
-                        "class. Pass regions=K."
-                    )
-                classes[row] = label
-    return classes
+    advice = "Pass regions=K."
+    return row_labels(tasks, "A matrix for each class", if_unlabelled=advice, if_ambiguous=advice)
 
 
 def _regions(tasks: Tasks, count: int, seed: int) -> NDArray[np.object_]:

@@ -64,8 +64,6 @@ def advance(
     problem: Problem,
     stream: Stream | None = None,
     *,
-    batch_size: int = BATCH_SIZE,
-    learning_rate: float = LEARNING_RATE,
     random_state: Seed | np.random.Generator = 0,
 ) -> Stream:
     """The stream after one pass over a chunk of data, given as a problem. `stream` itself is left as it was.
@@ -73,11 +71,10 @@ def advance(
     The chunk may hold any of the tasks seen so far, matched by name, and new ones, which join at the end.
     """
     rng = generator(random_state)
-    rate = checks.number("learning_rate", learning_rate, above=0)
-    batches = Batches(problem, batch_size, rng)
+    batches = Batches(problem, BATCH_SIZE, rng)
     learner = FactorLearner(batches, _extended(problem, stream, rng))
     for batch in batches.one_pass():
-        learner.step(batch, rate, decaying=True)
+        learner.step(batch, LEARNING_RATE, decaying=True)
     return learner.stream
 
 
