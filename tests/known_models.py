@@ -42,7 +42,7 @@ def must_and_cannot_link():
 
 
 def authors_mt_lmnn():
-    """The authors' code lets a task's own part be indefinite."""
+    """The authors' code lets a task-specific part be indefinite."""
     D = F.Symmetric("D", per_task=True)
     objective = F.LMNNLoss(2) + F.Frobenius(M0, F.identity) + 2 * F.Frobenius(D)
     return F.Problem(tasks, M0 + D, objective, constraints=[M0 + D >> 0])

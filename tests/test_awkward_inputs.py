@@ -296,8 +296,8 @@ def test_a_query_whose_class_is_not_in_the_gallery_is_left_out_and_counted(metho
     model = fitted(method)
     frame = base_frame()[0]
     queries, gallery = (mc.Tasks.from_arrays(X[rows], y[rows], ["north"] * sum(rows)) for rows in (y >= 0, y > 0))
-    found = scores.retrieval(queries, gallery, model.measure())["north"]
-    assert (found.left_out, len(found.ranks), found.one_call(1)) == (20, 40, 1)
+    retrieved = scores.retrieval(queries, gallery, model.measure())["north"]
+    assert (retrieved.left_out, len(retrieved.ranks), retrieved.one_call(1)) == (20, 40, 1)
     assert 0 < scorer("mean_average_precision")(model, frame, [9, *y[1:]]) <= 1
 
 

@@ -15,7 +15,7 @@ M = F.PSD("M", per_task=True)
 Mc = F.PSD("Mc")
 
 
-def assert_routes_agree(problem):
+def assert_solvers_agree(problem):
     fast, exact = (mc.solve(problem, solver, tol=1e-6) for solver in ("first-order", "clarabel"))
     assert (fast.status, exact.status) == ("optimal", "optimal")
     assert fast.objective == pytest.approx(exact.objective, rel=2e-6)
@@ -27,7 +27,7 @@ def assert_routes_agree(problem):
 def test_the_mcml_loss_goes_with_the_von_neumann_coupling():
     tasks = known_tasks("tiny")
     objective = F.MCMLLoss() + 10 * F.VonNeumann(M, Mc) + F.VonNeumann(F.identity, Mc)
-    result = assert_routes_agree(F.Problem(tasks, metric=M, objective=objective))
+    result = assert_solvers_agree(F.Problem(tasks, metric=M, objective=objective))
     common = result.variables["Mc"]
     expected = von_neumann(np.eye(2), common)
     for task, metric in zip(tasks, result.variables["M"], strict=True):
@@ -55,8 +55,8 @@ class Lasso(Entrywise):
     def prox(self, value, step):
         return np.sign(value) * np.maximum(np.abs(value) - step, 0)
 
-    def conjugate(self, slope):
-        return 0.0 if np.abs(slope).max() <= 1 else np.inf
+    def conjugate(self, gradient):
+        return 0.0 if np.abs(gradient).max() <= 1 else np.inf
 
 
 class OffDiagonal(Entrywise):
@@ -89,7 +89,7 @@ def off_diagonal(term, at):
     ids=["prox", "conjugate", "gradient"],
 )
 def test_an_own_term_takes_both_solvers_and_the_certificate(objective):
-    assert_routes_agree(F.Problem(known_tasks(), M, objective))
+    assert_solvers_agree(F.Problem(known_tasks(), M, objective))
 
 
 def test_a_bare_term_is_evaluated_and_typeset_and_told_what_it_lacks():
@@ -107,15 +107,15 @@ def test_a_bare_term_is_evaluated_and_typeset_and_told_what_it_lacks():
 
 
 class Linear(F.Term):
-    def __init__(self, variable, slope):
+    def __init__(self, variable, coefficients):
         self.variable = variable
-        self.slope = slope
+        self.coefficients = coefficients
 
     def value(self, point):
-        return np.vdot(self.slope, point[self.variable])
+        return np.vdot(self.coefficients, point[self.variable])
 
     def gradient(self, point):
-        return {self.variable.name: self.slope}
+        return {self.variable.name: self.coefficients}
 
     def latex(self):
         return rf"\langle C, {self.variable.latex()} \rangle"
@@ -168,9 +168,9 @@ def test_a_term_that_reads_a_variable_without_declaring_it_is_refused():
 
 @pytest.mark.parametrize("ridge", [Declared(), Listed(M)], ids=["uses_metric", "in a list"])
 def test_a_term_that_declares_its_variables_is_minimised(ridge):
-    own, built_in = (mc.solve(F.Problem(known_tasks(), M, F.LMNNLoss(2) + t)) for t in (ridge, F.Frobenius(M)))
-    assert own.objective == pytest.approx(built_in.objective, rel=2e-4)
-    assert own.lower_bound <= built_in.objective
+    custom, built_in = (mc.solve(F.Problem(known_tasks(), M, F.LMNNLoss(2) + t)) for t in (ridge, F.Frobenius(M)))
+    assert custom.objective == pytest.approx(built_in.objective, rel=2e-4)
+    assert custom.lower_bound <= built_in.objective
 
 
 def test_a_built_in_term_cannot_be_given_another_value():

@@ -32,11 +32,11 @@ def test_one_neighbour_agrees_with_scikit_learn_within_each_task():
     predicted = scores.knn_predict(TRAIN, TEST, STRETCH, n_neighbors=1)
     accuracy = scores.knn_accuracy(TRAIN, TEST, STRETCH, n_neighbors=1)
     for name, metric in STRETCH.items():
-        own = task == name
+        in_task = task == name
         root = np.sqrt(metric)
-        expected = KNeighborsClassifier(1).fit(X[own] @ root, y[own]).predict(Z[own] @ root)
+        expected = KNeighborsClassifier(1).fit(X[in_task] @ root, y[in_task]).predict(Z[in_task] @ root)
         assert predicted[name].tolist() == expected.tolist()
-        assert accuracy[name] == np.mean(expected == truth[own])
+        assert accuracy[name] == np.mean(expected == truth[in_task])
 
 
 @pytest.mark.parametrize(
@@ -94,11 +94,11 @@ def test_small_blocks_change_nothing(monkeypatch):
 
 
 def test_retrieval_by_hand():
-    found = scores.retrieval(line([0, 0, 0], list("abz")), line([1, 2, 3, 4], list("abab")))[0]
-    assert (found.ranks.tolist(), found.left_out) == ([1, 2], 1)
-    assert found.cmc.tolist() == [0.5, 1, 1, 1]
-    assert (found.one_call(1), found.one_call(99)) == (0.5, 1)
-    assert found.mean_average_precision == pytest.approx(((1 + 2 / 3) / 2 + (1 / 2 + 2 / 4) / 2) / 2)
+    retrieved = scores.retrieval(line([0, 0, 0], list("abz")), line([1, 2, 3, 4], list("abab")))[0]
+    assert (retrieved.ranks.tolist(), retrieved.left_out) == ([1, 2], 1)
+    assert retrieved.cmc.tolist() == [0.5, 1, 1, 1]
+    assert (retrieved.one_call(1), retrieved.one_call(99)) == (0.5, 1)
+    assert retrieved.mean_average_precision == pytest.approx(((1 + 2 / 3) / 2 + (1 / 2 + 2 / 4) / 2) / 2)
 
 
 def test_average_precision_agrees_with_scikit_learn_and_skips_the_query_itself():
@@ -113,14 +113,14 @@ def test_average_precision_agrees_with_scikit_learn_and_skips_the_query_itself()
 
 def test_camera_pairs_search_the_other_camera_only():
     tasks = mc.Tasks.from_camera_pairs([[0], [0.1], [9], [5], [2]], list("aacab"), [0, 0, 0, 1, 1])
-    found = scores.retrieval(tasks)[0, 1]
-    assert (found.ranks.tolist(), found.left_out, found.gallery_size) == ([2, 2], 1, 2)
+    retrieved = scores.retrieval(tasks)[0, 1]
+    assert (retrieved.ranks.tolist(), retrieved.left_out, retrieved.gallery_size) == ([2, 2], 1, 2)
 
 
 def test_retrieval_with_no_query_to_score_is_nan():
-    found = scores.retrieval(line([0], ["z"]), line([1], ["a"]))[0]
-    assert found.left_out == 1
-    assert np.isnan([found.mean_average_precision, found.one_call(1)]).all()
+    retrieved = scores.retrieval(line([0], ["z"]), line([1], ["a"]))[0]
+    assert retrieved.left_out == 1
+    assert np.isnan([retrieved.mean_average_precision, retrieved.one_call(1)]).all()
 
 
 def test_the_area_under_the_curve_agrees_with_scikit_learn():

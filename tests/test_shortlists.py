@@ -47,21 +47,21 @@ def test_the_search_changes_no_vote_and_no_neighbour(kind, tree, seed, width, k)
         patch.setattr(_shortlists, "_FEW_PRODUCTS", 0)
         patch.setattr(_shortlists, "_suits_a_tree", lambda *_: tree)
         shares = vote_shares(gallery, codes, 4, queries, k)
-        found = nearest_rows(gallery, queries, k)
+        neighbours = nearest_rows(gallery, queries, k)
         others = vote_shares(gallery, codes, 4, gallery[:20], k, (np.arange(20), np.arange(401)))
-    for got, asked, own in [(shares, queries, 0), (others, gallery[:20], 20)]:
+    for got, asked, left_out in [(shares, queries, 0), (others, gallery[:20], 20)]:
         distances = cdist(asked, gallery)
-        distances[np.arange(own), np.arange(own)] = np.inf
+        distances[np.arange(left_out), np.arange(left_out)] = np.inf
         each = zip(distances, rounding_slack(gallery, asked), strict=True)
         votes, winners = zip(*(plain_vote(line, codes, k, slack) for line, slack in each), strict=True)
         assert np.allclose(got, votes, atol=1e-8)
         assert got.argmax(axis=1).tolist() == list(winners)
     both = np.vstack([gallery, queries])
-    expected = nearest(both, np.arange(401, len(both)), np.arange(401), k)[:, 1].reshape(found.shape)
-    assert np.array_equal(np.sort(found), np.sort(expected))
-    distances = np.take_along_axis(cdist(queries, gallery), found, 1)
+    expected = nearest(both, np.arange(401, len(both)), np.arange(401), k)[:, 1].reshape(neighbours.shape)
+    assert np.array_equal(np.sort(neighbours), np.sort(expected))
+    distances = np.take_along_axis(cdist(queries, gallery), neighbours, 1)
     tied = np.abs(np.diff(distances)) <= 5e-13 * distances[:, 1:]
-    assert np.where(tied, np.diff(found) > 0, np.diff(distances) > 0).all()
+    assert np.where(tied, np.diff(neighbours) > 0, np.diff(distances) > 0).all()
 
 
 @pytest.mark.parametrize(("width", "tree"), [(2, True), (12, False), (100, False)])

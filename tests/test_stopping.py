@@ -108,13 +108,13 @@ def test_an_overdue_scan_is_abandoned_with_a_true_objective(monkeypatch):
     for name in ("_BLOCK_ENTRIES", "_LEAST_HEIGHT"):
         monkeypatch.setattr(search, name, 1)
     monkeypatch.setattr(search, "_sort", lambda *arguments: searched.append(1) or original(*arguments))
-    in_pieces = mc.solve(PROBLEM)
-    assert in_pieces.status == "optimal"
+    in_instalments = mc.solve(PROBLEM)
+    assert in_instalments.status == "optimal"
     searched.clear()
     monkeypatch.setattr(time, "perf_counter", lambda: float(len(searched)))
     result = mc.solve(PROBLEM, time_limit=8)
     assert (result.status, len(searched)) == ("time_limit", 11)
-    assert result.objective == PROBLEM.objective(result.variables) > in_pieces.objective >= result.lower_bound
+    assert result.objective == PROBLEM.objective(result.variables) > in_instalments.objective >= result.lower_bound
     assert "No iteration fitted in the time" in result.notes[0]
 
 

@@ -71,9 +71,9 @@ def test_solves_that_overlap_leave_filters_and_blas_limits():
 def test_the_number_of_threads(libraries, variables, expected, monkeypatch):
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(blas, "cpu_count", lambda **_: 6)
-    own = blas._Blas()
-    own._libraries = Mock(info=lambda: libraries)
-    assert own.allowed_threads() == expected
+    controller = blas._Blas()
+    controller._libraries = Mock(info=lambda: libraries)
+    assert controller.allowed_threads() == expected
 
 
 @stops_early

@@ -173,7 +173,7 @@ def constrained(name: str) -> mc.Problem:
     problem = model(name)
     rest = [term for key, term in problem.terms.items() if key != "tested"]
     bound = second_solver(problem).terms["tested"] if problem.convex else 1.0
-    constraint = (F.total(problem.terms["tested"]) <= bound).named("limit")
+    constraint = (F.total(problem.terms["tested"]) <= bound).named("bound")
     return F.Problem(problem.tasks, problem.metric, sum(rest), constraints=[constraint])
 
 

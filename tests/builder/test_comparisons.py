@@ -1,4 +1,4 @@
-"""Neighbours, ties and the sets of hinges, against plain enumeration."""
+"""Neighbours, ties and the sets of comparisons, against plain enumeration."""
 
 from itertools import combinations, product
 
@@ -62,21 +62,21 @@ def test_a_wrong_neighbour_is_refused(pair):
 def test_the_triplets_are_each_target_with_every_impostor(seed):
     X, y = integer_data(seed)
     tasks = mc.Tasks.from_arrays(X, y)
-    hinges = loss_of(F.LMNNLoss(k=2), tasks).comparisons(tasks, 0)
+    comparisons = loss_of(F.LMNNLoss(k=2), tasks).comparisons(tasks, 0)
     expected = sorted(losses.triplets(X, y, range(15), 2, impostors=15))
-    assert sorted(map(tuple, hinges.listed().triples.tolist())) == expected
-    assert hinges.count == len(expected)
+    assert sorted(map(tuple, comparisons.listed().triples.tolist())) == expected
+    assert comparisons.count == len(expected)
 
 
 @pytest.mark.parametrize("loss", [F.LMNNLoss(2), F.TripletLoss(2, 3), F.PairLoss(), F.PairLoss(0.3, "euclidean")])
-def test_look_up_finds_the_hinges_of_a_set_and_no_others(loss):
+def test_look_up_finds_the_comparisons_of_a_set_and_no_others(loss):
     tasks = mc.Tasks.from_arrays(*integer_data(0))
-    hinges = loss_of(loss, tasks).comparisons(tasks, 0)
-    listed = hinges.listed()
+    comparisons = loss_of(loss, tasks).comparisons(tasks, 0)
+    listed = comparisons.listed()
     every = np.array(list(product(range(15), repeat=3)))
-    found = hinges.look_up(every)
-    offsets = found.offsets
-    counts = found.masses
+    looked_up = comparisons.look_up(every)
+    offsets = looked_up.offsets
+    counts = looked_up.masses
     order = np.lexsort(listed.triples.T[::-1])
     np.testing.assert_array_equal(every[counts > 0], listed.triples[order])
     np.testing.assert_allclose(offsets[counts > 0], listed.offsets[order], atol=1e-12)

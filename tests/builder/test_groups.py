@@ -17,7 +17,7 @@ def test_the_targets_are_the_nearest_class_mates_of_other_subjects(seed):
     subject = np.repeat(np.arange(8), 3)
     X = rng.normal(size=(8, 3))[subject] + 0.1 * rng.normal(size=(24, 3))
     y = subject % 2
-    found = F.mt_lmnn(mc.Tasks.from_arrays(X, y, groups=[f"s{one}" for one in subject]), k=2).neighbours[0]
+    targets = F.mt_lmnn(mc.Tasks.from_arrays(X, y, groups=[f"s{one}" for one in subject]), k=2).neighbours[0]
     expected = {
         (i, j)
         for i in range(24)
@@ -25,7 +25,7 @@ def test_the_targets_are_the_nearest_class_mates_of_other_subjects(seed):
             np.flatnonzero((y == y[i]) & (subject != subject[i])), key=lambda j: np.sum((X[i] - X[j]) ** 2)
         )[:2]
     }
-    assert set(map(tuple, found.tolist())) == expected
+    assert set(map(tuple, targets.tolist())) == expected
 
 
 def test_a_group_column_is_no_feature_and_is_saved(tmp_path):

@@ -52,13 +52,13 @@ def test_fit_and_predict_match_the_library(frame):
 
     new = frame.drop(columns="kind").iloc[::-1, ::-1]
     new.to_csv("new.csv", sep=";", decimal=",", index=False)
-    found = predictions("m.mtml", "new.csv", "--probabilities")
-    assert list(found) == ["line", "id", "site", "prediction", "p(x)", "p(y)", "p(z)"]
-    assert found.id.tolist() == new.id.tolist()
-    assert found.prediction.tolist() == model.predict(new, task=new.site).tolist()
+    predicted = predictions("m.mtml", "new.csv", "--probabilities")
+    assert list(predicted) == ["line", "id", "site", "prediction", "p(x)", "p(y)", "p(z)"]
+    assert predicted.id.tolist() == new.id.tolist()
+    assert predicted.prediction.tolist() == model.predict(new, task=new.site).tolist()
     loaded = mc.load("m.mtml")
     rows = mc.read_table("new.csv", like=loaded).to_frame()
-    assert loaded.predict(rows, task=rows.site).tolist() == found.prediction.tolist()
+    assert loaded.predict(rows, task=rows.site).tolist() == predicted.prediction.tolist()
 
 
 @pytest.mark.parametrize("method", swept(METHOD_NAMES, quick=["mt-lmnn", "m2sl", "hmml", "tmtl", "cp-mtml", "dmml"]))

@@ -86,10 +86,10 @@ def test_a_command_replaces_its_own_output_even_if_cut_short_or_empty(command, m
 
 def test_each_output_is_of_exactly_one_kind(made):
     kinds = {name: kind for name, kind in vars(_outputs).items() if isinstance(kind, _outputs.Kind)}
-    found = {
+    outputs = {
         (path.name, name) for path in made.iterdir() for name in kinds if kinds[name].recognises(path.read_bytes())
     }
-    assert dict(found) == {
+    assert dict(outputs) == {
         "m.mtml": "MODEL",
         "guesses.csv": "PREDICTIONS",
         "m.proof": "PROOF",
@@ -97,7 +97,7 @@ def test_each_output_is_of_exactly_one_kind(made):
         "p.cbf.sidecar": "SIDECAR",
         "m.html": "PAGE",
     }
-    assert len(found) == len(dict(found))
+    assert len(outputs) == len(dict(outputs))
 
 
 @pytest.mark.parametrize("name", ["p.cbf.gz", "p.dat-s", "p.mat", "p.mat.gz", "p.lp", "p.mps", "p.py"])

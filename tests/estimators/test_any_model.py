@@ -45,8 +45,8 @@ def test_a_model_from_the_literature_is_fitted_validated_grown_and_saved(name, t
     point = model.result_.problem.point(model.result_.variables)
     for index in range(3):
         expected = point.distances(index).block(np.arange(18), np.arange(18))
-        found = model.kneighbors(X[index == TASK], 4, task=index)[0]
-        assert found**2 == pytest.approx(np.sort(expected)[:, :4], abs=1e-7)
+        neighbour_distances = model.kneighbors(X[index == TASK], 4, task=index)[0]
+        assert neighbour_distances**2 == pytest.approx(np.sort(expected)[:, :4], abs=1e-7)
     assert model.add_task(NEW, TRUTH, "new").score(X, Y, "new") > 0.55
     assert model.task_names_ == (0, 1, 2, "new")
     mc.save(model.set_params(recipe=None), tmp_path / "model.mtml")

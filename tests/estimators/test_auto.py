@@ -40,25 +40,27 @@ def test_small_related_tasks_gain_by_sharing_and_the_fits_are_certified(model):
 
 
 def test_it_is_as_sure_as_it_is_right():
-    found = mc.AutoMetric(**CLOSED).fit(*related(rows=80, tasks=4))
+    fitted_model = mc.AutoMetric(**CLOSED).fit(*related(rows=80, tasks=4))
     (X, y, task) = NEW
-    assert found.predict_proba(X, task).max(axis=1).mean() == pytest.approx(found.score(X, y, task=task), abs=0.04)
+    assert fitted_model.predict_proba(X, task).max(axis=1).mean() == pytest.approx(
+        fitted_model.score(X, y, task=task), abs=0.04
+    )
 
 
 def test_labels_that_mean_the_opposite_are_not_borrowed():
     X, y, task = related(rows=40, tasks=2)
-    found = mc.AutoMetric(**CLOSED).fit(X, np.where(task, 3 - y, y), task)
-    assert sum(vote.share for vote in found.choice_.votes if vote.borrow == 1) == 0
+    fitted_model = mc.AutoMetric(**CLOSED).fit(X, np.where(task, 3 - y, y), task)
+    assert sum(vote.share for vote in fitted_model.choice_.votes if vote.borrow == 1) == 0
 
 
 def test_units_offsets_and_dead_columns_change_nothing():
     X, y, task = base_data()
     odd = np.column_stack([X * [1e-3, 1e5, 1, 1, 1] + 1e3, np.full(60, 7.0), 0.3 + 1e-17 * X[:, 0]])
-    found = mc.AutoMetric(**CLOSED).fit(odd, y, task)
+    fitted_model = mc.AutoMetric(**CLOSED).fit(odd, y, task)
     other = mc.AutoMetric(**CLOSED).fit(odd[:, :5] * [1, 1, 100, 1, 1], y, task)
-    assert found.choice_.scaling.standardised
-    assert np.mean(found.predict(odd, task) == other.predict(odd[:, :5] * [1, 1, 100, 1, 1], task)) > 0.9
-    assert not found.components_[0][:, 5:].any()
+    assert fitted_model.choice_.scaling.standardised
+    assert np.mean(fitted_model.predict(odd, task) == other.predict(odd[:, :5] * [1, 1, 100, 1, 1], task)) > 0.9
+    assert not fitted_model.components_[0][:, 5:].any()
 
 
 def test_with_groups_it_knows_that_coin_tosses_cannot_be_learnt():
@@ -97,9 +99,9 @@ def test_a_task_is_added_from_one_or_three_rows_a_class(model, rows, tmp_path):
 def test_awkward_tasks_and_wide_sparse_rows():
     X, y, task = related(rows=16, tasks=3)
     labels = np.where(task == 2, None, np.where(task == 1, 0, y))
-    found = mc.AutoMetric().fit(X, labels, task)
-    assert set(found.predict(X, 1)) == {0}
-    assert set(found.predict(NEW[0], 2)) == {0, 1, 2, 3}
+    fitted_model = mc.AutoMetric().fit(X, labels, task)
+    assert set(fitted_model.predict(X, 1)) == {0}
+    assert set(fitted_model.predict(NEW[0], 2)) == {0, 1, 2, 3}
     assert "these are defaults" in mc.AutoMetric().fit(X[:4], y[:4]).explain()
     wide = sparse.hstack([sparse.csr_array(X[:, :2]), sparse.eye_array(48, 400) / 10])
     assert mc.AutoMetric(**CLOSED).fit(wide, y).score(wide, y) > 0.8
@@ -109,8 +111,8 @@ def test_awkward_tasks_and_wide_sparse_rows():
 
 def test_with_no_time_it_warns_and_still_predicts():
     with pytest.warns(mc.ConvergenceWarning, match="Raise time_limit"):
-        found = mc.AutoMetric(time_limit=0).fit(*base_data())
-    assert (found.fits_, found.score(*base_data()[:2], task=base_data()[2]) > 0.6) == ([], True)
+        fitted_model = mc.AutoMetric(time_limit=0).fit(*base_data())
+    assert (fitted_model.fits_, fitted_model.score(*base_data()[:2], task=base_data()[2]) > 0.6) == ([], True)
 
 
 @pytest.mark.parametrize(

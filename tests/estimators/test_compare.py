@@ -44,33 +44,33 @@ def with_intruder(fault):
 def test_a_harmful_task_is_named_and_has_no_influence_on_the_model(fault):
     X, y, task = with_intruder(fault)
     method = ("mt-lmnn", {"gamma": [100.0], "tol": [1e-2]})
-    found = mc.compare(mc.Tasks.from_arrays(X, y, task), method, preprocessor=StandardScaler(), suspects=2)
-    assert found.harmful == (3,)
-    assert found.tasks["sharing"][3] == "set apart"
-    assert "Harmful to the others: 3" in str(found)
+    compared = mc.compare(mc.Tasks.from_arrays(X, y, task), method, preprocessor=StandardScaler(), suspects=2)
+    assert compared.harmful == (3,)
+    assert compared.tasks["sharing"][3] == "set apart"
+    assert "Harmful to the others: 3" in str(compared)
     clean = task < 3
     without = mc.MTLMNN(gamma=100.0, tol=1e-2, preprocessor=StandardScaler()).fit(X[clean], y[clean], task[clean])
-    assert np.array_equal(found.model.transform(X[clean], task[clean]), without.transform(X[clean], task[clean]))
-    assert found.model.score(X[~clean], y[~clean], task=3) > 0.4
+    assert np.array_equal(compared.model.transform(X[clean], task[clean]), without.transform(X[clean], task[clean]))
+    assert compared.model.score(X[~clean], y[~clean], task=3) > 0.4
 
 
 def test_sharing_helps_small_related_tasks_and_none_is_named():
-    found = mc.compare(mc.Tasks.from_arrays(*related(rows=24, tasks=6)))
-    assert found.harmful == ()
-    assert len(found.suspects) == 3
-    assert found.methods["method"].unique().tolist() == ["Euclidean", "per task", "one shared metric", "mt-lmnn"]
-    assert "helped" in set(found.tasks["sharing"]) <= {"helped", "unclear"}
-    assert found.model.result_.status == "optimal"
-    best = found.methods[found.methods["method"] == "mt-lmnn"].nsmallest(1, "error").iloc[0]
-    assert best["settings"].items() <= found.model.get_params().items()
-    assert best["error"] == pytest.approx(found.tasks["error"].mean())
+    compared = mc.compare(mc.Tasks.from_arrays(*related(rows=24, tasks=6)))
+    assert compared.harmful == ()
+    assert len(compared.suspects) == 3
+    assert compared.methods["method"].unique().tolist() == ["Euclidean", "per task", "one shared metric", "mt-lmnn"]
+    assert "helped" in set(compared.tasks["sharing"]) <= {"helped", "unclear"}
+    assert compared.model.result_.status == "optimal"
+    best = compared.methods[compared.methods["method"] == "mt-lmnn"].nsmallest(1, "error").iloc[0]
+    assert best["settings"].items() <= compared.model.get_params().items()
+    assert best["error"] == pytest.approx(compared.tasks["error"].mean())
 
 
 def test_forced_sharing_is_seen_to_hurt():
     X, y, task = with_intruder("features")
-    found = mc.compare(mc.Tasks.from_arrays(X, y, task), ("tmtl", {"mu": [0.0], "ridge": [100.0]}), suspects=0)
-    assert "hurt" in set(found.tasks["sharing"]) <= {"hurt", "unclear"}
-    assert "clearly worse than the baseline" in found.notes[0]
+    compared = mc.compare(mc.Tasks.from_arrays(X, y, task), ("tmtl", {"mu": [0.0], "ridge": [100.0]}), suspects=0)
+    assert "hurt" in set(compared.tasks["sharing"]) <= {"hurt", "unclear"}
+    assert "clearly worse than the baseline" in compared.notes[0]
 
 
 def test_the_errors_are_those_of_scikit_learns_cross_validation():
@@ -78,10 +78,10 @@ def test_the_errors_are_those_of_scikit_learns_cross_validation():
     model = mc.TMTL(task_column=5, preprocessor=StandardScaler())
     folds = StratifiedTaskKFold(3, task_column=5)
     wrong = cross_val_predict(model, np.column_stack([X, task]), y, cv=folds) != y
-    found = mc.compare(TASKS, (mc.TMTL(preprocessor=StandardScaler()), {}), suspects=0)
-    assert found.tasks["error"].tolist() == pytest.approx([wrong[task == 0].mean(), wrong[task == 1].mean()])
+    compared = mc.compare(TASKS, (mc.TMTL(preprocessor=StandardScaler()), {}), suspects=0)
+    assert compared.tasks["error"].tolist() == pytest.approx([wrong[task == 0].mean(), wrong[task == 1].mean()])
     binomial = np.sqrt(wrong.mean() * (1 - wrong.mean()) / 60)
-    assert found.methods["standard_error"].iloc[-1] == pytest.approx(binomial, rel=0.05)
+    assert compared.methods["standard_error"].iloc[-1] == pytest.approx(binomial, rel=0.05)
 
 
 def test_standard_errors_match_the_spread_of_repeats():
@@ -143,12 +143,12 @@ def test_tiny_and_unlabelled_tasks_and_markup_in_names():
     names[0] = "lone"
     names[1:3] = "blank"
     with pytest.warns(mc.DataWarning):
-        found = mc.compare(mc.Tasks.from_arrays(X, np.where(names == "blank", None, y), names), "tmtl", cv=2)
-    assert found.tasks.set_index("task")["error"].isna().to_dict() == {
+        compared = mc.compare(mc.Tasks.from_arrays(X, np.where(names == "blank", None, y), names), "tmtl", cv=2)
+    assert compared.tasks.set_index("task")["error"].isna().to_dict() == {
         "<b>": False, "blank": True, "lone": True, "plain": False,
     }  # fmt: skip
-    assert "<b>" not in found._repr_html_()
-    assert "&lt;b&gt;" in found._repr_html_()
+    assert "<b>" not in compared._repr_html_()
+    assert "&lt;b&gt;" in compared._repr_html_()
 
 
 def test_fits_that_stop_early_are_counted():

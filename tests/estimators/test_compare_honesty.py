@@ -83,13 +83,13 @@ def test_a_path_goes_on_while_its_end_is_best():
 def test_a_winning_baseline_is_the_model_and_the_edge_of_a_grid_is_named(tmp_path, capsys):
     X, y, task = related(rows=40, tasks=2)
     grid = {"methods": ("mtmcml", {"ridge": [1e4, 1e5, 1e6]}), "progress": True}
-    found = mc.compare(mc.Tasks.from_arrays(X, y, task), **QUICK | grid)
-    assert found.best.startswith(found.methods.nsmallest(1, "error")["method"].item())
-    assert found.best_method.startswith("mtmcml")
-    assert "A baseline won" in str(found)
-    assert any("'ridge' is at the edge" in note for note in found.notes)
+    compared = mc.compare(mc.Tasks.from_arrays(X, y, task), **QUICK | grid)
+    assert compared.best.startswith(compared.methods.nsmallest(1, "error")["method"].item())
+    assert compared.best_method.startswith("mtmcml")
+    assert "A baseline won" in str(compared)
+    assert any("'ridge' is at the edge" in note for note in compared.notes)
     assert "mtmcml:" in capsys.readouterr().err
-    mc.save(found.model, tmp_path / "model.mtml")
+    mc.save(compared.model, tmp_path / "model.mtml")
     assert mc.load(tmp_path / "model.mtml").score(*(new := related(seed=1, tasks=2))[:2], task=new[2]) > 0.8
 
 
@@ -97,6 +97,6 @@ def test_a_pca_wider_than_a_fold_is_narrowed_there_alone():
     X = np.random.default_rng(0).normal(size=(12, 20))
     y = np.arange(12) % 2
     preprocessor = make_pipeline(StandardScaler(), PCA(10))
-    found = mc.compare(mc.Tasks.from_arrays(X, y), preprocessor=preprocessor, **QUICK)
-    assert found.model.transform(X).shape == (12, 10)
-    assert any("fewer components" in note for note in found.notes)
+    compared = mc.compare(mc.Tasks.from_arrays(X, y), preprocessor=preprocessor, **QUICK)
+    assert compared.model.transform(X).shape == (12, 10)
+    assert any("fewer components" in note for note in compared.notes)

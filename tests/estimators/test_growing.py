@@ -32,7 +32,7 @@ def test_a_new_task_is_learnt_and_no_other_changes(method):
 
 @for_methods("mt-lmnn", "common-metric", "gpmtml", "m2sl", "online-smdm", "tmtl")
 def test_adding_a_copy_of_a_fitted_task_finds_that_tasks_metric(method):
-    """At the joint optimum each task's own part is already the best for the shared one."""
+    """At the joint optimum each task-specific part is already the best for the shared one."""
     model = small(method, tol=1e-7).fit(X, y, task).add_task(X[task == 1], y[task == 1], "copy")
     assert model.metrics_["copy"] == pytest.approx(model.metrics_[1], abs=0.01 * np.abs(model.metrics_[1]).max())
 

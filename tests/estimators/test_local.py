@@ -122,9 +122,9 @@ def test_it_has_no_embedding_and_says_why(model):
 def test_an_added_task_keeps_the_classes_matrices_and_a_new_class_takes_their_mean(model):
     labels = np.array([2, 7, 1])[TRUTH]
     values = model.result_.variables
-    own = model.add_task(QUERIES, labels, "new").added_[0].variables["M"][0]
+    specific = model.add_task(QUERIES, labels, "new").added_[0].variables["M"][0]
     local = np.array([values["C"].mean(axis=0) if label == 7 else values["C"][label] for label in labels])
-    expected = squares(X, QUERIES, values["M0"] + own + local)
+    expected = squares(X, QUERIES, values["M0"] + specific + local)
     np.testing.assert_allclose(model.kneighbors(X, 2, task="new")[0] ** 2, np.sort(expected, axis=1)[:, :2])
     assert model.added_[0].status == "optimal"
 

@@ -26,7 +26,7 @@ def budgeted(tasks, budget, lambda_=1.0, *, score=2):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "own", "arguments"),
+    ("recipe", "dedicated", "arguments"),
     [
         (F.mt_lmnn, mc.MTLMNN, {"gamma": 3.0}),
         (F.mtmcml, mc.MTMCML, {"sample": 200, "random_state": 4}),
@@ -34,9 +34,9 @@ def budgeted(tasks, budget, lambda_=1.0, *, score=2):
         (F.mtmlcs, mc.MTMLCS, {"rank": 2}),
     ],
 )
-def test_it_learns_what_the_methods_own_estimator_does(recipe, own, arguments):
+def test_it_learns_what_the_methods_own_estimator_does(recipe, dedicated, arguments):
     general = mc.MetricLearner(recipe, tol=1e-2, **arguments).fit(X, Y, TASK)
-    assert np.allclose(general.transform(X, TASK), own(tol=1e-2, **arguments).fit(X, Y, TASK).transform(X, TASK))
+    assert np.allclose(general.transform(X, TASK), dedicated(tol=1e-2, **arguments).fit(X, Y, TASK).transform(X, TASK))
 
 
 def test_the_recipes_arguments_are_searched_whatever_their_names():

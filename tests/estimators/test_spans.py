@@ -39,9 +39,9 @@ def made_by_hand(layout, tasks=3, width=60, **arguments):
         return factor @ factor.mT
 
     basis = np.linalg.qr(X.T).Q
-    own = np.linalg.qr(X.reshape(tasks, 8, width).mT).Q
-    own[0, :, -1] = 0  # a task whose span is smaller
-    M = Spanned(own, core(tasks, 8) * own.any(axis=1)[:, None] * own.any(axis=1)[..., None])
+    task_bases = np.linalg.qr(X.reshape(tasks, 8, width).mT).Q
+    task_bases[0, :, -1] = 0  # a task whose span is smaller
+    M = Spanned(task_bases, core(tasks, 8) * task_bases.any(axis=1)[:, None] * task_bases.any(axis=1)[..., None])
     M = Spanned(basis, core(tasks, basis.shape[1])) if layout == "one span" else M
     M0 = Spanned(basis, core(basis.shape[1]) + 0.1 * np.eye(basis.shape[1]), 0.5)
     variables = Compact({"M0": np.asarray(M0) if layout == "whole shared part" else M0, "M": M})
@@ -100,8 +100,8 @@ def test_a_model_in_a_span_acts_as_its_whole_matrices_do(layout):
     expected = uses(dense, *new)
     for twin in (loads(dumps(model)), pickle.loads(pickle.dumps(model))):
         assert isinstance(twin.result_.variables, Compact)
-        for name, found in uses(twin, *new).items():
-            assert np.allclose(found, expected[name], rtol=1e-6, atol=1e-6), name
+        for name, answer in uses(twin, *new).items():
+            assert np.allclose(answer, expected[name], rtol=1e-6, atol=1e-6), name
     for task in model.task_names_:
         assert np.allclose(model.metrics_[task], dense.metrics_[task])
         assert np.array_equal(model.metrics_[task], model.metrics_[task].T)
@@ -136,12 +136,12 @@ def test_many_tasks_share_one_decomposition(monkeypatch):
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
 def test_the_mean_of_the_tasks_and_a_start_for_other_tasks(layout):
     model = made_by_hand(layout)
-    own = model.result_.variables.held["M"]
-    assert np.allclose(written_out(spanned.task_mean(own)), written_out(own).mean(axis=0))
+    specific = model.result_.variables.held["M"]
+    assert np.allclose(written_out(spanned.task_mean(specific)), written_out(specific).mean(axis=0))
     X, y, task = rows_of(3, 60)
     start = warm.start_from(model.result_, mc.formulations.mt_lmnn(mc.Tasks.from_arrays(X, y, task + 1), k=1))
-    typical = written_out(own).mean(axis=0) * (layout == "one span")
-    assert np.allclose(written_out(start.held["M"]), [*written_out(own)[1:], typical])
+    typical = written_out(specific).mean(axis=0) * (layout == "one span")
+    assert np.allclose(written_out(start.held["M"]), [*written_out(specific)[1:], typical])
 
 
 def test_a_zero_metric_in_a_span_is_pointed_out():
@@ -169,7 +169,7 @@ def test_a_task_added_in_a_span_is_optimal_over_whole_matrices(method, monkeypat
     assert mc.verify(added.problem, added).ok
 
 
-def test_a_task_added_to_many_costs_only_its_own_part():
+def test_a_task_added_to_many_costs_only_its_task_specific_part():
     model = made_by_hand("whole shared part", width=100)
     (X, y, _) = rows_of(1, 100, seed=5)
     before = len(dumps(model))

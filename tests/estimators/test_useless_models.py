@@ -41,11 +41,11 @@ def test_the_vote_is_the_mean_over_the_orders_of_tied_rows(gallery, k):
 def test_retrieval_is_the_mean_over_the_orders_of_tied_rows(gallery):
     places, codes = np.array(gallery).T
     query = mc.Tasks.from_arrays([[0.7]], codes[:1])
-    found = mc.scores.retrieval(query, mc.Tasks.from_arrays(0.1 * places[:, None] + 0.7, codes))[0]
+    retrieved = mc.scores.retrieval(query, mc.Tasks.from_arrays(0.1 * places[:, None] + 0.7, codes))[0]
     hits = in_every_order(gallery) == codes[0]
     precision = hits.cumsum(axis=1) / np.arange(1, len(codes) + 1)
-    assert found.cmc == pytest.approx((hits.cumsum(axis=1) > 0).mean(axis=0))
-    assert found.mean_average_precision == pytest.approx(precision[hits].mean())
+    assert retrieved.cmc == pytest.approx((hits.cumsum(axis=1) > 0).mean(axis=0))
+    assert retrieved.mean_average_precision == pytest.approx(precision[hits].mean())
 
 
 @for_methods(but=["hmml"], quick=["mt-lmnn", "tmtl", "cp-mtml"])
@@ -82,7 +82,7 @@ def test_a_scaler_that_magnifies_noise_is_pointed_out(scaler):
     assert messages == []
 
 
-def priced_out(tasks):
+def overpenalised(tasks):
     M = F.PSD("M", per_task=True)
     return F.Problem(tasks, M, F.LMNNLoss() + [1.0, 1e6] * F.Trace(M))
 
@@ -92,8 +92,8 @@ def priced_out(tasks):
     [
         (mc.MTSCML(beta=1e4), "task 0, 1"),
         (mc.HMML(alpha=1e6), "node"),
-        (mc.MetricLearner(priced_out), "task 1"),
-        (mc.MetricLearner(priced_out, solver="clarabel"), "task 1"),
+        (mc.MetricLearner(overpenalised), "task 1"),
+        (mc.MetricLearner(overpenalised, solver="clarabel"), "task 1"),
     ],
 )
 def test_a_zero_metric_is_pointed_out(model, names):

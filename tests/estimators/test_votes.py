@@ -39,15 +39,17 @@ def test_votes_agree_with_scikit_learn():
 @given(st.floats(0.01, 2), st.integers(0, 100))
 def test_the_soft_vote_is_its_formula(borrow, seed):
     weights = np.random.default_rng(seed).uniform(0.5, 2, 60)
-    own = TASK == 0
-    means = np.array([np.average(X[own & (c == Y)], 0, weights[own & (c == Y)]) for c in range(3)])
-    width = 0.3 * np.average(((X - means[Y]) ** 2).sum(axis=1)[own], weights=weights[own])
+    in_task = TASK == 0
+    means = np.array([np.average(X[in_task & (c == Y)], 0, weights[in_task & (c == Y)]) for c in range(3)])
+    width = 0.3 * np.average(((X - means[Y]) ** 2).sum(axis=1)[in_task], weights=weights[in_task])
     kernel = np.exp(-cdist(NEW[0], X, "sqeuclidean") / width)
-    say = weights * np.where(own, 1, borrow)
-    sizes = np.bincount(Y[own], weights[own]) + weights[own].min()
+    say = weights * np.where(in_task, 1, borrow)
+    sizes = np.bincount(Y[in_task], weights[in_task]) + weights[in_task].min()
     expected = sizes * np.column_stack([np.average(kernel[:, c == Y], 1, say[c == Y]) for c in range(3)])
-    found = Euclidean(vote="soft", borrow=borrow).fit(X, Y, TASK, sample_weight=weights).predict_proba(NEW[0], 0)
-    assert found == pytest.approx(expected / expected.sum(axis=1, keepdims=True))
+    probabilities = (
+        Euclidean(vote="soft", borrow=borrow).fit(X, Y, TASK, sample_weight=weights).predict_proba(NEW[0], 0)
+    )
+    assert probabilities == pytest.approx(expected / expected.sum(axis=1, keepdims=True))
 
 
 @stops_early

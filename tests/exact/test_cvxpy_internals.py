@@ -34,7 +34,12 @@ def uses_of_internals(path):
 def test_one_module_alone_uses_cvxpys_internals():
     package = Path(mtml_convex.__file__).parent
     folders = [package, package / "solvers", package / "formulations"]  # in a checkout these two are links
-    uses = {path.name: set(found) for f in folders for path in f.rglob("*.py") if (found := [*uses_of_internals(path)])}
+    uses = {
+        path.name: set(internals)
+        for f in folders
+        for path in f.rglob("*.py")
+        if (internals := [*uses_of_internals(path)])
+    }
     assert uses.pop("cvxpy_internals.py")
     assert not uses, "Move these uses of CVXPY's internals into solvers/exact/cvxpy_internals.py."
 

@@ -92,8 +92,10 @@ def test_a_wrong_dual_point_is_repaired_before_it_counts(monkeypatch):
 
 
 def test_with_no_ridge_it_agrees_with_the_built_in_term():
-    own = mc.solve(F.Problem(TASKS, M, F.PairLoss() + 0.05 * mc.cvxpy_term(lambda A: cp.sum(cp.abs(A)), M)), tol=1e-5)
-    assert_brackets(own, mc.solve(F.Problem(TASKS, M, F.PairLoss() + 0.05 * F.L1(M)), "clarabel", 1e-8).objective)
+    custom = mc.solve(
+        F.Problem(TASKS, M, F.PairLoss() + 0.05 * mc.cvxpy_term(lambda A: cp.sum(cp.abs(A)), M)), tol=1e-5
+    )
+    assert_brackets(custom, mc.solve(F.Problem(TASKS, M, F.PairLoss() + 0.05 * F.L1(M)), "clarabel", 1e-8).objective)
 
 
 def test_it_is_bounded_in_each_task_and_verified():
@@ -114,11 +116,11 @@ def test_a_conflict_with_it_is_proven():
 
 
 def test_it_takes_several_arguments_weights_by_task_and_fixed_variables():
-    own = mc.cvxpy_term(lambda A, B: cp.sum_squares(A - 2 * B), M, M0)
+    custom = mc.cvxpy_term(lambda A, B: cp.sum_squares(A - 2 * B), M, M0)
     weights = 1.0 + np.arange(T)
     problems = [
         F.Problem(TASKS, M, F.LMNNLoss(1) + weights * term + F.Frobenius(M)).fix(M0=np.eye(D))
-        for term in (own, F.Frobenius(M, 2 * M0))
+        for term in (custom, F.Frobenius(M, 2 * M0))
     ]
     assert_brackets(mc.solve(problems[0], tol=1e-6), mc.solve(problems[1], "clarabel", 1e-8).objective)
 
@@ -277,7 +279,7 @@ def test_a_form_that_is_too_large_for_a_limit_is_refused_before_it_is_compiled(m
 
 
 @pytest.mark.parametrize("weight", [10, 100])
-def test_the_bound_is_tight_where_the_optimum_is_a_kink_at_zero(weight):
+def test_the_bound_is_tight_where_the_optimum_is_a_nonsmooth_point_at_zero(weight):
     train, _ = mc.datasets.digit_tasks(2, classes=3, n_features=4)
     fit = F.LMNNLoss(k=2, shape="squared") + F.Frobenius(M0, F.identity) + F.Frobenius(M)
     result = mc.solve(F.Problem(train, M0 + M, fit + weight * mc.cvxpy_term(cp.lambda_max, M0)))

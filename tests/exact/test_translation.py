@@ -93,11 +93,14 @@ def test_values_are_read_back_from_the_leaves_of_another_translation():
 def test_the_working_set_of_an_optimum_keeps_it_and_a_part_of_it_does_not():
     problem = F.mt_lmnn(small(), 2)
     result = mc.solve(problem, "clarabel", 1e-8)
-    found = result.multipliers["loss"]
-    active = np.flatnonzero(found.values > 1e-7)
-    assert len(active) < len(found.values)
+    multipliers = result.multipliers["loss"]
+    active = np.flatnonzero(multipliers.values > 1e-7)
+    assert len(active) < len(multipliers.values)
     kept, half = (
-        translate(problem, {"loss": mc.HingeMultipliers(found.task[some], found.rows[some], found.values[some])})
+        translate(
+            problem,
+            {"loss": mc.HingeMultipliers(multipliers.task[some], multipliers.rows[some], multipliers.values[some])},
+        )
         for some in (active, active[::2])
     )
     assert kept.cvxpy.solve(cp.CLARABEL) == pytest.approx(result.objective, rel=1e-6)

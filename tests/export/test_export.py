@@ -221,5 +221,5 @@ def test_script_and_file_agree_on_unusual_problems(tmp_path, build):
     problem = build(small_tasks())
     file, script = (mc.export(problem, tmp_path / name).path for name in ("p.cbf", "p.py"))
     optimum = mc.read_solution(file, outside.plain_cbf(file)).objective
-    found = mc.read_solution(script, run_script(script))
-    assert problem.objective(found) == pytest.approx(optimum, rel=1e-6)
+    solution = mc.read_solution(script, run_script(script))
+    assert problem.objective(solution) == pytest.approx(optimum, rel=1e-6)

@@ -76,8 +76,8 @@ def test_a_changed_matrix_entry_is_refused(scratch, name):
     pattern = re.compile(r"-?\d+\.\d+(?:e[-+]\d+)?")
     text = (V1 / name).read_text()
     start = max(text.find("\nVARIABLES"), 0)  # in MOSEK's file, the constraints come first
-    found = next(found for found in pattern.finditer(text, start) if np.isclose(float(found[0]), entry))
-    scratch.write_text(text[: found.start()] + str(entry + 0.1) + text[found.end() :])
+    number = next(number for number in pattern.finditer(text, start) if np.isclose(float(number[0]), entry))
+    scratch.write_text(text[: number.start()] + str(entry + 0.1) + text[number.end() :])
     with pytest.raises(ValueError, match=r"constraints.*damaged"):
         mc.read_solution(source_of(name), scratch)
 

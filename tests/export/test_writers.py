@@ -81,9 +81,9 @@ def test_exponential_and_power_cones(tmp_path, reader):
     constraints = [cp.PowCone3D(x, y, z, alpha), x + y == 1]
     problem = cp.Problem(cp.Minimize(cp.sum(cp.exp(u) - cp.multiply([2, 5], u) - z)), constraints)
     program, readouts = cone_program(problem, {"u": u, "x": x})
-    found = solved(program, tmp_path / "p.cbf", reader)
-    np.testing.assert_allclose(readouts["u"](found), np.log([2, 5]), atol=1e-3)
-    np.testing.assert_allclose(readouts["x"](found), alpha, atol=1e-3)
+    answer = solved(program, tmp_path / "p.cbf", reader)
+    np.testing.assert_allclose(readouts["u"](answer), np.log([2, 5]), atol=1e-3)
+    np.testing.assert_allclose(readouts["x"](answer), alpha, atol=1e-3)
     with pytest.raises(mc.UnsupportedError, match=r"exponential or the power cone.*\.cbf"):
         FORMATS[".dat-s"].check_cones(program.cones.kinds())
 

@@ -66,8 +66,8 @@ def started(workers=2, processes=False):
 
 @pytest.fixture(scope="module")
 def client():
-    with started() as (_, own):
-        yield own
+    with started() as (_, other_client):
+        yield other_client
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_rows_travel_once_and_no_pass_over_pairs_stays_behind(client, sent, monk
     monkeypatch.setattr(remote_group.Keeper, "__init__", lambda *given: made.append(given[2]) or init(*given))
     monkeypatch.setattr(Distances, "block", lambda *given: callers.add(threading.current_thread()) or block(*given))
     result = on(client, problem, 1e-2)
-    assert sorted(sorted(len(task.rows) for task in own) for own in made) == [[16, 20], [24]]
+    assert sorted(sorted(len(task.rows) for task in of_worker) for of_worker in made) == [[16, 20], [24]]
     assert callers
     assert threading.current_thread() not in callers
     row = TASKS.centred(0)[0].tobytes()

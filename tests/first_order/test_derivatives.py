@@ -101,7 +101,7 @@ def test_shifted_multipliers_outlast_a_search(rows):
     term = problem.terms["loss"]
     i, j, l = term.comparisons(problem.tasks, 0).listed().triples.T
     old = np.zeros(len(i))
-    for _ in range(4):  # points far apart, so that hinges with a multiplier end far short of their corner
+    for _ in range(4):  # points far apart, so that comparisons with a multiplier end far short of their breakpoint
         factor = rng.standard_normal((4, 3))
         distances = np.square((X[:, None] - X) @ factor).sum(axis=2)
         residuals = 1 + distances[i, j] - distances[i, l]

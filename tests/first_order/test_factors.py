@@ -66,8 +66,8 @@ def test_mcml_on_a_factor_is_the_declared_loss(seed, cameras):
         patch.setattr(softmax_loss, "_CACHED_ENTRIES", 100)
         value = part.evaluate_factor(half)
     assert value == pytest.approx(0.7 * term.value(Point(tasks, M, {"M": metric}))[0], rel=1e-12)
-    slope = term.neighbourhoods(tasks, 0).tangent(tasks.centred(0), metric).gradient
-    np.testing.assert_allclose(half, 0.7 * slope @ factor, atol=1e-10)
+    gradient = term.neighbourhoods(tasks, 0).tangent(tasks.centred(0), metric).gradient
+    np.testing.assert_allclose(half, 0.7 * gradient @ factor, atol=1e-10)
 
 
 def blobs(scale=1.0):

@@ -22,7 +22,7 @@ from tests.support import KNOWN_CASES, ROUNDING, base_data, known_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
 
-HINGES = ["common_metric", "mt_lmnn"]
+HINGE_METHODS = ["common_metric", "mt_lmnn"]
 SOFTMAX = ["mtmcml"]
 NO_FACTORS = (block.Block, "allows_factors", False)
 
@@ -46,23 +46,33 @@ SHORTCUTS = {
         lambda loss: not loss._kept,
     ),
     "folding": Shortcut(
-        HINGES, [(working_set, "_LISTED_PER_ROW", 0)], working_set.SearchedSet, "renew", lambda part: part.folded > 0
+        HINGE_METHODS,
+        [(working_set, "_LISTED_PER_ROW", 0)],
+        working_set.SearchedSet,
+        "renew",
+        lambda part: part.folded > 0,
     ),
     "searching at every step": Shortcut(
-        HINGES, [(working_set, "CHEAP_ROWS", 1000)], working_set.SearchedSet, "renew", lambda part: not part.keeps_list
+        HINGE_METHODS,
+        [(working_set, "CHEAP_ROWS", 1000)],
+        working_set.SearchedSet,
+        "renew",
+        lambda part: not part.keeps_list,
     ),
-    "no factors": Shortcut([*HINGES, "tml", *SOFTMAX], [NO_FACTORS], Lagrangian, "penalise_cones"),
+    "no factors": Shortcut([*HINGE_METHODS, "tml", *SOFTMAX], [NO_FACTORS], Lagrangian, "penalise_cones"),
     "single precision, no blocks": Shortcut(
-        [*HINGES, *SOFTMAX],
+        [*HINGE_METHODS, *SOFTMAX],
         [(tuning, "SINGLE_FROM", 0), (tuning, "MOST_BLOCK_ENTRIES", 0), NO_FACTORS],
         DirectionFinder,
         "find",
         lambda finder: finder._is_single,
     ),
-    "stacked hinges": Shortcut([*HINGES, "tml"], [(tuning, "STACKED_TASKS", 1)], StackedComparisons, "measure"),
+    "stacked comparisons": Shortcut(
+        [*HINGE_METHODS, "tml"], [(tuning, "STACKED_TASKS", 1)], StackedComparisons, "measure"
+    ),
     "stacked softmax": Shortcut(SOFTMAX, [(tuning, "STACKED_TASKS", 1)], StackedSoftmax, "measure"),
     "threads": Shortcut(
-        [*HINGES, *SOFTMAX], [(tuning, "THREADED_WORK", 0)], Workers, "map", lambda pool: pool.parallel
+        [*HINGE_METHODS, *SOFTMAX], [(tuning, "THREADED_WORK", 0)], Workers, "map", lambda pool: pool.parallel
     ),
 }
 
@@ -106,7 +116,7 @@ def test_a_crowded_working_set_still_leads_to_the_optimum(scale, cheap_rows, mon
     assert result.objective == pytest.approx(optimum, rel=1e-4)
 
 
-def test_folded_hinges_are_not_listed_and_still_give_the_bound():
+def test_folded_comparisons_are_not_listed_and_still_give_the_bound():
     rng = np.random.default_rng(0)
     problem = F.mt_lmnn(mc.Tasks.from_arrays(1e-2 * rng.standard_normal((300, 3)), np.arange(300) % 2), gamma0=100)
     result = mc.solve(problem)

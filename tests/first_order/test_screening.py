@@ -19,7 +19,11 @@ def test_a_screened_list_gives_the_same_optimum(shape, on_factors, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(tuning, "SCREENED_FROM", 1)
         patch.setattr(block.Block, "allows_factors", on_factors)
-        patch.setattr(screened_set.ScreenedSet, "renew", lambda own, *at: folded.append(own.folded) or renew(own, *at))
+        patch.setattr(
+            screened_set.ScreenedSet,
+            "renew",
+            lambda screened, *at: folded.append(screened.folded) or renew(screened, *at),
+        )
         results = mc.path(triplets(tasks_of(), **shape), gamma=[30, 10], tol=1e-5)
     assert max(folded) > 0
     for result in results:

@@ -43,9 +43,9 @@ def all_distances(X, metric):
     return np.einsum("ila,ab,ilb->il", differences, metric, differences)
 
 
-def covered(found, n):
+def covered(tiling, n):
     held = np.zeros((n, n), dtype=int)
-    for anchors, near in found:
+    for anchors, near in tiling:
         np.add.at(held, np.ix_(anchors, near), 1)
     return held
 
@@ -94,43 +94,47 @@ def test_kept_tiles_hold_every_pair_as_the_metric_drifts(seed):
 
 @quickly
 @given(seeds, st.booleans())
-def test_the_search_and_the_scan_sort_hinges_as_a_list_of_all_does(seed, on_pairs):
+def test_the_search_and_the_scan_sort_comparisons_as_a_list_of_all_does(seed, on_pairs):
     rng = np.random.default_rng(seed)
     X, metric, _ = awkward(rng, 40)
     y = np.append(rng.integers(3, size=38), [3, 3])  # a class with too few rows for k
     tasks = mc.Tasks.from_arrays(X, y, weights=rng.uniform(0.5, 2, 40))
-    hinges = F.LMNNLoss().bind(tasks).comparisons(tasks, 0)
+    comparisons = F.LMNNLoss().bind(tasks).comparisons(tasks, 0)
     rows = tasks.centred(0)
-    every = [(i, j, l, 1.0, 1.0) for i, j in hinges.targets for l in range(40) if y[l] != y[i]]
+    every = [(i, j, l, 1.0, 1.0) for i, j in comparisons.targets for l in range(40) if y[l] != y[i]]
     if on_pairs:
-        hinges = AllPairs(40, 1.0, PairGrid(tasks.members[0]), 1.0, 9.0)
+        comparisons = AllPairs(40, 1.0, PairGrid(tasks.members[0]), 1.0, 9.0)
         pairs = zip(*np.triu_indices(40, 1), strict=True)
-        weights = hinges.grid.row_weights
+        weights = comparisons.grid.row_weights
         every = [(i, l, i, -8.0, weights[l]) if y[i] == y[l] else (i, i, l, 10.0, weights[l]) for i, l in pairs]
     triples = np.array(every)[:, :3].astype(np.int32)
     (offsets, masses) = np.array(every)[:, 3:].T
     (i, j, l) = triples.T
     plain = all_distances(rows, metric)
     residuals = offsets + plain[i, j] - plain[i, l]
-    masses = masses * hinges.grid.row_weights[i]
-    assert hinges.total(Distances.under(rows, metric)) == pytest.approx(masses @ np.maximum(residuals, 0), rel=1e-9)
+    masses = masses * comparisons.grid.row_weights[i]
+    assert comparisons.total(Distances.under(rows, metric)) == pytest.approx(
+        masses @ np.maximum(residuals, 0), rel=1e-9
+    )
 
     known = rng.random(len(i)) < 0.2
     (low, high) = (-0.7, 2.3)
-    found = search.Search(hinges, Geometry(rows)).run(rows, rows @ metric, metric, triples[known], low, high, np.inf)
+    searched = search.Search(comparisons, Geometry(rows)).run(
+        rows, rows @ metric, metric, triples[known], low, high, np.inf
+    )
     near = ~known & (residuals > low) & (residuals <= high)
     weighted_multipliers = masses * (~known & (residuals > high))
-    assert sorted(found.triples.tolist()) == sorted(triples[near].tolist())
-    assert found[1:4] == pytest.approx(
+    assert sorted(searched.triples.tolist()) == sorted(triples[near].tolist())
+    assert searched[1:4] == pytest.approx(
         (weighted_multipliers.sum(), weighted_multipliers @ offsets, weighted_multipliers @ residuals), rel=1e-9
     )
     if weighted_multipliers.any():
-        slope = sum(
+        gradient = sum(
             sign * ((rows[i] - rows[end]).T * weighted_multipliers) @ (rows[i] - rows[end])
             for sign, end in ((1, j), (-1, l))
         )
         scale = np.outer(*[np.abs(rows).max(axis=0)] * 2) * weighted_multipliers.sum()
-        np.testing.assert_allclose(found.gradient / scale, slope / scale, atol=1e-12)
+        np.testing.assert_allclose(searched.gradient / scale, gradient / scale, atol=1e-12)
 
 
 @quickly

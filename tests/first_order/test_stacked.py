@@ -47,7 +47,7 @@ def problem_of(loss, sizes, seed=0):
     return F.Problem(tasks, M0 + M, by_task * LOSSES[loss]().named("loss") + RIDGES)
 
 
-def piece_of(problem):
+def block_of(problem):
     return Lagrangian(lower(problem), Certificate(problem).forms, Workers()).losses[0]
 
 
@@ -83,14 +83,14 @@ def answers(block, seed):
     block.expire(True)
     yield block.measure(x)
     block.expire(True)
-    if work := block.factor_jobs(own := factors()):
+    if work := block.factor_jobs(at_factors := factors()):
         value = sum(job() for job in work.jobs)
         gradient = np.zeros(space.size)
-        assert value == pytest.approx(block.evaluate(space.squares(own), gradient))
+        assert value == pytest.approx(block.evaluate(space.squares(at_factors), gradient))
         for name, half in work.halves:
             variable = space.variables[name]
             half = half if variable.per_task else half.sum(axis=0, keepdims=True)
-            np.testing.assert_allclose(half, space.items(gradient, variable) @ own[name], atol=1e-9)
+            np.testing.assert_allclose(half, space.items(gradient, variable) @ at_factors[name], atol=1e-9)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "huber", "squared", "softmax"])
@@ -100,12 +100,12 @@ def test_stacks_answer_as_tasks_one_by_one_do(loss, sizes, seed):
     problem = problem_of(loss, [8, 9, *sizes], seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "STACKED_TASKS", 100)
-        apart = piece_of(problem)
+        apart = block_of(problem)
         patch.setattr(tuning, "STACKED_TASKS", 2)
-        stacked = piece_of(problem)
+        stacked = block_of(problem)
     assert isinstance(stacked.group, StackedComparisons | StackedSoftmax | JoinedGroups)
-    for found, expected in zip(answers(stacked, seed), answers(apart, seed), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+    for answer, expected in zip(answers(stacked, seed), answers(apart, seed), strict=True):
+        np.testing.assert_allclose(answer, expected, rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize("loss", swept(LOSSES, ["hinge"]))
@@ -113,7 +113,7 @@ def test_stacks_answer_as_tasks_one_by_one_do(loss, sizes, seed):
 def test_stacked_tasks_reach_the_optimum_of_the_exact_solver(loss, large, monkeypatch):
     monkeypatch.setattr(tuning, "STACKED_ROWS", 12)
     problem = problem_of(loss, [6, 7, 8, 9, *[14] * large, 6, 7, 8, 9])
-    assert isinstance(piece_of(problem).group, JoinedGroups if large else StackedComparisons | StackedSoftmax)
+    assert isinstance(block_of(problem).group, JoinedGroups if large else StackedComparisons | StackedSoftmax)
     result = mc.solve(problem, tol=1e-6)
     optimum = mc.solve(problem, "clarabel", 1e-6).objective
     assert result.status == "optimal"
@@ -125,7 +125,7 @@ def test_stacked_tasks_reach_the_optimum_of_the_exact_solver(loss, large, monkey
 @pytest.mark.parametrize("loss", ["hinge", "softmax"])
 def test_calls_do_not_grow_with_the_tasks(loss):
     def calls(count):
-        group = piece_of(problem_of(loss, [8] * count)).group
+        group = block_of(problem_of(loss, [8] * count)).group
         made = []
         metrics = np.tile(np.eye(3), (count, 1, 1))
         zeros = np.zeros(count)
@@ -151,6 +151,6 @@ class WidthByTask(F.TripletLoss):
 def test_tasks_of_different_shapes_are_not_stacked_under_one():
     tasks = problem_of("hinge", [8] * tuning.STACKED_TASKS).tasks
     problem = F.Problem(tasks, M0 + M, WidthByTask(1).named("loss") + RIDGES)
-    block = piece_of(problem)
+    block = block_of(problem)
     start = problem.start()
     assert block.exact_value(block.space.flatten(start)) == pytest.approx(problem.term_values(start)["loss"])

@@ -51,25 +51,25 @@ KINDS = {
         F.Trace(M) <= pd.Series({"c": 0.02, "a": 0.1, "b": 0.05}),
         lambda p: _each(map(cp.trace, p.M), [0.1, 0.05, 0.02]),
     ),
-    "turned round": (
+    "sides exchanged": (
         np.array([0.3, 0.2, 0.1]) >= 2 * F.L1(M),
-        lambda p: _each((cp.sum(cp.abs(own)) for own in p.M), [0.15, 0.1, 0.05]),
+        lambda p: _each((cp.sum(cp.abs(specific)) for specific in p.M), [0.15, 0.1, 0.05]),
     ),
     "total": (F.total(F.Trace(M)) <= 0.1, lambda p: [sum(map(cp.trace, p.M)) <= 0.1]),
     "a sum": (
         F.Trace(M0) + F.TaskSparsity(M) <= 0.3,
-        lambda p: [cp.trace(p.M0) + sum(cp.norm(own, "fro") for own in p.M) <= 0.3],
+        lambda p: [cp.trace(p.M0) + sum(cp.norm(specific, "fro") for specific in p.M) <= 0.3],
     ),
     "a coupling": (
         F.NuclearNorm(M) <= 0.1,
-        lambda p: [cp.normNuc(cp.vstack([cp.vec(own, order="C") for own in p.M])) <= 0.1],
+        lambda p: [cp.normNuc(cp.vstack([cp.vec(specific, order="C") for specific in p.M])) <= 0.1],
     ),
     "a loss": (F.total(F.PairLoss()) <= 1.34, lambda p: [sum(p.losses) <= 1.34]),
-    "at least": (F.Trace(M - M0) >= 0.5, lambda p: [cp.trace(own - p.M0) >= 0.5 for own in p.M]),
-    "equal": (F.Trace(M0 + M) == 2, lambda p: [cp.trace(p.M0 + own) == 2 for own in p.M]),
-    "below": (M0 + M << CAPS, lambda p: [CAPS >> p.M0 + own for own in p.M]),
+    "at least": (F.Trace(M - M0) >= 0.5, lambda p: [cp.trace(specific - p.M0) >= 0.5 for specific in p.M]),
+    "equal": (F.Trace(M0 + M) == 2, lambda p: [cp.trace(p.M0 + specific) == 2 for specific in p.M]),
+    "below": (M0 + M << CAPS, lambda p: [CAPS >> p.M0 + specific for specific in p.M]),
     "above": (M0 >> 0.4 * I, lambda p: [p.M0 >> 0.4 * np.eye(3)]),
-    "between variables": (M << M0 / 2, lambda p: [p.M0 / 2 >> own for own in p.M]),
+    "between variables": (M << M0 / 2, lambda p: [p.M0 / 2 >> specific for specific in p.M]),
     "must link": (
         F.Distances([[0, 1], [9, 12]]) <= [0.01, 0.02],
         lambda p: [p.distance(0, 0, 1) <= 0.01, p.distance(1, 9, 12) <= 0.02],
@@ -94,29 +94,31 @@ def test_a_constraint_means_what_it_does_in_cvxpy(kind):
 
 
 #: Each from its bound, with that bound, and the sign that relates its multiplier to the optimum's derivative.
-PRICED = {
+PARAMETRISED = {
     "at most": (lambda c: F.Frobenius(M) <= c, [0.01, 0.02, 0.03], -1),
     "total": (lambda c: F.total(F.TaskSparsity(M)) <= c[0], [0.2], -1),
     "at least": (lambda c: F.Distances([[0, 1], [9, 12]]) >= c, [3.0, 4.0], 1),
     "equal": (lambda c: F.Trace(M0 + M) == c, [2.0, 0.1, 1.5], -1),
-    "order": (lambda c: M0 >> np.diag(c), [0.3, 0.4, 0.5], 1),
+    "matrix inequality": (lambda c: M0 >> np.diag(c), [0.3, 0.4, 0.5], 1),
 }
 
 
-@pytest.mark.parametrize("kind", swept(PRICED, ["order"]))
+@pytest.mark.parametrize("kind", swept(PARAMETRISED, ["matrix inequality"]))
 def test_a_shadow_price_is_the_derivative_of_the_optimum(kind):
-    constraint, bound, sign = PRICED[kind]
+    constraint, bound, sign = PARAMETRISED[kind]
     smooth = F.PairLoss(shape="squared") + 0.05 * (F.Frobenius(M0, I) + F.Frobenius(M))
 
     def at(numbers, solver="clarabel"):
-        return solved(model(constraint(numbers).named("limit"), objective=smooth), solver)
+        return solved(model(constraint(numbers).named("bound"), objective=smooth), solver)
 
     steps = 0.02 * np.diag(bound)
-    slopes = [(at(bound + step).objective - at(bound - step).objective) / (2 * step.sum()) for step in steps]
-    assert np.abs(slopes).max() > 0.01
+    derivatives = [(at(bound + step).objective - at(bound - step).objective) / (2 * step.sum()) for step in steps]
+    assert np.abs(derivatives).max() > 0.01
     for solver in SOLVERS:
-        price = np.asarray(at(np.array(bound), solver).multipliers["limit"])
-        np.testing.assert_allclose(sign * (np.diag(price) if price.ndim == 2 else price), slopes, 1e-2, 1e-3)
+        multiplier = np.asarray(at(np.array(bound), solver).multipliers["bound"])
+        np.testing.assert_allclose(
+            sign * (np.diag(multiplier) if multiplier.ndim == 2 else multiplier), derivatives, 1e-2, 1e-3
+        )
 
 
 @each_solver
@@ -154,21 +156,21 @@ def test_verify_judges_the_constraints():
     assert "budget" in str(report)
 
 
-def _assert_routes_agree(seed):
+def _assert_solvers_agree(seed):
     assert not compare_solvers(random_model(seed), time_limit=2).faults
 
 
 @settings(max_examples=2)
 @given(st.integers(0, 10**6))
 def test_random_models_get_overlapping_brackets_and_feasible_points(seed):
-    _assert_routes_agree(seed)
+    _assert_solvers_agree(seed)
 
 
 @pytest.mark.sweep
 @settings(max_examples=10)
 @given(st.integers(10**6, 2 * 10**6))
 def test_more_random_models(seed):
-    _assert_routes_agree(seed)
+    _assert_solvers_agree(seed)
 
 
 @each_solver

@@ -55,9 +55,9 @@ def test_an_expression_has_the_value_of_its_arithmetic(pair):
 @given(expressions)
 def test_a_gradient_is_pulled_back_by_the_transposed_map(pair):
     expression, value = pair
-    slope = random_psd(5, *value.shape) - np.eye(3)
-    pulled = sum(np.vdot(part, VALUES[name]) for name, part in expression.adjoint(slope).items())
-    assert pulled == pytest.approx(np.vdot(slope, value - expression.at_zero(TASKS)), abs=1e-10)
+    gradient = random_psd(5, *value.shape) - np.eye(3)
+    pulled = sum(np.vdot(part, VALUES[name]) for name, part in expression.adjoint(gradient).items())
+    assert pulled == pytest.approx(np.vdot(gradient, value - expression.at_zero(TASKS)), abs=1e-10)
 
 
 @given(expressions)

@@ -55,5 +55,5 @@ def test_a_shape_with_no_short_form_is_written_as_cone_data(tmp_path, monkeypatc
     problem = what_works.coupled(F.PairLoss(shape="huber", width=0.5), F.Fusion(what_works.M))
     script = mc.export(problem, tmp_path / "p.py").path
     assert "cone data" in script.read_text(encoding="utf-8")
-    found = problem.objective(dict(mc.read_solution(script, run_script(script))))
-    assert found == pytest.approx(mc.solve(problem, tol=1e-6).objective, rel=1e-5)
+    at_solution = problem.objective(dict(mc.read_solution(script, run_script(script))))
+    assert at_solution == pytest.approx(mc.solve(problem, tol=1e-6).objective, rel=1e-5)

@@ -160,11 +160,11 @@ class ElasticNet(F.Term):
 
 def test_a_term_of_a_users_own_is_solved_as_what_it_lowers_to():
     loss = F.LMNNLoss(1) + RIDGES
-    own = mc.solve(F.Problem(TASKS, M0 + M, loss + 2 * ElasticNet(M)), "first-order", 1e-7)
+    custom = mc.solve(F.Problem(TASKS, M0 + M, loss + 2 * ElasticNet(M)), "first-order", 1e-7)
     plain = mc.solve(F.Problem(TASKS, M0 + M, loss + 2 * F.L1(M) + F.Frobenius(M)), "clarabel", 1e-7)
-    assert own.status == "optimal"
-    assert own.objective == pytest.approx(plain.objective, rel=1e-6)
-    assert list(own.terms)[-1] == "elastic_net"
+    assert custom.status == "optimal"
+    assert custom.objective == pytest.approx(plain.objective, rel=1e-6)
+    assert list(custom.terms)[-1] == "elastic_net"
 
 
 def test_a_lowering_that_disagrees_with_its_value_is_refused():

@@ -12,7 +12,7 @@ START = {"gamma": [1.0, 2.0, 3.0], "gamma0": 1.0, "scale": 2.0, "budget": 0.3, "
 
 
 def recipe(**changed):
-    """Its weights are per task, halved, nested, shared by two terms, a bound, and inside a limit."""
+    """Its weights are per task, halved, nested, shared by two terms, a bound, and inside a constraint."""
     gamma, gamma0, scale, budget, rate = (F.Weight(value, name) for name, value in (START | changed).items())
     ridges = gamma0 / 2 * F.Frobenius(M0, I) + gamma * F.Frobenius(M) + gamma0 * F.Trace(M)
     objective = F.LMNNLoss(1, shape="squared") + scale * ridges
@@ -42,15 +42,15 @@ def test_reweighting_keeps_the_neighbours_and_what_is_fixed():
 
 @pytest.mark.parametrize("names", swept([("rate", "budget"), ("gamma", "gamma0", "scale")], [("rate", "budget")]))
 def test_sensitivity_is_the_derivative_of_the_optimum(names):
-    found = [solved(recipe(), solver).sensitivity for solver in SOLVERS]
+    sensitivities = [solved(recipe(), solver).sensitivity for solver in SOLVERS]
     for name in names:
         value = START[name]
         steps = 0.02 * (np.diag(value) if np.ndim(value) else np.array([value]))
         ends = [[solved(recipe(**{name: value + sign * s}), "clarabel").objective for sign in (1, -1)] for s in steps]
-        slopes = [(above - below) / (2 * step.sum()) for (above, below), step in zip(ends, steps, strict=True)]
-        assert np.abs(slopes).max() > 0.01
-        for sensitivity in found:
-            np.testing.assert_allclose(np.ravel(sensitivity[name]), slopes, 1e-2, 1e-4, err_msg=name)
+        derivatives = [(above - below) / (2 * step.sum()) for (above, below), step in zip(ends, steps, strict=True)]
+        assert np.abs(derivatives).max() > 0.01
+        for sensitivity in sensitivities:
+            np.testing.assert_allclose(np.ravel(sensitivity[name]), derivatives, 1e-2, 1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("solver", swept(SOLVERS, ["first-order"]))

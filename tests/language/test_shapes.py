@@ -40,11 +40,11 @@ def test_a_shape_has_its_formula(name):
 def test_each_line_lies_below_the_shape_and_touches_it(shape, span):
     residuals = np.linspace(*span, 101)
     values = shape.value(residuals)
-    slopes = shape.derivative(residuals)
-    lines = slopes[:, None] * residuals - shape.conjugate(slopes)[:, None]
+    derivatives = shape.derivative(residuals)
+    lines = derivatives[:, None] * residuals - shape.conjugate(derivatives)[:, None]
     assert (lines <= values + 1e-12).all()
     np.testing.assert_allclose(np.diag(lines), values, atol=1e-12)
-    assert ((slopes >= shape.least_multiplier) & (slopes <= shape.largest_multiplier)).all()
+    assert ((derivatives >= shape.least_multiplier) & (derivatives <= shape.largest_multiplier)).all()
     assert (values >= shape.floor).all()
     assert not values[residuals <= shape.onset].any()
 
@@ -97,7 +97,7 @@ def test_working_sets_of_weighted_rows_lead_to_the_optimum_of_the_whole_list(cas
     term = F.LMNNLoss(1, **options) if loss == "LMNNLoss" else 1000 * F.PairLoss(**options)
     problem = F.Problem(tasks, M0 + M, term + RIDGES)
     with monkeypatch.context() as patch:
-        patch.setattr(grouping, "suits_kernels", lambda hinges: False)
+        patch.setattr(grouping, "suits_kernels", lambda comparisons: False)
         whole = solved(problem, tol=1e-5)
     for changes in SHORTCUTS.values():
         with monkeypatch.context() as patch:

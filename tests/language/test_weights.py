@@ -80,14 +80,14 @@ def test_both_solvers_minimise_a_weighted_loss(name):
 def test_a_factored_metric_ends_where_the_weighted_formula_is_flat(name):
     term, loss = LOSSES[name]
     L = F.Free("L", dimensions=(2, 3))
-    found = mc.solve(F.Problem(WEIGHTED, F.Factored(L), term + F.SquaredNorm(L)), tol=1e-10).variables["L"]
+    learnt = mc.solve(F.Problem(WEIGHTED, F.Factored(L), term + F.SquaredNorm(L)), tol=1e-10).variables["L"]
 
     def objective(factor):
         return transcribed(loss, [factor.T @ factor] * 3) + np.square(factor).sum()
 
     steps = 1e-5 * np.eye(6).reshape(6, 2, 3)
-    assert np.abs(found).max() > 0.01
-    assert max(abs(objective(found + step) - objective(found - step)) / 2e-5 for step in steps) < 2e-3
+    assert np.abs(learnt).max() > 0.01
+    assert max(abs(objective(learnt + step) - objective(learnt - step)) / 2e-5 for step in steps) < 2e-3
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -113,8 +113,8 @@ def test_auxiliary_labels_are_weighted_by_their_pairs():
 
 
 def test_kissme_weighs_its_covariances():
-    found = mc.solve(F.kissme(WEIGHTED, ridge=0)).variables["M"]
-    for rows, metric in zip(TABLE.tasks(), found, strict=True):
+    learnt = mc.solve(F.kissme(WEIGHTED, ridge=0)).variables["M"]
+    for rows, metric in zip(TABLE.tasks(), learnt, strict=True):
         values, vectors = np.linalg.eigh(plain.kissme(X, y, w, rows))
         np.testing.assert_allclose(metric, (vectors * np.maximum(values, 0)) @ vectors.T, atol=1e-9)
 

@@ -42,23 +42,26 @@ def transcribed_optimum(X, y, children, parent_part):
         0 if parent_part is None else 1.5 * cp.sum_squares(M0 - parent_part)
     )
     for child in children:
-        own = cp.Variable((3, 3), PSD=True)
+        specific = cp.Variable((3, 3), PSD=True)
         inside = [i for i in range(len(y)) if y[i] in child]
         outside = [i for i in range(len(y)) if y[i] in "".join(children) and i not in inside]
         targets = [(i, j) for i in inside for j in sorted(inside, key=lambda j: np.linalg.norm(X[i] - X[j]))[1:3]]
         outer = [[np.outer(a - b, a - b).ravel() for b in X] for a in X]
         pull = sum(outer[i][j] for i, j in targets)
         push = np.array([outer[i][j] - outer[i][l] for i, j in targets for l in outside])
-        flat = cp.vec(M0 + own, "C")
+        flat = cp.vec(M0 + specific, "C")
         total += (
-            0.3 * cp.trace(M0 + own) + 2 * cp.sum_squares(own) + pull @ flat + 0.7 * cp.sum(cp.pos(1 + push @ flat))
+            0.3 * cp.trace(M0 + specific)
+            + 2 * cp.sum_squares(specific)
+            + pull @ flat
+            + 0.7 * cp.sum(cp.pos(1 + push @ flat))
         )
     return cp.Problem(cp.Minimize(total)).solve("CLARABEL")
 
 
 def test_each_node_matches_a_plain_transcription_by_both_solvers(solved):
     top = solved.nodes["root"].variables["M"]
-    # "only" has one child, so its own part passes through to "right".
+    # "only" has one child, so its node's part passes through to "right".
     cases = {"root": (["ab", "cd"], None), "left": (["a", "b"], top[0]), "right": (["c", "d"], top[1])}
     assert list(solved.nodes) == list(cases)
     for node, (children, parent_part) in cases.items():

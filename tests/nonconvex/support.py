@@ -31,7 +31,7 @@ def random_values(problem, seed=0):
     return values
 
 
-def assert_slope(function, at, gradient, step=1e-6):
+def assert_gradient(function, at, gradient, step=1e-6):
     """Central differences along a few random directions agree with `gradient`."""
     assert np.any(gradient)
     for direction in np.random.default_rng(0).standard_normal((3, *np.shape(at))):

@@ -11,7 +11,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.solvers.local.batches import Batches
 from mtml_convex.solvers.local.torch_learner import TorchLearner
-from tests.nonconvex.support import assert_slope, random_values, small_table, small_tasks
+from tests.nonconvex.support import assert_gradient, random_values, small_table, small_tasks
 from validation.transcriptions import nonconvex as plain
 
 torch = pytest.importorskip("torch")
@@ -74,8 +74,8 @@ def test_the_gradient_that_training_follows_matches_finite_differences(build):
         parts = zip(values.items(), np.split(vector, ends), strict=True)
         return problem.objective({name: part.reshape(value.shape) for (name, value), part in parts})
 
-    at, slope = (np.concatenate([arrays[name].ravel() for name in values]) for arrays in (values, gradient))
-    assert_slope(objective, at, slope, step=1e-7)
+    at, flat_gradient = (np.concatenate([arrays[name].ravel() for name in values]) for arrays in (values, gradient))
+    assert_gradient(objective, at, flat_gradient, step=1e-7)
 
 
 def test_coincident_rows_of_different_classes_give_a_finite_gradient():

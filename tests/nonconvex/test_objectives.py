@@ -14,7 +14,7 @@ from mtml_convex.formulations.data.comparisons import listed_pairs
 from mtml_convex.solvers.local.batches import Batches
 from mtml_convex.solvers.local.stream import FactorLearner, Stream
 from mtml_convex.solvers.local.whole import Coordinates, WholeObjective
-from tests.nonconvex.support import assert_slope, random_values, small_table, small_tasks
+from tests.nonconvex.support import assert_gradient, random_values, small_table, small_tasks
 from validation.transcriptions import nonconvex as plain
 
 seeds = st.integers(0, 2**16)
@@ -74,7 +74,7 @@ def test_gradient_matches_finite_differences(name, smoothing):
             at = values | coordinates.values(vector)
             return objective(at, smoothing).smoothed if smoothing else problem.objective(at)
 
-        assert_slope(moved, vector, coordinates.pull_back(vector, state.gradient))
+        assert_gradient(moved, vector, coordinates.pull_back(vector, state.gradient))
 
 
 @pytest.mark.parametrize("sample", [None, 30])
@@ -107,8 +107,8 @@ def test_tmtl_and_kissme_match_their_transcriptions(seed, mu, ridge):
     result = mc.solve(F.tmtl(tasks, mu, ridge))
     assert (result.status, result.lower_bound) == ("closed_form", None)
     assert np.array(list(result.metrics.values())) == pytest.approx(np.array(plain.tmtl(table, mu, ridge)), abs=1e-9)
-    own = plain.kissme(table.X, list(plain.pairs(table.y, table.tasks()[1])), ridge)
-    assert mc.solve(F.kissme(tasks, ridge)).metrics[1] == pytest.approx(own, abs=1e-9)
+    of_task = plain.kissme(table.X, list(plain.pairs(table.y, table.tasks()[1])), ridge)
+    assert mc.solve(F.kissme(tasks, ridge)).metrics[1] == pytest.approx(of_task, abs=1e-9)
 
 
 @given(seeds)

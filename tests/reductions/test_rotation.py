@@ -43,7 +43,7 @@ MODELS = {
     "gpmtml": lambda tasks: F.gpmtml(tasks, 2, 1.0, 2.0),
     "trace": limited(F.Trace(M) <= 0.01),
     "equality": limited(F.Trace(M) == 0.01),
-    "order": limited(M << 0.01 * F.identity),
+    "matrix inequality": limited(M << 0.01 * F.identity),
     "nuclear": lambda tasks: F.Problem(tasks, M, F.TripletLoss(2, 3) + F.Frobenius(M) + 0.1 * F.NuclearNorm(M)),
     "threshold": lambda tasks: F.Problem(tasks, M, F.PairLoss(threshold=F.Free("b", per_task=True)) + F.Frobenius(M)),
 }
@@ -54,9 +54,9 @@ def test_the_checker_confirms_what_is_proven_on_the_axes(name):
     result = mc.solve(MODELS[name](times()[0]))
     assert result.status == "optimal"
     assert is_rotated(result)
-    found = bracket(result)
-    assert result.lower_bound <= found.upper
-    assert found.lower <= result.objective == pytest.approx(found.upper, rel=1e-4)
+    proven = bracket(result)
+    assert result.lower_bound <= proven.upper
+    assert proven.lower <= result.objective == pytest.approx(proven.upper, rel=1e-4)
 
 
 def test_with_no_ridge_the_optimum_is_that_of_the_tame_columns():
@@ -111,10 +111,10 @@ W = F.PSD("W", diagonal=True)
 UNEVEN = np.diag([1.0, 2.0, 3.0])
 WITH_AXES = {
     "prior": (M, F.Frobenius(M, UNEVEN), []),
-    "price": (M, F.Frobenius(M) + F.Trace(M, UNEVEN), []),
+    "trace": (M, F.Frobenius(M) + F.Trace(M, UNEVEN), []),
     "metric": (M + UNEVEN, F.Frobenius(M), []),
-    "order": (M, F.Frobenius(M), [M << UNEVEN]),
-    "limit": (M, F.Frobenius(M), [F.L1(M) <= 1]),
+    "matrix inequality": (M, F.Frobenius(M), [M << UNEVEN]),
+    "inequality": (M, F.Frobenius(M), [F.L1(M) <= 1]),
     "diagonal": (W, F.Frobenius(W), []),
 }
 

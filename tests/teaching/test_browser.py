@@ -80,11 +80,11 @@ def checked(tmp_path_factory):
             (site / f"{name}.html").write_text(page, encoding="utf-8")
         patch.setattr(checker, "_SEARCH_MILLISECONDS", 100)
         with checker.chromium(PROGRAM) as browser:
-            found = checker.check_site(browser, site)
+            faults = checker.check_site(browser, site)
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    return found
+    return faults
 
 
 def file_of(name):

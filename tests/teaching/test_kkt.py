@@ -43,31 +43,31 @@ def residuals_of(kkt):
     return {(kind, of): residual for kind, of, residual, _ in kkt.conditions.to_numpy()}
 
 
-def by_hand(shared, own, alpha, mu, Z, S0, S):
+def by_hand(shared, specific, alpha, mu, Z, S0, S):
     """mt-LMNN under the two constraints."""
 
     def outer(i, j):
         return np.outer(X[i] - X[j], X[i] - X[j])
 
-    whole = shared + own
-    slopes = mu[:, None, None] * np.eye(3) - Z
-    hinges = 0.0
+    whole = shared + specific
+    gradients = mu[:, None, None] * np.eye(3) - Z
+    slackness = 0.0
     for t, i, j in {triplet[:3] for triplet in TRIPLETS}:
-        slopes[t] += outer(i, j)
+        gradients[t] += outer(i, j)
     for (t, i, j, l), a in zip(TRIPLETS, alpha, strict=True):
-        slopes[t] += a * (outer(i, j) - outer(i, l))
+        gradients[t] += a * (outer(i, j) - outer(i, l))
         r = 1 + distance(X, whole[t], i, j) - distance(X, whole[t], i, l)
-        hinges += a * max(-r, 0) + (1 - a) * max(r, 0)
+        slackness += a * max(-r, 0) + (1 - a) * max(r, 0)
     excess = np.trace(whole, axis1=1, axis2=2) - BUDGET
     slack = whole - FLOOR * np.eye(3)
     return {
-        ("stationarity", "M0"): np.linalg.norm(slopes.sum(axis=0) + 2 * (shared - np.eye(3)) - S0),
-        ("stationarity", "M"): np.linalg.norm(slopes + 2 * own - S),
+        ("stationarity", "M0"): np.linalg.norm(gradients.sum(axis=0) + 2 * (shared - np.eye(3)) - S0),
+        ("stationarity", "M"): np.linalg.norm(gradients + 2 * specific - S),
         ("primal feasibility", "budget"): np.linalg.norm(np.maximum(excess, 0)),
         ("primal feasibility", "floor"): np.linalg.norm(np.minimum(np.linalg.eigvalsh(slack), 0)),
         ("complementary slackness", "M0"): np.vdot(S0, shared),
-        ("complementary slackness", "M"): np.vdot(S, own),
-        ("complementary slackness", "lmnn_loss"): hinges,
+        ("complementary slackness", "M"): np.vdot(S, specific),
+        ("complementary slackness", "lmnn_loss"): slackness,
         ("complementary slackness", "budget"): np.abs(mu * excess).sum(),
         ("complementary slackness", "floor"): abs(np.vdot(Z, slack)),
     }
@@ -82,15 +82,15 @@ def listed(alpha):
 def test_the_residuals_are_those_written_out_by_hand(seed):
     rng = np.random.default_rng(seed)
     (shared, S0) = random_psd(seed, 2, 3, 3)
-    (own, Z, S) = random_psd(seed + 1, 3, 3, 3, 3)
+    (specific, Z, S) = random_psd(seed + 1, 3, 3, 3, 3)
     alpha = rng.uniform(-0.5, 1.5, len(TRIPLETS)).clip(0, 1)
     mu = rng.uniform(0, 3, 3)
     multipliers = {"lmnn_loss": listed(alpha), "budget": mu, "floor": Z, "M0": S0, "M": S, "idle": 0.0}
-    kkt = optimum().kkt({"M0": shared, "M": own}, multipliers)
-    wanted = by_hand(shared, own, alpha, mu, Z, S0, S)
-    found = residuals_of(kkt)
-    assert {key: found[key] for key in wanted} == pytest.approx(wanted, rel=1e-7, abs=1e-7)
-    assert max(found[key] for key in found.keys() - wanted.keys()) < 1e-9
+    kkt = optimum().kkt({"M0": shared, "M": specific}, multipliers)
+    wanted = by_hand(shared, specific, alpha, mu, Z, S0, S)
+    computed = residuals_of(kkt)
+    assert {key: computed[key] for key in wanted} == pytest.approx(wanted, rel=1e-7, abs=1e-7)
+    assert max(computed[key] for key in computed.keys() - wanted.keys()) < 1e-9
     assert min(kkt.residuals["stationarity"], kkt.residuals["complementary slackness"]) > 0.05
 
 
@@ -116,10 +116,12 @@ def test_the_active_triplets_and_constraints_alone_hold_the_optimum(solver):
     assert table.residual.abs().is_monotonic_increasing
 
     alpha = [shown.get(triplet[1:], 0.0) for triplet in TRIPLETS]
-    prices = optimum(solver).multipliers
-    found = by_hand(values["M0"], values["M"], alpha, prices["budget"], prices["floor"], *kkt.cones.values())
-    assert max(found.values()) < 0.1
-    assert np.linalg.norm(sum(own["M"] for own in kkt.slopes.values() if "M" in own) - kkt.cones["M"]) < 0.1
+    multipliers = optimum(solver).multipliers
+    computed = by_hand(
+        values["M0"], values["M"], alpha, multipliers["budget"], multipliers["floor"], *kkt.cones.values()
+    )
+    assert max(computed.values()) < 0.1
+    assert np.linalg.norm(sum(of_term["M"] for of_term in kkt.slopes.values() if "M" in of_term) - kkt.cones["M"]) < 0.1
 
     binding = kkt.constraints.groupby("constraint").part.agg(list)
     assert "idle" not in binding
@@ -152,9 +154,9 @@ def test_the_conditions_of_a_norm():
     assert_holds(result.kkt())
     Y = np.diag([3.0, 1.0, -2.0])
     at = np.diag([1.0, 0.5, 0.25])
-    found = residuals_of(result.kkt({"M0": at}, {"l1": Y}))
-    assert found["dual feasibility", "l1"] == pytest.approx(1.0)
-    assert found["complementary slackness", "l1"] == pytest.approx(2 * at.sum() - np.vdot(Y.clip(-2, 2), at))
+    computed = residuals_of(result.kkt({"M0": at}, {"l1": Y}))
+    assert computed["dual feasibility", "l1"] == pytest.approx(1.0)
+    assert computed["complementary slackness", "l1"] == pytest.approx(2 * at.sum() - np.vdot(Y.clip(-2, 2), at))
 
 
 def test_omega_has_to_minimise_its_term():

@@ -60,8 +60,10 @@ def test_names_show_as_typed(plot, awkward_result, awkward_names):
 def test_outliers_and_groups_are_drawn_from_the_variables():
     X, y, _ = base_data()
     tasks = mc.Tasks.from_arrays(X, y, np.array(list("abcd"))[np.arange(60) % 4])
-    own = np.array([0.0, 3.0, 0.0, 1.0])[:, None, None] * np.diag([1.0, 0, 0, 0, 0])
-    result = mc.Result(F.robust_mt_lmnn(tasks), mc.Status.INTERRUPTED, "none", variables={"M0": np.eye(5), "M": own})
+    specific = np.array([0.0, 3.0, 0.0, 1.0])[:, None, None] * np.diag([1.0, 0, 0, 0, 0])
+    result = mc.Result(
+        F.robust_mt_lmnn(tasks), mc.Status.INTERRUPTED, "none", variables={"M0": np.eye(5), "M": specific}
+    )
     ax = plots.outlier_tasks(result, ax=Figure())
     drawn = [(name.get_text(), bar.get_width()) for name, bar in zip(ax.get_yticklabels(), ax.patches, strict=True)]
     assert drawn == [("b", 3), ("d", 1), ("a", 0), ("c", 0)]
@@ -70,11 +72,11 @@ def test_outliers_and_groups_are_drawn_from_the_variables():
     ax = plots.task_groups(result, ax=Figure())
     names = [name.get_text() for name in ax.get_yticklabels()]
     (box,) = ax.patches
-    sizes = np.array([own[tasks.index(name), 0, 0] for name in names])
+    sizes = np.array([specific[tasks.index(name), 0, 0] for name in names])
     assert np.allclose(ax.images[0].get_array(), np.abs(sizes[:, None] - sizes))
     assert names[round(box.get_x() + 0.5) :][: box.get_width()] == ["a", "c"]
 
-    fused = mc.Result(F.clustered_mcml(tasks), mc.Status.INTERRUPTED, "none", variables={"M": 0 * own + np.eye(5)})
+    fused = mc.Result(F.clustered_mcml(tasks), mc.Status.INTERRUPTED, "none", variables={"M": 0 * specific + np.eye(5)})
     assert plots.task_groups(fused, ax=Figure()).patches[0].get_width() == 4
     with pytest.raises(mc.UnsupportedError, match="Try task_groups"):
         plots.outlier_tasks(fused, ax=Figure())
@@ -109,9 +111,9 @@ def test_ellipses_lie_one_beyond_the_farthest_target_and_hold_the_impostors(stri
 
 
 def test_parts_are_the_variables(stripes):
-    shared, *own = (ax.images[0].get_array() for ax in plots.parts(stripes, ax=Figure()).axes[:3])
+    shared, *specific = (ax.images[0].get_array() for ax in plots.parts(stripes, ax=Figure()).axes[:3])
     assert np.allclose(shared, stripes.variables["M0"])
-    assert np.allclose(own, stripes.variables["M"])
+    assert np.allclose(specific, stripes.variables["M"])
 
 
 def test_parts_say_how_large_they_are_beside_the_shared_one(stripes):

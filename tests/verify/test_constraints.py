@@ -20,16 +20,16 @@ D = F.Symmetric("D", per_task=True)
 W = F.PSD("W", per_task=True, diagonal=True)
 
 
-def ridged(metric, *constraints, own=M):
-    objective = F.LMNNLoss(1) + F.Frobenius(M0, F.identity) + F.Frobenius(own)
+def ridged(metric, *constraints, specific=M):
+    objective = F.LMNNLoss(1) + F.Frobenius(M0, F.identity) + F.Frobenius(specific)
     return F.Problem(TASKS, metric, objective, constraints=constraints)
 
 
 MODELS = {
     "difference": lambda: ridged(M0 - M, M0 - M >> 0),
-    "diagonal own part": lambda: ridged(M0 + W, own=W),
-    "symmetric": lambda: ridged(M0 + D, M0 + D >> 0, own=D),
-    "no own part": lambda: ridged(M0 + M, F.Trace(M) <= 0),
+    "diagonal task-specific part": lambda: ridged(M0 + W, specific=W),
+    "symmetric": lambda: ridged(M0 + D, M0 + D >> 0, specific=D),
+    "no task-specific part": lambda: ridged(M0 + M, F.Trace(M) <= 0),
     "tight budget": lambda: ridged(M0 + M, F.Trace(M0 + M) <= 0.05),
     "balance": lambda: ridged(M0 + M, F.Trace(M0 - M) == 0),
     "below": lambda: ridged(M0 + M, M0 << M),
@@ -48,7 +48,7 @@ def solved(name):
     return problem, dict(result.variables), np.array(list(result.metrics.values()))
 
 
-@pytest.mark.parametrize("name", swept(list(MODELS), ["diagonal own part", "tight budget"]))
+@pytest.mark.parametrize("name", swept(list(MODELS), ["diagonal task-specific part", "tight budget"]))
 def test_an_optimum_with_rounding_is_accepted_in_every_form(name):
     problem, variables, metrics = solved(name)
     noise = np.random.default_rng(0).normal
@@ -83,7 +83,7 @@ def test_metrics_that_no_split_gives_are_proven_infeasible():
     assert report.verdict == "infeasible"
     assert "within 'shared', 'own'" in report.notes[0]
     unlike = [EYE + (-1) ** t * 0.5 * (1 - EYE) for t in range(T)]
-    assert mc.verify(solved("diagonal own part")[0], metrics=unlike).verdict == "infeasible"
+    assert mc.verify(solved("diagonal task-specific part")[0], metrics=unlike).verdict == "infeasible"
 
 
 def test_one_split_that_misses_a_constraint_does_not_condemn_the_metrics():

@@ -134,9 +134,9 @@ def test_the_bracket_holds_the_distance_from_an_optimum_known_by_construction(se
     random = np.random.default_rng(seed)
     roots = random.normal(size=(2, len(tasks), 2, 2))
     shared = roots[0, 0] @ roots[0, 0].T
-    own = roots[1] @ roots[1].mT
-    problem = F.Problem(tasks, M0 + M, weight * F.Frobenius(M0, shared) + F.Frobenius(M0 + M, shared + own))
-    best = {"M0": shared, "M": own, "metrics": shared + own}
+    specific = roots[1] @ roots[1].mT
+    problem = F.Problem(tasks, M0 + M, weight * F.Frobenius(M0, shared) + F.Frobenius(M0 + M, shared + specific))
+    best = {"M0": shared, "M": specific, "metrics": shared + specific}
     answer = {name: value * (1 + size * random.normal()) for name, value in best.items()}
     reports = mc.verify(problem, {"M0": answer["M0"], "M": answer["M"]}), mc.verify(problem, metrics=answer["metrics"])
     for name, (low, high) in (reports[0].distance | {"metrics": reports[1].distance["metrics"]}).items():
@@ -167,10 +167,10 @@ def test_the_command_gives_both_as_json(tmp_path):
     mc.export(problem, tmp_path / "problem.cbf")
     np.savez(tmp_path / "answer.npz", M=optimum(problem)["M"][[1, 0, 2]])
     run = CliRunner().invoke(command, [str(tmp_path / "problem.cbf"), str(tmp_path / "answer.npz"), "--json"])
-    found = json.loads(run.stdout)
-    assert (run.exit_code, found["distance"]["Omega"]) == (3, [0.0, None])
-    assert 0 < found["distance"]["M"][0] <= found["distance"]["M"][1]
-    assert "order 1, 0, 2" in found["diagnosis"][0]
+    printed = json.loads(run.stdout)
+    assert (run.exit_code, printed["distance"]["Omega"]) == (3, [0.0, None])
+    assert 0 < printed["distance"]["M"][0] <= printed["distance"]["M"][1]
+    assert "order 1, 0, 2" in printed["diagnosis"][0]
 
 
 def raising(error):

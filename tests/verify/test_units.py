@@ -58,7 +58,7 @@ def most_negative_distance(tasks, metrics):
     """As a share of the task's largest."""
     differences = [(tasks.X[task.rows, None] - tasks.X[task.rows]).reshape(-1, 3) for task in tasks]
     distances = [np.vecdot(z @ metric, z) for z, metric in zip(differences, metrics, strict=True)]
-    return min(own.min() / np.abs(own).max() for own in distances)
+    return min(of_task.min() / np.abs(of_task).max() for of_task in distances)
 
 
 factors = st.integers(-6, 6).map(lambda power: 10.0**power)
@@ -72,8 +72,10 @@ def test_an_answer_with_a_clearly_negative_distance_is_infeasible(
     problem = build(model, seed, features, weight, bound)
     metrics = size * bound * made_indefinite(build(model, seed).point(optimum(model, seed)).metrics, share)
     assert most_negative_distance(problem.tasks, metrics) < -1e-4
-    *shared, own = problem.variables
-    answer = {"metrics": metrics} if whole else {"answer": {own: metrics, **dict.fromkeys(shared, np.zeros((3, 3)))}}
+    *shared, specific = problem.variables
+    answer = (
+        {"metrics": metrics} if whole else {"answer": {specific: metrics, **dict.fromkeys(shared, np.zeros((3, 3)))}}
+    )
     assert mc.verify(problem, **answer, time_limit=0).verdict == "infeasible"
 
 

@@ -165,7 +165,7 @@ def test_variables_left_out_are_minimised_over(index):
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_a_whole_metric_passed_as_an_own_part_is_pointed_out(shared):
+def test_a_whole_metric_passed_as_a_task_specific_part_is_pointed_out(shared):
     problem, result = solved()
     answer = {"M": dict(result.metrics)} | ({"M0": result.variables["M0"]} if shared else {})
     assert "looks like each task's whole metric" in str(mc.verify(problem, answer).notes)

@@ -37,7 +37,7 @@ def test_the_split_is_the_cheapest():
     problem = F.mt_lmnn(known_tasks(), k=2, gamma0=1.0, gamma=2.0)
     diagonals = np.array([[1.0, 0.0, 3.0, 2.0], [2.0, 1.0, 3.0, 2.1], [4.0, 1.0, 3.0, 2.2]])
     shared = np.minimum((1 + 2 * diagonals.sum(axis=0)) / 7, diagonals.min(axis=0))
-    cheapest = problem.objective({"M0": np.diag(shared), "M": [np.diag(own) for own in diagonals - shared]})
+    cheapest = problem.objective({"M0": np.diag(shared), "M": [np.diag(specific) for specific in diagonals - shared]})
     report = mc.verify(problem, metrics=[np.diag(whole) for whole in diagonals], tol=1e-6)
     assert report.objective == pytest.approx(cheapest, rel=2e-7)
 
@@ -119,7 +119,7 @@ def test_a_closed_form_is_verified():
 
 @pytest.mark.parametrize("decimals", [5, 8])
 def test_singular_metrics_that_were_printed_are_split(decimals):
-    """Rounding tilts their null spaces, after which no exact split is anywhere near the optimum."""
+    """Rounding rotates their null spaces, after which no exact split is anywhere near the optimum."""
     problem = F.mt_lmnn(known_tasks(), k=2, gamma0=0.01, gamma=0.01)
     metrics = mc.solve(problem, "clarabel", tol=1e-7).metrics
     assert mc.verify(problem, metrics={task: metric.round(decimals) for task, metric in metrics.items()}).ok

@@ -106,7 +106,7 @@ def measured(problem: mc.Problem, workers: int, tol: float, empty_jobs: Sequence
 
         return evaluate
 
-    evaluations = {name: counted(getattr(Lagrangian, name)) for name in ("evaluate_pieces", "evaluate_factors")}
+    evaluations = {name: counted(getattr(Lagrangian, name)) for name in ("evaluate_blocks", "evaluate_factors")}
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=workers, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
         client.run(compile_kernels)

@@ -104,8 +104,8 @@ class Instances:
         mean = known.mean(axis=0)
         spread = np.sqrt(known.var(axis=0).mean())
         return [
-            ((data["X"][own] - mean) / spread, data["y"][own], np.repeat(np.arange(count), len(own) // count))
-            for own in (np.array(rows), np.concatenate(unseen))
+            ((data["X"][part] - mean) / spread, data["y"][part], np.repeat(np.arange(count), len(part) // count))
+            for part in (np.array(rows), np.concatenate(unseen))
         ]
 
     def faces(self) -> mc.Tasks:

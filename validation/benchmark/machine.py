@@ -38,7 +38,7 @@ class Account(NamedTuple):
 
 
 def account(problem: mc.Problem, tol: float) -> Account:
-    """For a solve that ends in the rounds over factors. What is not counted here counts against the solver."""
+    """For a solve that ends in the outer iterations over factors. What is left out counts against the solver."""
     counts = Counter[Operation]()
     passes = Counter[str]()
 
@@ -107,10 +107,10 @@ def _search(_: Search, embedded: np.ndarray, *rest: object) -> Iterator[Operatio
     yield Operation("product", embedded.dtype, *embedded.shape, len(embedded))
 
 
-def _quadratic(piece: QuadraticBlock, factors: dict[str, np.ndarray]) -> Iterator[Operation]:
+def _quadratic(block: QuadraticBlock, factors: dict[str, np.ndarray]) -> Iterator[Operation]:
     for name, stack in factors.items():
         d, rank = stack.shape[1:]
-        m, k = (rank, d) if name in piece._ridges else (d, rank)
+        m, k = (rank, d) if name in block._ridges else (d, rank)
         yield from [Operation("square", stack.dtype, m, k), Operation("product", stack.dtype, d, m, rank)] * len(stack)
 
 

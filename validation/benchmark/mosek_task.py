@@ -2,7 +2,7 @@
 
     python -m validation.benchmark.mosek_task [TASKS ...]
 
-Both routes first translate the problem and have CVXPY compile it, which is timed apart. The exit status is 1 unless
+Both ways first translate the problem and have CVXPY compile it, which is timed apart. The exit status is 1 unless
 building the task is the quicker for every number of tasks.
 """
 

@@ -33,8 +33,8 @@ def solve(tasks: list[tuple[np.ndarray, np.ndarray]], gamma0: float, gamma: floa
     objective = gamma0 * cp.sum_squares(shared - np.eye(d))
     constraints = []
     for X, y in tasks:
-        own = cp.Variable((d, d), PSD=True)
-        loss, ties = lmnn_loss(X, y, shared + own)
-        objective += gamma * cp.sum_squares(own) + loss
+        specific = cp.Variable((d, d), PSD=True)
+        loss, ties = lmnn_loss(X, y, shared + specific)
+        objective += gamma * cp.sum_squares(specific) + loss
         constraints += ties
     return cp.Problem(cp.Minimize(objective), constraints).solve(solver="SCS", eps=1e-6)

@@ -55,7 +55,7 @@ def _fit(instances: Instances, count: int) -> Fit:
 
 
 def baselines(instances: Instances, count: int) -> tuple[float, float]:
-    """The test accuracy of Euclidean distance, and of the same model without the tasks' own parts."""
+    """The test accuracy of Euclidean distance, and of the same model without the task-specific parts."""
     (train, labels, owners), (X, y, task) = instances.tenant_rows(count)
     tasks = mc.Tasks.from_arrays(train, labels, owners)
     M0 = F.PSD("M0")
