@@ -44,7 +44,7 @@ class Curvature:
         stack = self._stack(gradients)
         cones = {name: cone for name in self._form.slots if isinstance(cone := given.get(name), np.ndarray)}
         best = self._minimum.best_cones(stack, self._stack(at), self._stack({**gradients, **cones}))
-        present = self._stack({variable.name: variable.present(self._tasks) for variable in self._variables}) > 0
+        present = self._stack({variable.name: 1.0 * variable.present(self._tasks) for variable in self._variables}) > 0
         targets = np.where(present, inside_psd(best * present), best)
         sizes = np.abs(targets) + np.abs(stack)
         for k, atom in self._squares.items():

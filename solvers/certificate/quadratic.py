@@ -179,7 +179,7 @@ class QuadraticMinimum:
     def best_cones(self, gradient: Floats, at: Floats, cones: Floats) -> Floats:
         """The stack S that leaves the best minimum, sought from `cones`. Where none is found, it is the gradient."""
         best = gradient.copy()
-        slots = self._curved
+        slots: Ints = self._curved
         best[slots] = self._project(gradient[slots] - 2 * self._form.diagonal[slots, None, None] * at[slots], slots)
         for group in self._groups:
             slots = group.slots

@@ -22,7 +22,7 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints
 from mtml_convex.formulations.numerics.shapes import Shape
 
-Level = TypeVar("Level", float, Floats)
+Level = TypeVar("Level", bound=Floats | float)
 
 
 class Partition(NamedTuple):
@@ -63,10 +63,10 @@ class Band(NamedTuple, Generic[Level]):
     low: Level
     high: Level
 
-    @classmethod
-    def around_breakpoints(cls, shape: Shape, reach: Level) -> "Band[Level]":
+    @staticmethod
+    def around_breakpoints(shape: Shape, reach: Floats | float) -> "Band[Floats | float]":
         """The residuals within `reach` of where the shape is not linear."""
-        return cls(shape, -reach, _last_breakpoint(shape) + reach)
+        return Band(shape, -reach, _last_breakpoint(shape) + reach)
 
     def partition(self, residuals: Floats, multipliers: Floats | None = None) -> Partition:
         """The comparisons by their residuals.
