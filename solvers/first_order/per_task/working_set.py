@@ -244,7 +244,7 @@ class SearchedSet(WorkingSet):
         order = np.argsort(triples[:, 0], kind="stable")
         self._has_shifted = False
         self._clearance = 0.0  # how far the comparisons that are not listed were from their breakpoint
-        self._known = triples[order].astype(np.int32, copy=False)
+        self._known: Ints = triples[order].astype(np.int32, copy=False)
         self._known_old = alpha[order]
         self._list(NO_TRIPLES)
         self.is_stale = True
