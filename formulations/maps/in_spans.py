@@ -74,6 +74,21 @@ class InSpans(Affine):
     def adjoint_sizes(self, gradient: Floats) -> Gradients:
         return self.whole.adjoint_sizes(self._spread(np.abs(as_stack(gradient)), np.abs(self._double)))
 
+    def restrict(self, factors: Floats) -> Floats:
+        """B_tᵀ Y for one Y or one for each task. If Y is a factor of `whole`, these are factors of this."""
+        rows = self._rows(factors.dtype)
+        if len(factors) > 1:
+            return rows @ factors
+        return (rows.reshape(-1, rows.shape[2]) @ factors[0]).reshape(*rows.shape[:2], factors.shape[2])
+
+    def extend(self, gradients: Floats, is_shared: bool) -> Floats:
+        """The adjoint of `restrict`, which adds up the tasks' B_t G_t if Y is shared."""
+        rows = self._rows(gradients.dtype)
+        if not is_shared:
+            return rows.mT @ gradients
+        flat = rows.reshape(-1, rows.shape[2])
+        return (flat.T @ gradients.reshape(len(flat), gradients.shape[2]))[None]
+
     @property
     def is_psd(self) -> bool:
         return self.whole.is_psd

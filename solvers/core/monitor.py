@@ -28,6 +28,7 @@ _ROUNDING = 1e-9  # a bound further above the objective than this share of it is
 _GRACE = 0.25
 _LEAST_GRACE = 0.25
 _GRACE_AFTER_CTRL_C = 2.0
+_SOON = 10  # times the seconds so far, which two more iterations hardly ever take
 
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
@@ -93,6 +94,12 @@ class Monitor(Generic[AnyProblem]):
     def has_time_for(self, seconds: float) -> bool:
         """Whether a step that cannot be stopped may still begin."""
         return self.seconds_left > max(seconds - self._grace, 0.0)
+
+    @property
+    def may_stop_unproven(self) -> bool:
+        """Whether this iteration or the next may be the last without a proof, so that any bound is worth having."""
+        is_watched = self.options.callback is not None
+        return is_watched or len(self.history) >= self.max_iter or self.seconds_left < _SOON * self.seconds
 
     @contextmanager
     def unhurried(self) -> Iterator[None]:

@@ -99,17 +99,22 @@ class OuterLoop:
                 return
             multipliers = lagrangian.multipliers()
             error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
-            self._offer_sharpened(multipliers)
+            allowed = monitor.options.allowance(monitor.objective)
+            is_far = schedule.is_early and error > tuning.HOPELESS_ERROR * allowed
+            if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
+                self._offer_sharpened(multipliers)
             if self._step():
                 return
+            bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
+            gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
+            share = (gap / (abs(monitor.objective) or 1.0) if is_far else monitor.history[-1].gap) or np.inf
             unfinished = late_gain / (lagrangian.movement or np.inf)
-            bound = monitor.lower_bound
-            allowed = monitor.options.allowance(monitor.objective)
-            excess = (monitor.objective - bound) / allowed if bound is not None and 0 < allowed < np.inf else np.inf
-            outcome = Progress(lagrangian.plain_value, error, monitor.history[-1].gap or np.inf, unfinished, excess)
-            if not schedule.stays_on_factors(outcome, descent.is_costly):
+            excess = gap / allowed if 0 < allowed < np.inf else np.inf
+            if not schedule.stays_on_factors(
+                Progress(lagrangian.plain_value, error, share, unfinished, excess), descent.is_costly
+            ):
                 return
-            descent.suit_gap(monitor.objective - (-np.inf if bound is None else bound))
+            descent.suit_gap(gap)
             lagrangian.advance_blocks(schedule.penalty)
 
     def _newton_iterations(self, schedule: Schedule, may_perturb: bool) -> None:

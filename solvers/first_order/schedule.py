@@ -72,6 +72,11 @@ class Schedule:
         return int(self._steps * np.clip(needed, tuning.SHORTEST_SHARE, 1.0))
 
     @property
+    def is_early(self) -> bool:
+        """Whether no decision on this iteration depends on its bound."""
+        return self.is_cold and len(self._iterations) < tuning.EARLY_ITERATIONS
+
+    @property
     def has_stalled(self) -> bool:
         return self._stalled > tuning.PATIENCE
 

@@ -20,7 +20,7 @@ from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.arrow_matrix import ArrowMatrix
 from mtml_convex.solvers.first_order.blocks.block import AtomBlock, FactorJobs, HessianModel, Product
-from mtml_convex.solvers.first_order.blocks.task_metrics import LocalTaskMetrics, TaskMetrics, task_metrics
+from mtml_convex.solvers.first_order.blocks.task_metrics import TaskMetrics, task_metrics
 from mtml_convex.solvers.first_order.groups.group import (
     ComparisonTask,
     Evidence,
@@ -32,7 +32,6 @@ from mtml_convex.solvers.first_order.groups.group import (
 from mtml_convex.solvers.first_order.groups.grouping import comparison_group, placed, softmax_group, threshold_group
 from mtml_convex.solvers.first_order.groups.remote_group import RemoteGroup
 from mtml_convex.solvers.first_order.per_task.task_loss import PulledTriples
-from mtml_convex.solvers.first_order.simd import padded
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
@@ -40,9 +39,10 @@ from mtml_convex.solvers.first_order.workers import Workers
 class LossBlock(AtomBlock):
     """Hands the metrics to the group of all tasks, and carries its gradients back to the variables."""
 
-    def __init__(self, space: Space, term: Atom, metrics: TaskMetrics, group: TaskGroup) -> None:
+    def __init__(self, space: Space, term: Atom, metrics: TaskMetrics, group: TaskGroup, workers: Workers) -> None:
         super().__init__(space, term)
         self.group = group
+        self._workers = workers
         self._metrics = metrics
         self._metric = metrics.matrix
         self._summands = space.moving(self._metric)
@@ -58,32 +58,11 @@ class LossBlock(AtomBlock):
         return self._values
 
     def factor_jobs(self, factors: Values) -> FactorJobs | None:
-        summands = self._factored_summands
-        if not summands:
-            return None
-        if isinstance(self._metrics, LocalTaskMetrics):
-            return self._metrics.factor_jobs(factors, summands, self.group)
-        widths = [factors[name].shape[2] for name in summands]
-        dtype = factors[summands[0]].dtype
-        count, order = self._gradients.shape[:2]
-        if dtype == np.float64 and sum(widths) > 0.8 * order + 20:  # the matrices are then the cheaper way
-            return None
-        joined = np.zeros((count, order, padded(sum(widths), dtype)), dtype)
-        halves = []
-        start = 0
-        for name, width in zip(summands, widths, strict=True):
-            half = joined[:, :, start : start + width]
-            start = start + width
-            half[:] = factors[name]
-            halves.append((name, half))
-        return FactorJobs(self.group.factor_jobs(joined), halves)
+        return self._metrics.factor_jobs(factors, self.group, self._workers) if self._takes_factors else None
 
     @cached_property
-    def _factored_summands(self) -> list[str]:
-        """The metric's summands, if their factors side by side are a factor of what the tasks measure."""
-        multiples = self._metric.coefficients(()) or {}
-        free = [v.name for v, multiple in multiples.items() if multiple == 1 and v.name in self.space.variables]
-        return free if len(free) == len(self._metric.summands) and self.group.takes_factors() else []
+    def _takes_factors(self) -> bool:
+        return bool(self._metrics.factored_summands) and self.group.takes_factors()
 
     def add_gradient(self, factors: Floats, out: Floats) -> None:
         self._metrics.add_adjoint(self.times(factors, self._gradients), out)
@@ -148,7 +127,7 @@ class SoftmaxBlock(LossBlock):
         metrics = task_metrics(space)
         weights = term.weights(space.tasks).tolist()
         tasks = [SoftmaxTask(metrics.geometry(t, False), weight, term.sets[t]) for t, weight in enumerate(weights)]
-        super().__init__(space, term, metrics, placed(softmax_group, tasks, workers))
+        super().__init__(space, term, metrics, placed(softmax_group, tasks, workers), workers)
 
     def multipliers(self) -> dict[str, object]:
         return {self.name: self._metrics.as_multiplier(self._x, self._measured.copy())}
@@ -179,6 +158,7 @@ class ComparisonBlock(LossBlock):
             term,
             metrics,
             placed(threshold_group if self.moves_threshold else comparison_group, task_losses, workers),
+            workers,
         )
         self.has_dense_hessian = (
             self.has_dense_hessian and self._has_plain_summands and not space.problem.metric.is_local

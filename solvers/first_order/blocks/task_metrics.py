@@ -1,12 +1,15 @@
 """The map from the variables to what each task's loss measures with: one matrix, or a local metric's layers."""
 
-from itertools import pairwise
-from typing import cast
+from functools import cached_property
+from itertools import accumulate, pairwise
+from operator import call
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.data.distances import TaskMinorant
+from mtml_convex.formulations.maps.in_spans import InSpans
 from mtml_convex.formulations.maps.local import LocalMetric
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.numerics.arrays import Floats, Values
@@ -18,6 +21,14 @@ from mtml_convex.solvers.first_order.groups.group import TaskGroup
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry, LocalGeometry
 from mtml_convex.solvers.first_order.simd import padded
 from mtml_convex.solvers.first_order.space import Space
+from mtml_convex.solvers.first_order.workers import Workers
+
+
+class _Summand(NamedTuple):
+    """A matrix variable that the metric adds as it is, or as the tasks see it in their `spans`."""
+
+    name: str
+    spans: InSpans | None
 
 
 class TaskMetrics:
@@ -42,6 +53,47 @@ class TaskMetrics:
 
     def add_adjoint(self, gradients: Floats, out: Floats) -> None:
         self._space.add(out, self.matrix.pull_back(gradients))
+
+    @cached_property
+    def factored_summands(self) -> list[_Summand]:
+        """The summands of `matrix`, if their factors side by side are a factor of it; and otherwise none."""
+        summands = []
+        for outer in self.matrix.summands:
+            spans = outer if isinstance(outer, InSpans) else None
+            for inner in spans.whole.summands if spans else [outer]:
+                multiples = inner.coefficients(()) or {}
+                names = [variable.name for variable in multiples if variable.name in self._space.variables]
+                if not names or list(multiples.values()) != [1]:
+                    return []
+                summands.append(_Summand(names[0], spans))
+        return summands
+
+    def factor_jobs(self, factors: Values, group: TaskGroup, workers: Workers) -> FactorJobs | None:
+        """Hand each task its `factored_summands`' factors side by side, unless the matrices are the cheaper way."""
+        summands = self.factored_summands
+        ends = list(accumulate((factors[name].shape[2] for name, _ in summands), initial=0))
+        dtype = factors[summands[0].name].dtype
+        order = self._tasks.n_features
+        in_spans = any(spans for _, spans in summands)
+        is_wide = ends[-1] > (2 * order if in_spans else 0.8 * order + 20)
+        if is_wide and dtype.itemsize == 8 and not in_spans:
+            return None
+        joined = np.zeros((len(self._tasks), order, padded(ends[-1], dtype)), dtype)
+        parts = [joined[:, :, start:end] for start, end in pairwise(ends)]
+        for (name, spans), part in zip(summands, parts, strict=True):
+            part[:] = spans.restrict(factors[name]) if spans else factors[name]
+        halves = [(name, part) for (name, _), part in zip(summands, parts, strict=True)]
+        if not in_spans:
+            return FactorJobs(group.factor_jobs(joined), halves)
+
+        def job() -> float:
+            value = _through_matrices(group, joined) if is_wide else sum(workers.map(call, group.factor_jobs(joined)))
+            for place, (name, spans) in enumerate(summands):
+                if spans:
+                    halves[place] = (name, spans.extend(parts[place], len(factors[name]) == 1))
+            return value
+
+        return FactorJobs([job], halves)
 
     def add_roots(self, roots: Floats, hessian_model: HessianModel) -> None:
         hessian_model.add_roots(self.matrix, roots)
@@ -76,12 +128,15 @@ class LocalTaskMetrics(TaskMetrics):
     def add_adjoint(self, gradients: Floats, out: Floats) -> None:
         self._space.add(out, self._metric.pull_back(gradients))
 
-    def factor_jobs(self, factors: Values, summands: list[str], group: TaskGroup) -> FactorJobs | None:
-        """Hand each task a stack of factors of one width: first those of the base's `summands`, then the layers'.
+    def factor_jobs(self, factors: Values, group: TaskGroup, workers: Workers) -> FactorJobs | None:
+        """Hand each task a stack of factors of one width: first those of the base's summands, then the layers'.
 
         A wider factor of the base is cut into several. There are no jobs unless each part is a plain variable.
         """
         parts = self._metric.parts
+        summands = [name for name, spans in self.factored_summands if spans is None]
+        if len(summands) < len(self.factored_summands):
+            return None
         if any(part.variable.name not in factors or (part.factors != 1).any() for part in parts):
             return None
         dtype = factors[summands[0]].dtype
@@ -134,6 +189,14 @@ class LocalTaskMetrics(TaskMetrics):
         return {
             variable.name: views[variable.name].copy() for variable in self._metric.variables if variable.name in views
         }
+
+
+def _through_matrices(group: TaskGroup, factors: Floats) -> float:
+    """The group's value at Y Yᵀ, where Y has more columns than rows. Y is overwritten with half the gradient in it."""
+    metrics = symmetrise(np.asarray(factors @ factors.mT, np.float64))
+    measurement = group.measure(metrics, np.zeros(len(factors)))
+    factors[:] = measurement.gradients.astype(factors.dtype, copy=False) @ factors
+    return float(measurement.values.sum())
 
 
 def task_metrics(space: Space) -> TaskMetrics:
