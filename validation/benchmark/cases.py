@@ -70,7 +70,7 @@ def all_cases(data: Instances) -> dict[str, Case]:
         medium = partial(data.isolet, *SIZES["medium"])
         gammas = np.geomspace(first, last, 10).tolist()
         cases[f"path/{first}-{last}"] = path(medium, F.mt_lmnn, "gamma", gammas)
-    for name, tasks, count in (("path/wine", data.cultivars, 113), ("path/isolet", data.spoken_letters, 63)):
+    for name, tasks, count in (("path/wine", data.cultivars, 117), ("path/isolet", data.spoken_letters, 63)):
         ridges = [1e4 * 0.9**i for i in range(count)]
         huber = partial(ridged_triplets, shape="huber", width=0.05)
         cases[name] = path(tasks, ridged_triplets, "ridge", ridges, tol=1e-6)
