@@ -90,7 +90,8 @@ def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, f
         if not pool.cluster:
             interior.attempt(monitor, candidates, certificate, predictor)
         if monitor.status is None:
-            (run := OuterLoop(monitor, candidates, certificate, pool)).finish()
+            run = OuterLoop(monitor, candidates, certificate, pool)
+            run.finish(None if pool.cluster else interior.Finisher(monitor, candidates, certificate))
         if monitor.status is None and not pool.cluster:
             interior.take_over(monitor, candidates, certificate)
         if predictor:

@@ -29,6 +29,7 @@ from mtml_convex.solvers.first_order.schedule import Progress, Schedule
 from mtml_convex.solvers.first_order.settling import Settling
 from mtml_convex.solvers.first_order.start import choose_start
 from mtml_convex.solvers.first_order.workers import Workers
+from mtml_convex.solvers.interior.driver import Finisher
 from mtml_convex.solvers.reductions.perturbation import Perturb
 
 
@@ -41,7 +42,7 @@ class OuterLoop:
         self._settling = Settling(monitor.problem)
         self._last_bound: tuple[float | None, Multipliers] = None, {}
 
-    def finish(self) -> None:
+    def finish(self, finisher: Finisher | None) -> None:
         lagrangian = self._lagrangian
         monitor = self._monitor
         options = self._monitor.options
@@ -64,7 +65,7 @@ class OuterLoop:
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
         if on_factors:
-            self._factored_iterations(schedule)
+            self._factored_iterations(schedule, finisher)
             if monitor.status is not None or not np.isfinite(lagrangian.value):
                 return
             lagrangian.advance(schedule.penalty, schedule.rho)
@@ -89,7 +90,7 @@ class OuterLoop:
         lagrangian.penalise_cones(schedule.rho)
         self._newton_iterations(schedule, may_perturb=False)
 
-    def _factored_iterations(self, schedule: Schedule) -> None:
+    def _factored_iterations(self, schedule: Schedule, finisher: Finisher | None) -> None:
         lagrangian = self._lagrangian
         monitor = self._monitor
         descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
@@ -104,6 +105,8 @@ class OuterLoop:
             if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
                 self._offer_sharpened(multipliers)
             if self._step():
+                return
+            if finisher and finisher.ends_solve(lagrangian.space.views(lagrangian.x), multipliers, error):
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound

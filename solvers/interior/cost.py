@@ -26,6 +26,7 @@ _STEP_OVERHEAD = 5e6
 _TASK_OVERHEAD = 2e6
 _PER_COMPARISON = 1500
 _PER_SCATTERED_ENTRY = 100
+_PER_LISTED = 1500  # for all the passes of a solve over a comparison outside the working set
 
 # The augmented Lagrangian method takes so many passes over the data for each cube of the digits asked for.
 _PASSES = 5
@@ -34,6 +35,7 @@ _PASS_PER_COMPARISON = 20
 # It takes so many times more where the program is nearly a linear one, and where it has stalled.
 _POLYHEDRAL = 20.0
 STALLED = 30.0
+AFTER_FIRST_DIGITS = 0.7  # the share of its work that is left once it has nearly three digits
 _COMPARISONS_PER_UNKNOWN = 20  # with more, their corners smooth each other out
 _LEAST_MASS = 4.0
 _MOST_MASS = 100.0
@@ -78,6 +80,10 @@ def first_order_work(program: Program, comparisons: int, digits: float) -> float
     vectors = sum(int(np.prod(v.shape(tasks))) for v in program.primary.values() if not v.is_matrix)
     one_pass = _PASS_OVERHEAD + _PASS_PER_COMPARISON * comparisons + 4 * (rows + vectors) * tasks.n_features**2
     return _PASSES * digits**3 * one_pass
+
+
+def listing_work(comparisons: int) -> float:
+    return _PER_LISTED * comparisons
 
 
 def least_step_work(program: Program) -> float:

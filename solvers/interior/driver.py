@@ -16,6 +16,7 @@ from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.working_set import Partition
 from mtml_convex.solvers.interior import cost
 from mtml_convex.solvers.interior.atoms import UnsuitableError, has_ramps, read_atoms
@@ -26,7 +27,7 @@ from mtml_convex.solvers.interior.losses import ListedLoss, ReducedLoss
 from mtml_convex.solvers.interior.maps import MetricMap
 from mtml_convex.solvers.interior.method import InteriorPoint
 from mtml_convex.solvers.interior.newton import ArrowSystem, NewtonSystem, WoodburySystem
-from mtml_convex.solvers.interior.prediction import Prediction, Predictor
+from mtml_convex.solvers.interior.prediction import Prediction, Predictor, of_cones_and_constraints
 from mtml_convex.solvers.interior.screening import Screening
 from mtml_convex.solvers.interior.starts import even_point
 
@@ -39,6 +40,8 @@ _FUTILE = 1e-3  # and that from which no further step can help
 _INACTIVE = -0.05  # the residual below which a multiplier is only the barrier's
 _FIRST_GAP = 15.0  # of a cold start, against its objective
 _MOST_BARRIER_WEIGHT = 10.0
+_FINISHING_ERROR = 2e-3  # of the objective, from which an iterate predicts which comparisons matter
+_ERROR_PER_CHANGE = 0.3  # of an iterate, against how far its iteration moved it
 
 
 def attempt(
@@ -56,6 +59,31 @@ def take_over(monitor: Monitor[Program], candidates: Candidates, certificate: Ce
         _solve_if_cheaper(monitor, candidates, certificate, None, cost.STALLED)
 
 
+class Finisher:
+    """Follows the iterates of the augmented Lagrangian method, whose last digits come slowly.
+
+    From the first that is near the optimum it takes interior-point steps, if those should be the quicker.
+    """
+
+    def __init__(self, monitor: Monitor[Program], candidates: Candidates, certificate: Certificate) -> None:
+        self._solve = (monitor, candidates, certificate)
+        self._last: Values | None = None
+        self._has_tried = False
+
+    def ends_solve(self, values: Values, multipliers: Multipliers, error: float) -> bool:
+        """Take an iterate whose objective is about `error` from the optimum, and say whether the solve has ended."""
+        monitor = self._solve[0]
+        last = self._last
+        self._last = values
+        if last is None or self._has_tried or not error < _FINISHING_ERROR * abs(monitor.objective):
+            return False
+        self._has_tried = True
+        still_wrong = {name: _ERROR_PER_CHANGE * (value - last[name]) for name, value in values.items()}
+        prediction = Prediction(values, of_cones_and_constraints(monitor.problem, multipliers), still_wrong)
+        _solve_if_cheaper(*self._solve, prediction, cost.AFTER_FIRST_DIGITS)
+        return monitor.status is not None
+
+
 def _solve_if_cheaper(
     monitor: Monitor[Program],
     candidates: Candidates,
@@ -70,6 +98,7 @@ def _solve_if_cheaper(
         return
     counts = np.sum([[comparisons.count for comparisons in atom.sets] for atom in losses], axis=0)
     budget = difficulty * cost.first_order_work(program, int(counts.sum()), options.digits)
+    budget -= cost.listing_work(int(counts.sum()))
     if not 0 < counts.sum() <= cost.MOST_COMPARISONS or cost.least_step_work(program) > budget / cost.WARM_STEPS:
         return
     # Rounding can end the steps, at a tolerance that is too fine.

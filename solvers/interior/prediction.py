@@ -8,6 +8,7 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.core.monitor import Monitor
+from mtml_convex.solvers.core.multipliers import Multipliers
 
 
 class Prediction(NamedTuple):
@@ -63,10 +64,14 @@ class Predictor:
             self._solutions = []
             return
         values = {name: np.asarray(monitor.values[name]) for name in program.primary}
-        names = (program.primary.keys() | program.constraints.keys()) & monitor.multipliers.keys()
-        multipliers = {name: np.asarray(monitor.multipliers[name]) for name in names}
+        multipliers = of_cones_and_constraints(program, monitor.multipliers)
         self._error = self._predicted and _combined(1.0, values, -1.0, self._predicted)
         self._solutions = [*self._solutions[-1:], _Solution(_position(program), values, multipliers)]
+
+
+def of_cones_and_constraints(program: Program, multipliers: Multipliers) -> Values:
+    names = (program.primary.keys() | program.constraints.keys()) & multipliers.keys()
+    return {name: np.asarray(multipliers[name]) for name in names}
 
 
 def _position(program: Program) -> Floats:
