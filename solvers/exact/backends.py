@@ -29,6 +29,7 @@ from mtml_convex.solvers.exact.settings import Settings, merged
 from mtml_convex.solvers.exact.size import Size
 from mtml_convex.solvers.exact.translation import Translation
 
+_MOST_SIMPLICIAL_ORDER = 16  # of PSD cones, whose dense blocks are too small for Clarabel's supernodal factors to pay
 _COPT_UNSTARTED = 0
 #: The verdict of a solver that a limit stopped before it had any point.
 STOPPED = "stopped_without_a_point"
@@ -148,6 +149,8 @@ def _licence_errors(solver: str) -> Iterator[None]:
 
 class _Clarabel(Backend):
     def call(self, translation: Translation, compiled: CompiledProblem, settings: Settings) -> tuple[RawAnswer, bool]:
+        if 0 < max(compiled.data["dims"].psd, default=0) <= _MOST_SIMPLICIAL_ORDER:
+            settings = {"direct_solve_method": "qdldl", **settings}
         return call_clarabel(compiled.data, settings, bool(settings.pop("verbose", False)))
 
 

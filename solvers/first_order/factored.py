@@ -81,7 +81,8 @@ class FactoredDescent:
         self._out_of_time = out_of_time
         self._scale = tuning.LBFGS_SCALE
         self._is_large = max(lagrangian.space.orders.values()) >= tuning.LARGE_ORDER
-        self._dtype = np.float32 if self._is_large else np.float64
+        is_tall = max(len(task.rows) for task in lagrangian.space.tasks) >= tuning.SINGLE_ROWS
+        self._dtype = np.float32 if self._is_large or is_tall else np.float64
         self._error = 0.0
         self._gap = np.inf
         self._at: tuple[Floats | None, dict[str, Floats]] = None, {}

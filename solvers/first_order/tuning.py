@@ -83,6 +83,7 @@ LONG_VECTOR = 200_000  # from this length the pairs far outgrow the cache,
 SHORT_MEMORY = 7  # and only so many are kept
 VALUE_NOISE = 8  # times the precision: a change in the value that may be rounding alone
 LARGE_ORDER = 32  # from which products outweigh the calls, so that single precision and a lower rank pay
+SINGLE_ROWS = 200  # in a task, from which single precision pays at any order
 SINGLE_ERROR = 0.03  # share of the gap by which single precision may err in the value
 LBFGS_TRIALS = 8  # of the backtracking line search
 LBFGS_ARMIJO = 1e-4  # any descent will do, since each trial costs as much as a step
