@@ -12,6 +12,7 @@ from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.first_order.lbfgs import LBFGS
 from mtml_convex.solvers.first_order.newton import Newton
 from mtml_convex.solvers.first_order.workers import workers
+from mtml_convex.solvers.interior import cost
 from tests.support import ROUNDING, base_data, known_cases, known_problem, shared_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -69,9 +70,10 @@ def test_a_stop_warns_and_gives_a_true_gap(problem, options, status):
     assert_true_gap(result, mc.solve(problem, tol=1e-8).objective)
 
 
-@pytest.mark.parametrize(("stepper", "steps"), [(LBFGS, 30), (Newton, 1)])
+@pytest.mark.parametrize(("stepper", "steps"), [(LBFGS, 60), (Newton, 1)])
 def test_ctrl_c_in_mid_step_gives_back_the_best_point(problem, stepper, steps, monkeypatch):
     optimum = mc.solve(problem, tol=1e-8).objective
+    monkeypatch.setattr(cost, "MOST_COMPARISONS", 0)  # or interior-point steps would finish
     step = stepper.step
     calls = iter(range(steps))
 
