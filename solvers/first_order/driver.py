@@ -91,7 +91,7 @@ def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, f
             interior.attempt(monitor, candidates, certificate, predictor)
         if monitor.status is None:
             run = OuterLoop(monitor, candidates, certificate, pool)
-            run.finish(None if pool.cluster else interior.Finisher(monitor, candidates, certificate))
+            run.finish()
         if monitor.status is None and not pool.cluster:
             interior.take_over(monitor, candidates, certificate)
         if predictor:

@@ -35,6 +35,7 @@ from mtml_convex.solvers.reductions.perturbation import Perturb
 
 class OuterLoop:
     def __init__(self, monitor: Monitor, candidates: Candidates, certificate: Certificate, pool: Workers) -> None:
+        self._finisher = None if pool.cluster else Finisher(monitor, candidates, certificate)
         self._monitor = monitor
         self._candidates = candidates
         self._certificate = certificate
@@ -42,7 +43,7 @@ class OuterLoop:
         self._settling = Settling(monitor.problem)
         self._last_bound: tuple[float | None, Multipliers] = None, {}
 
-    def finish(self, finisher: Finisher | None) -> None:
+    def finish(self) -> None:
         lagrangian = self._lagrangian
         monitor = self._monitor
         options = self._monitor.options
@@ -65,7 +66,7 @@ class OuterLoop:
         lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
         lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
         if on_factors:
-            self._factored_iterations(schedule, finisher)
+            self._factored_iterations(schedule)
             if monitor.status is not None or not np.isfinite(lagrangian.value):
                 return
             lagrangian.advance(schedule.penalty, schedule.rho)
@@ -90,7 +91,7 @@ class OuterLoop:
         lagrangian.penalise_cones(schedule.rho)
         self._newton_iterations(schedule, may_perturb=False)
 
-    def _factored_iterations(self, schedule: Schedule, finisher: Finisher | None) -> None:
+    def _factored_iterations(self, schedule: Schedule) -> None:
         lagrangian = self._lagrangian
         monitor = self._monitor
         descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
@@ -104,9 +105,7 @@ class OuterLoop:
             is_far = schedule.is_early and error > tuning.HOPELESS_ERROR * allowed
             if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
                 self._offer_sharpened(multipliers)
-            if self._step():
-                return
-            if finisher and finisher.ends_solve(lagrangian.space.views(lagrangian.x), multipliers, error):
+            if self._step() or self._is_finished_from(lagrangian.x, multipliers, error):
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
@@ -135,9 +134,9 @@ class OuterLoop:
             objective = self._offer(x, multipliers)
             allowed = monitor.options.allowance(min(monitor.objective, objective))
             self._certify(newton, allowed, multipliers)
-            if self._step():
-                return
             error = abs(objective - lagrangian.plain_value)
+            if self._step() or self._is_finished_from(x, multipliers, error):
+                return
             unproven += error + lagrangian.movement <= tuning.SETTLED_SHARE * allowed
             if may_perturb and unproven >= tuning.UNPROVEN_ITERATIONS:
                 return
@@ -156,6 +155,10 @@ class OuterLoop:
             monitor.offer_bound(bound, multipliers, overrule=bool(monitor.problem.open_constraints))
             return monitor.step()
         return monitor.step(self._settling.has_waited_enough)
+
+    def _is_finished_from(self, x: Floats, multipliers: Multipliers, error: float) -> bool:
+        finisher = self._finisher
+        return finisher is not None and finisher.ends_solve(self._lagrangian.space.views(x), multipliers, error)
 
     def _offer_start(self, x: Floats) -> float:
         """Offer the point, and give the seconds that its evaluation took."""

@@ -70,7 +70,7 @@ def test_a_stop_warns_and_gives_a_true_gap(problem, options, status):
     assert_true_gap(result, mc.solve(problem, tol=1e-8).objective)
 
 
-@pytest.mark.parametrize(("stepper", "steps"), [(LBFGS, 60), (Newton, 1)])
+@pytest.mark.parametrize(("stepper", "steps"), [(LBFGS, 20), (Newton, 1)])
 def test_ctrl_c_in_mid_step_gives_back_the_best_point(problem, stepper, steps, monkeypatch):
     optimum = mc.solve(problem, tol=1e-8).objective
     monkeypatch.setattr(cost, "MOST_COMPARISONS", 0)  # or interior-point steps would finish
