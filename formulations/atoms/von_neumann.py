@@ -105,7 +105,8 @@ class VonNeumann(MatrixTerm, Atom):
         first = _Spectrum(point[self.A])
         second = _Spectrum(point[self.B])
         in_first = self.weights(point.tasks)[:, None, None] * (first.log - second.log)
-        return Minorant.linear(self.A, in_first, point.tasks) + self._in_second(first.matrices, second, point.tasks)
+        in_second = self._in_second(first.matrices, second, first.reach + second.reach, point.tasks)
+        return Minorant.linear(self.A, in_first, point.tasks) + in_second
 
     def conjugate_map(self, fixed: Point) -> Conjugate | None:
         def whole(side: Affine) -> bool:
@@ -134,9 +135,9 @@ class VonNeumann(MatrixTerm, Atom):
         if exponents.max() > _LARGEST_EXPONENT:
             return -np.inf
         # The gradient in A cancels only to the precision of the logarithms.
-        reach = np.abs(exponents).max(axis=1) + np.abs(second.log).sum(axis=2).max(axis=1)
+        reach = np.abs(exponents).max(axis=1) + second.reach
         left = Minorant(size=float(weights @ (reach * np.exp(exponents).sum(axis=1))))
-        return self._in_second(compose(np.exp(exponents), vectors), second, point.tasks) + left
+        return self._in_second(compose(np.exp(exponents), vectors), second, reach, point.tasks) + left
 
     def _least_over_second(self, gradients: Gradients, point: Point, multiplier: object) -> Minorant | float:
         """The least of D(P, B) + ⟨gradient, B⟩ over B, for a given prior P."""
@@ -152,7 +153,7 @@ class VonNeumann(MatrixTerm, Atom):
         second = _Spectrum(self.tangent_point(point, multiplier)[self.B])
         whiten = _Spectrum(shifted).power(-0.5)
         pushed = symmetrise(second.log_derivative(prior))
-        pushed += ROUNDING * (np.abs(prior).sum(axis=2).max(axis=1) / second.least)[:, None, None] * identity
+        pushed += ROUNDING * (_norms(prior) / second.least)[:, None, None] * identity
         largest = 1 / np.linalg.eigvalsh(whiten @ pushed @ whiten)[:, -1:, None]
         c = next((c for share in _SHORT_BY if is_psd(shifted - (c := (1 - share) * largest) * pushed)), None)
         if c is None:
@@ -166,19 +167,28 @@ class VonNeumann(MatrixTerm, Atom):
             float(products.sum()), size=float(np.abs(products).sum() + (weights[:, None, None] * np.abs(prior)).sum())
         )
 
-    def _in_second(self, first: Floats, second: "_Spectrum", tasks: Tasks) -> Minorant:
+    def _in_second(self, first: Floats, second: "_Spectrum", reach: Floats, tasks: Tasks) -> Minorant:
+        """The tangent's part in B. `reach` is the size of the logarithms, to whose precision `first` is known.
+
+        Dlog_B preserves the order of matrices and maps I to B⁻¹. So an error of norm e in `first` changes the gradient
+        by at most e B⁻¹, which is large only where B is small and costs the bound little.
+        """
         weights = self.weights(tasks)
-        # The derivative magnifies the rounding of `first` by one over the least eigenvalue.
-        level = 1 - ROUNDING * (1 + np.abs(first).sum(axis=-1).max(axis=-1) / second.least)
-        gradient = weights[:, None, None] * (
-            level[:, None, None] * np.eye(first.shape[-1]) - second.log_derivative(first)
-        )
+        error = (ROUNDING + 2 * EPSILON * reach) * _norms(first)
+        derivative = second.log_derivative(first) + error[:, None, None] * second.power(-1.0)
+        level = 1 - ROUNDING * (1 + _norms(derivative))
+        gradient = weights[:, None, None] * (level[:, None, None] * np.eye(first.shape[-1]) - derivative)
         return Minorant.linear(self.B, gradient, tasks) + Minorant(size=float((weights * second.trace).sum()))
 
     def latex(self) -> str:
         a = self.A.bracketed()
         b = self.B.bracketed()
         return rf"\operatorname{{tr}}\big({a} \log {a} - {a} \log {b} - {a} + {b}\big)"
+
+
+def _norms(matrices: Floats) -> Floats:
+    """The largest absolute row sums, which are at least the spectral norms of symmetric matrices."""
+    return np.abs(matrices).sum(axis=-1).max(axis=-1)
 
 
 def _clipped_below(power: Floats, log: Floats) -> Floats:
@@ -215,6 +225,7 @@ class _Spectrum:
         self.least = self._values[:, 0]
         self.trace = self._values.sum(axis=1)
         self.log = compose(np.log(self._values), self._vectors)
+        self.reach = _norms(self.log)
 
     def power(self, exponent: float) -> Floats:
         return compose(self._values**exponent, self._vectors)

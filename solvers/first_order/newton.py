@@ -38,6 +38,7 @@ class Newton:
         # Steps since all pairs were last searched, and how many may pass between searches.
         self._unchecked = 0
         self._interval = 1
+        self._longest_interval = tuning.NEWTON_INTERVAL
 
     def minimise(self, looseness: float) -> int:
         """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
@@ -57,7 +58,7 @@ class Newton:
         direction = self._finder.find(self._damping, tuning.NEWTON_ACCURACY)
         length, change = self._search(direction.step)
         if not length:
-            return self._finder.use_double_precision()
+            return self._started_misled(value) or self._finder.use_double_precision()
         # The curvature that the step met, beyond what the Hessian knew of, is what the damping should have been.
         met = by_item(direction.step * change)
         missing = (met - direction.curvatures) / np.maximum(direction.squares, 1e-300)
@@ -120,8 +121,21 @@ class Newton:
             self._interval = 1
             return True
         self._unchecked = 0
-        self._interval = min(2 * self._interval, tuning.NEWTON_INTERVAL)
+        self._interval = min(2 * self._interval, self._longest_interval)
         return False
+
+    def _started_misled(self, before: float) -> bool:
+        """After a failed line search, whether its start had been undervalued by a working set that was out of date.
+
+        The same unchecked step would then be taken and undone again and again, so from now on fewer go unchecked.
+        """
+        lagrangian = self._lagrangian
+        rounding = tuning.ROUNDING * (abs(before) + abs(lagrangian.plain_value))
+        if self._longest_interval == 1 or not rounding < lagrangian.value - before < np.inf:
+            return False
+        self._longest_interval = max(self._interval // 2, 1)
+        self._interval = 1
+        return True
 
 
 def _between(low: _Trial, high: _Trial) -> float:

@@ -15,6 +15,7 @@ If no ridge makes the dual point strictly feasible, the last ones solve a pertur
 import numpy as np
 
 from mtml_convex.formulations.numerics.arrays import Floats, Values
+from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.candidates import Candidates
 from mtml_convex.solvers.core.monitor import Monitor
@@ -67,9 +68,12 @@ class OuterLoop:
         lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
         if on_factors:
             self._factored_iterations(schedule)
-            if monitor.status is not None or not np.isfinite(lagrangian.value):
+            if monitor.status is not None:
                 return
-            lagrangian.advance(schedule.penalty, schedule.rho)
+            if self._has_diverged:
+                schedule = self._restart(monitor.problem, monitor.values or start)
+            else:
+                lagrangian.advance(schedule.penalty, schedule.rho)
         else:
             lagrangian.penalise_cones(schedule.rho)
         self._newton_iterations(schedule, may_perturb=self._certificate.has_restricted_domain)
@@ -82,14 +86,31 @@ class OuterLoop:
 
     def _perturbed_iterations(self, best: Values) -> None:
         monitor = self._monitor
-        before = self._lagrangian
         problem = Perturb(best, monitor.options.allowance(monitor.objective)).apply(monitor.problem).program
+        self._newton_iterations(self._restart(problem, best), may_perturb=False)
+
+    @property
+    def _has_diverged(self) -> bool:
+        """Whether the iterates have overflowed, or run so far off that their multipliers would only mislead."""
+        lagrangian = self._lagrangian
+        if not np.isfinite(lagrangian.value):
+            return True
+        size = max(abs(self._monitor.history[0].objective), lagrangian.size)
+        return not abs(lagrangian.plain_value) <= tuning.DIVERGED * size
+
+    def _restart(self, problem: Program, best: Values) -> Schedule:
+        """Set up Newton's method on this program. It goes on from the last iterate, or afresh from the best point."""
+        before = self._lagrangian
+        is_cold = self._has_diverged
         self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.forms, before.workers)
-        schedule = Schedule(False, False, problem.tasks.n_features)
+        schedule = Schedule(is_cold, False, problem.tasks.n_features)
         lagrangian.size = before.size
-        lagrangian.begin(before.x, before.multipliers(), schedule.penalty)
+        if is_cold:
+            lagrangian.begin(lagrangian.space.flatten(best), None, schedule.penalty)
+        else:
+            lagrangian.begin(before.x, before.multipliers(), schedule.penalty)
         lagrangian.penalise_cones(schedule.rho)
-        self._newton_iterations(schedule, may_perturb=False)
+        return schedule
 
     def _factored_iterations(self, schedule: Schedule) -> None:
         lagrangian = self._lagrangian
@@ -97,7 +118,7 @@ class OuterLoop:
         descent = FactoredDescent(lagrangian, self._is_out_of_time, schedule.is_cold)
         while True:
             late_gain = descent.minimise(schedule.steps, schedule.shifts)
-            if not np.isfinite(lagrangian.value):  # the iterates have overflowed, and another solver may go on
+            if not np.isfinite(lagrangian.value):
                 return
             multipliers = lagrangian.multipliers()
             error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
@@ -105,7 +126,7 @@ class OuterLoop:
             is_far = schedule.is_early and error > tuning.HOPELESS_ERROR * allowed
             if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
                 self._offer_sharpened(multipliers)
-            if self._step() or self._is_finished_from(lagrangian.x, multipliers, error):
+            if self._step() or self._has_diverged or self._is_finished_from(lagrangian.x, multipliers, error):
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
@@ -141,6 +162,8 @@ class OuterLoop:
             if may_perturb and unproven >= tuning.UNPROVEN_ITERATIONS:
                 return
             schedule.follow_newton(steps, lagrangian.plain_value, error, lagrangian.movement, allowed)
+            for block in lagrangian.blocks:
+                block.raise_barrier(schedule.barrier_gap)
             lagrangian.advance(schedule.penalty, schedule.rho)
 
     def _step(self) -> bool:

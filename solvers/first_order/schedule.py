@@ -33,6 +33,8 @@ class Schedule:
 
     Attributes:
         looseness: How large the gradient may stay in a Newton iteration, beside the multipliers' movement.
+        barrier_gap: What a further weight on any barrier may cost the objective. Newton's method crawls along a
+            barrier of little weight, so once it has run out of steps it follows the central path.
         shifts: Whether the multipliers also move within an outer iteration over factors.
     """
 
@@ -42,6 +44,7 @@ class Schedule:
         self.is_cold = is_cold
         self.looseness = max(tuning.LOOSENESS)
         self.shifts = not is_cold
+        self.barrier_gap = 0.0
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
         self._level, self._steps = starts["cold" if is_cold else "warm"]
         self._level = max(self._level, tuning.TALL_LEVEL) if is_tall else self._level
@@ -122,6 +125,11 @@ class Schedule:
         raises_penalty = not fell and steps <= tuning.EASY_STEPS and error > tuning.LARGE_ERROR * allowed
         change = -1 if steps > tuning.HARD_STEPS else int(raises_penalty)
         self._level = float(np.clip(self._level + change, *tuning.LEVELS))
+        (first, factor, last) = tuning.BARRIER_PATH
+        if self.barrier_gap:
+            self.barrier_gap = max(factor * self.barrier_gap, last * allowed)
+        elif steps >= tuning.NEWTON_STEPS:
+            self.barrier_gap = max(first * abs(plain), allowed)
 
     def _crawls(self) -> bool:
         """Whether the Lagrangian keeps falling at the same pace while nothing is proven."""

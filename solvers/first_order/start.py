@@ -1,6 +1,6 @@
 """Where the solver starts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,11 +22,15 @@ from mtml_convex.solvers.first_order.space import Space
 
 _RESCALINGS = 4
 
+#: A metric for each scale.
+Family = Callable[[float], Floats]
+
 
 class _Trial(NamedTuple):
     is_infeasible: bool
     estimate: float
-    metric: Floats
+    family: Family
+    scale: float
     x: Floats
 
     def rank(self) -> tuple[bool, float]:
@@ -47,24 +51,24 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
     summands = sorted(space.moving(base), key=lambda part: (not part.is_psd, part.per_task))
     orders = [summands, summands[::-1]] if space.problem.constraints and len(summands) > 1 else [summands]
 
-    def trial(metric: Floats, order: list[Affine]) -> _Trial:
-        x = with_best_centres(space, space.flatten(_values(space, metric, order) | projected))
+    def trial(family: Family, scale: float, order: list[Affine]) -> _Trial:
+        x = with_best_centres(space, space.flatten(_values(space, family(scale), order) | projected))
         feasible = feasibility.restored(space.views(x), tighten=True)
         if feasible is not None and monitor.values is None:  # to fall back on, should there be no time for more
             monitor.offer_point(feasible, np.inf)
         if monitor.values is not None and monitor.seconds_left <= 0:
-            return _Trial(feasible is None, np.inf, metric, x)
+            return _Trial(feasible is None, np.inf, family, scale, x)
         estimate = lagrangian.estimated_value(x if feasible is None else space.flatten(feasible))
-        return _Trial(feasible is None, np.inf if np.isnan(estimate) else estimate, metric, x)
+        return _Trial(feasible is None, np.inf if np.isnan(estimate) else estimate, family, scale, x)
 
-    def best_trial(metrics: Iterable[Floats]) -> _Trial:
-        return min((trial(metric, order) for metric in metrics for order in orders), key=_Trial.rank)
+    def best_trial(families: Iterable[Family], scale: float) -> _Trial:
+        return min((trial(family, scale, order) for family in families for order in orders), key=_Trial.rank)
 
-    best = best_trial(chain([np.eye(space.tasks.n_features)], _fitted_metrics(lagrangian, monitor)))
+    best = best_trial(chain([np.eye(space.tasks.n_features).__mul__], _fitted_metrics(lagrangian, monitor)), 1.0)
     for factor in (0.5, 2.0):
         unscaled = best
         for _ in range(_RESCALINGS):
-            scaled = best_trial([factor * best.metric])
+            scaled = best_trial([best.family], factor * best.scale)
             if not scaled.rank() < best.rank():
                 break
             best = scaled
@@ -73,8 +77,8 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
     return best.x
 
 
-def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats]:
-    """The identity, and a discriminant metric, scaled to put near pairs at a distance that suits the loss."""
+def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Family]:
+    """The identity and a discriminant metric, by scale. At 1 they put near pairs at a distance that suits the loss."""
     scatters = (
         None if monitor.seconds_left <= 0 else next(filter(None, (p.scatters() for p in lagrangian.blocks)), None)
     )
@@ -83,7 +87,10 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats
     near, distance, covariance = (stack.mean(axis=0) for stack in scatters)
     if not np.trace(near) > 0:
         return
-    yield np.eye(len(near)) * distance / np.trace(near)
+    yield (np.eye(len(near)) * distance / np.trace(near)).__mul__
+    if any(atom.is_bregman for atom in lagrangian.space.problem.terms.values()):
+        # A divergence keeps a feature that hardly varies near the prior, and Newton's method is slow to get there.
+        yield lambda scale: np.diag(1 / (1 + np.diag(near) * len(near) / (scale * distance)))
     in_spans = isinstance(lagrangian.space.tasks, TaskSpans)  # the tasks' coordinates then have nothing in common
     if in_spans or not monitor.has_time_for(3 * seconds_to_decompose(len(near))):
         return
@@ -92,7 +99,7 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Floats
     floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))
     ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)
     metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** 2, directions) / scale
-    yield metric * distance / np.vdot(metric, near)
+    yield (metric * distance / np.vdot(metric, near)).__mul__
 
 
 def _values(space: Space, metric: Floats, summands: list[Affine]) -> dict[str, Floats]:

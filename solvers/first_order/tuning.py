@@ -6,6 +6,7 @@ An iteration is an outer iteration, and a step is one of the inner minimisation.
 
 # The outer loop
 OUTER_ITERATIONS = 200  # the default `max_iter`
+DIVERGED = 1e4  # a Lagrangian so many times the size of the first objective has run off
 PATIENCE = 15  # Newton iterations without progress before giving up
 PROGRESS = 0.9  # progress is an error below this share of the least so far,
 NEGLIGIBLE = 0.01  # and above this share of the tolerance
@@ -144,6 +145,7 @@ ENVELOPE_AS_CONE = 20  # a factor on the penalty of a prox that stands for a con
 CURVED_PENALTY = 4  # a curved shape's σ against its gradient per residual: well above the shape's curvature
 MATRIX_INEQUALITY_PENALTY = 5  # a factor on its penalty, since a violation costs a move towards the Slater point
 RESOLVED_PENALTY = 1e9  # times the atom's curvature: beyond, what a prox takes off is lost in rounding
+BARRIER_PATH = (1e-2, 0.25, 0.1)  # its first gap in objectives, its factor in an iteration, and its last in tolerances
 GRADED_CENTRE = 1e3  # a divergence's centre whose mean eigenvalue is so many times its least is too soft at the mean
 CONSTRAINED_PROX_PENALTY = 10  # that of a prox under a constraint, in units of the bound over the operand's square
 BOOST = 3  # a factor on the penalty of a prox or a constraint that holds the iterations back,

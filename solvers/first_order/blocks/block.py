@@ -215,6 +215,10 @@ class Block(ABC):
     def balance(self, total: float) -> None:  # noqa: B027
         """Between outer iterations, set the block's movement against the `total` of all."""
 
+    def raise_barrier(self, gap: float) -> None:
+        """If the block is a barrier, give it the further weight that moves the minimiser's objective by `gap`."""
+        return
+
     def update_multipliers(self) -> None:  # noqa: B027
         """Centre the envelope on its current multipliers."""
 

@@ -60,6 +60,9 @@ class DivergenceBlock(AtomBlock):
         #: The multiplier and the penalty, both divided by the weight.
         self._old = np.zeros((len(self._weights), *self._identity.shape))
         self._kappa = np.ones((1, 1))
+        #: A given A makes the term a barrier for B. It counts so many times, and these constants keep its level.
+        self._multiples = np.ones((len(self._weights), 1, 1))
+        self._offsets = np.zeros(len(self._weights))
 
     def measure(self, x: Floats) -> Floats:
         point = self.space.point(x)
@@ -79,7 +82,7 @@ class DivergenceBlock(AtomBlock):
             self._a = omega / kappa
             logs = np.where(omega < 1, z - omega, np.log(np.maximum(omega, 1.0) / kappa))
         else:
-            self._a, self._of_a = np.linalg.eigh(first)
+            self._a, self._of_a = np.linalg.eigh(first := self._multiples * first)
             logs = np.log(np.maximum(self._a, 1e-300))
         image = compose(self._a, self._of_a)
         self._new = compose(logs, self._of_a) - log_second
@@ -92,7 +95,7 @@ class DivergenceBlock(AtomBlock):
         values = (self._new * first).sum(axis=(1, 2)) - self._a.sum(axis=1) + b.sum(axis=1)
         if self._moves:
             self.movements = self._weights * np.square(self._new - self._old).sum(axis=(1, 2)) / kappa[:, 0] / 2
-        return self._weights * values - self.movements
+        return self._weights * values + self._offsets - self.movements
 
     def exact_value(self, x: Floats) -> float:
         return self._term.weighted_value(self.space.point(x))
@@ -109,20 +112,23 @@ class DivergenceBlock(AtomBlock):
         bends = np.where(close, -0.5 / b[:, :, None] ** 2, (1 / b[:, :, None] - gradients) / apart) * image
         operand_gradients = gradients * image
         kappa = self._kappa[:, :, None]
-        rotation = of_b.mT @ self._of_a
-        response = 1 / (log_differences(np.maximum(self._a, 1e-150)) + kappa)
+        of_a = self._of_a
+        rotation = of_b.mT @ of_a
+        curvatures = log_differences(np.maximum(self._a, 1e-150))
+        response = 1 / (curvatures + kappa)
 
         def apply(direction: Floats, out: Floats) -> None:
-            # Everything is in B's eigenbasis; `turn` leads from there to that of A'.
+            # Everything is in B's eigenbasis; `rotation` leads from there to that of A'.
             second = of_b.mT @ (self.space.change(term.B, direction) + np.zeros_like(of_b)) @ of_b
             log_change = gradients * second
             half = np.where(close, bends @ second, (operand_gradients @ second - image @ log_change) / apart)
             in_second = -(half + half.mT)
             if self._moves:
-                first = of_b.mT @ as_stack(self.space.change(term.A, direction)) @ of_b
-                followed = rotation @ (response * (rotation.mT @ (log_change + kappa * first) @ rotation)) @ rotation.mT
-                in_second = in_second - gradients * followed
-                self.space.add(out, self._weighted(term.A, of_b @ (kappa * (first - followed)) @ of_b.mT))
+                first = of_a.mT @ as_stack(self.space.change(term.A, direction)) @ of_a
+                # How far A' lags behind A. As a difference of the two, it would cancel under a large penalty.
+                lag = response * (curvatures * first - rotation.mT @ log_change @ rotation)
+                in_second = in_second - gradients * (rotation @ (first - lag) @ rotation.mT)
+                self.space.add(out, self._weighted(term.A, of_a @ (kappa * lag) @ of_a.mT))
             self.space.add(out, self._weighted(term.B, of_b @ in_second @ of_b.mT))
 
         return apply
@@ -136,6 +142,16 @@ class DivergenceBlock(AtomBlock):
             self._kappa = (
                 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + curvature_of_log * penalty)[:, None]
             )
+
+    def raise_barrier(self, gap: float) -> None:
+        if self._moves or not gap:
+            return
+        traces = np.trace(as_stack(self.space.point(self._x)[self._term.A]), axis1=1, axis2=2)
+        self._multiples[:] = 1.0
+        self._offsets[:] = 0.0
+        plain = self.measure(self._x)
+        self._multiples += gap / float(np.sum(self._weights * traces))
+        self._offsets = plain - self.measure(self._x)
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
         if not hasattr(self, "_b"):
