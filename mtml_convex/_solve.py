@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.types import Seed
 from mtml_convex.formulations.problem import Problem, check_problem
 from mtml_convex.solvers.core import interrupts
-from mtml_convex.solvers.core.options import DEFAULT_ATOL, ObjectiveUnit, Options
+from mtml_convex.solvers.core.options import DEFAULT_ATOL, Options
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.solution import Iterate, Status
 from mtml_convex.solvers.dispatch import advice, automatic, hierarchy, table
 from mtml_convex.solvers.dispatch.cluster_error import raise_if_lost
+from mtml_convex.solvers.reductions.chain import objective_unit
 
 SOLVERS = ("auto", *table.CONVEX_SOLVERS)
 
@@ -99,7 +101,7 @@ def solve(
         with interrupts.held() as request:
             result = hierarchy.solve(problem, options, warm_start, solve_quietly, request)
     else:
-        unit = ObjectiveUnit(problem) if atol is None and check_problem(problem).convex else None
+        unit = cache(partial(objective_unit, problem)) if atol is None and check_problem(problem).convex else None
         result = solve_quietly(check_problem(problem), replace(options, unit=unit), warm_start)
     raise_if_lost(result)
     if (warning := advice.warning_for(result, options)) is not None:

@@ -19,31 +19,32 @@ class PrincipalAxes:
     """A matrix Q that is orthogonal to far more digits than a float has.
 
     Attributes:
+        Q: The axes, as columns of fractions.
         rows: (ends − starts) Q, each entry rounded once. A direction in which they never differ gives exact zeros.
         is_sound: Whether Q was found to be as accurate as that.
     """
 
     def __init__(self, ends: Floats, starts: Floats) -> None:
-        differences = _exact(ends) - _exact(starts)
+        differences = exact(ends) - exact(starts)
         d = ends.shape[1]
         null, nullity = (differences.transpose() * differences).numer_denom()[0].nullspace()
         # Jacobi's method finds the small singular vectors to full relative accuracy, whatever the columns' units.
         vectors = dgejsv(np.pad(ends - starts, ((0, d), (0, 0))), joba=0, jobu=3, jobv=0, jobr=0, jobp=0)[2]
         rank = d - nullity
         columns = [fmpq_mat([[null[i, j]] for i in range(d)]) for j in range(nullity)]
-        self._Q = _orthonormal(columns + [_exact(vectors[:, [j]]) for j in reversed(range(rank))])
-        self.rows = _rounded(differences * self._Q)
-        skew = _rounded(self._Q.transpose() * self._Q - _exact(np.eye(d)))
+        self.Q = _orthonormal(columns + [exact(vectors[:, [j]]) for j in reversed(range(rank))])
+        self.rows = rounded(differences * self.Q)
+        skew = rounded(self.Q.transpose() * self.Q - exact(np.eye(d)))
         left = np.abs(self.rows[:, rank:]).max(initial=0.0)
         self.is_sound = bool(np.abs(skew).max() <= _FLAW and left <= _FLAW * np.abs(self.rows).max())
         self.rows[:, rank:] = 0.0
 
     def enter(self, matrices: Floats) -> Floats:
         """Qᵀ M Q, for one symmetric matrix or a stack."""
-        return _congruent(self._Q.transpose(), matrices)
+        return _congruent(self.Q.transpose(), matrices)
 
     def leave(self, matrices: Floats) -> Floats:
-        return _congruent(self._Q, matrices)
+        return _congruent(self.Q, matrices)
 
     def leave_in_cone(self, matrices: Floats) -> Floats | None:
         """As `leave` for PSD matrices, with as few ulps on the diagonal as keep them exactly PSD."""
@@ -51,15 +52,15 @@ class PrincipalAxes:
         for matrix in as_stack(self.leave(surely_psd(matrices))):
             ulps = np.diag(np.spacing(np.abs(np.diag(matrix))) * matrix.any(axis=0))
             trials = (matrix + (2**power // 2) * ulps for power in range(_MOST_LIFTS))
-            if (raised := next(filter(_is_exactly_psd, trials), None)) is None:
+            if (raised := next(filter(is_exactly_psd, trials), None)) is None:
                 return None
             lifted.append(raised)
         return np.reshape(lifted, matrices.shape)
 
 
-def _is_exactly_psd(matrix: Floats) -> bool:
+def is_exactly_psd(matrix: Floats) -> bool:
     """det(x I + M) has no positive root just if it has no negative coefficient, since its roots are real."""
-    return all(coefficient >= 0 for coefficient in (-_exact(matrix)).charpoly().coeffs())
+    return all(coefficient >= 0 for coefficient in (-exact(matrix)).charpoly().coeffs())
 
 
 def _orthonormal(columns: list[fmpq_mat]) -> fmpq_mat:
@@ -75,13 +76,13 @@ def _orthonormal(columns: list[fmpq_mat]) -> fmpq_mat:
 
 
 def _congruent(Q: fmpq_mat, matrices: Floats) -> Floats:
-    moved = [_rounded(Q * _exact(matrix) * Q.transpose()) for matrix in as_stack(symmetrise(matrices))]
+    moved = [rounded(Q * exact(matrix) * Q.transpose()) for matrix in as_stack(symmetrise(matrices))]
     return np.reshape(moved, matrices.shape)
 
 
-def _exact(matrix: Floats) -> fmpq_mat:
+def exact(matrix: Floats) -> fmpq_mat:
     return fmpq_mat([[fmpq(*entry.as_integer_ratio()) for entry in row] for row in matrix.tolist()])
 
 
-def _rounded(matrix: fmpq_mat) -> Floats:
+def rounded(matrix: fmpq_mat) -> Floats:
     return np.reshape([int(entry.p) / int(entry.q) for entry in matrix.entries()], (matrix.nrows(), matrix.ncols()))

@@ -20,10 +20,9 @@ from mtml_convex.solvers.core import interrupts
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.result import Result
-from mtml_convex.solvers.core.solution import Iterate, Status, conflict_note
+from mtml_convex.solvers.core.solution import CONTRADICTION, Iterate, Status, conflict_note, contradicts
 
 _QUIET_SECONDS = 0.5  # a solve shorter than this shows no bar unless one was asked for
-_ROUNDING = 1e-9  # a bound further above the objective than this share of it is false
 #: A step that is under way at the time limit may take this share of it more, and at least so many seconds.
 _GRACE = 0.25
 _LEAST_GRACE = 0.25
@@ -182,9 +181,9 @@ class Monitor(Generic[AnyProblem]):
                 terms = self.problem.term_values(point.values)
             objective = sum(terms.values())
             bound = self.lower_bound
-            if bound is not None and bound > objective + _ROUNDING * (sum(map(abs, terms.values())) + 1):
+            if contradicts(bound, terms):
                 bound = None
-                fields["notes"] = (*fields.get("notes", ()), _CONTRADICTION)
+                fields["notes"] = (*fields.get("notes", ()), CONTRADICTION)
             status = Status.OPTIMAL if self.proves(objective, bound) else status
             bound = None if bound is None else min(bound, objective)
             fields |= {"objective": objective, "lower_bound": bound, "variables": variables, "terms": terms}
@@ -267,7 +266,3 @@ _NO_POINT = (
     "point: write an exact value as an equality or by `fix`, or loosen one."
 )
 _BAR = "{desc} |{bar}| {elapsed}{postfix}"
-_CONTRADICTION = (
-    "The lower bound exceeded the objective and was discarded. If the problem has a term of your own, "
-    "check that it is convex and that its gradient, prox and conjugate match its value."
-)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -12,29 +10,10 @@ import numpy as np
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.numerics.types import Seed
-from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.solution import Iterate
 
 DEFAULT_ATOL = 1e-9
-_MOST_ENTRIES = 1e7
-
-
-class ObjectiveUnit:
-    """The size of a problem's terms at its starting point, if that is below 1. It is evaluated only when needed."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-
-    @cached_property
-    def size(self) -> float:
-        problem = self._problem
-        if sum(prod(variable.shape(problem.tasks)) for variable in problem.primary.values()) > _MOST_ENTRIES:
-            # Such a problem is solved in spans, and its start cannot be formed. Its weights stand for its size.
-            size = sum(float(term.weights(problem.tasks).sum()) for term in problem.terms.values())
-        else:
-            size = sum(map(abs, problem.term_values(problem.start()).values()))
-        return size if 0 < size < 1 else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +34,8 @@ class Options:
     solver_options: Mapping[str, object] = field(default_factory=dict)
     #: On a path, what a solver wants to keep from one value to the next.
     memory: dict[str, Any] | None = None
-    #: The unit of `atol`, unless the user chose that. Without one, any point of a tiny objective would be optimal.
-    unit: ObjectiveUnit | None = None
+    #: Gives the unit of `atol`, unless the user chose that. Without one, any point of a tiny objective is optimal.
+    unit: Callable[[], float] | None = None
 
     def __post_init__(self) -> None:
         checks.number("tol", self.tol, least=0)
@@ -80,7 +59,7 @@ class Options:
         relative = self.tol * abs(objective)
         if self.unit is None or not relative < self.atol:
             return max(relative, self.atol)
-        return max(relative, self.atol * self.unit.size)
+        return max(relative, self.atol * self.unit())
 
     def proves(self, objective: float, bound: float | None) -> bool:
         """Whether this bound shows the objective to be optimal."""

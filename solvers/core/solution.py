@@ -10,6 +10,12 @@ from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
 from mtml_convex.solvers.core.multipliers import Multipliers
 
+_ROUNDING = 1e-9  # a bound further above the objective than this share of it is false
+CONTRADICTION = (
+    "The lower bound exceeded the objective and was discarded. If the problem has a term of your own, "
+    "check that it is convex and that its gradient, prox and conjugate match its value."
+)
+
 
 class Status(StrEnum):
     """How a solve ended. Each status equals its text.
@@ -50,6 +56,11 @@ def relative_gap(objective: float | None, lower_bound: float | None) -> float | 
     if objective <= lower_bound:
         return 0.0
     return (objective - lower_bound) / abs(objective) if objective else float("inf")
+
+
+def contradicts(bound: float | None, terms: Mapping[str, float]) -> bool:
+    """Whether a bound lies above the objective of a feasible point with these terms, by more than rounding."""
+    return bound is not None and bound > sum(terms.values()) + _ROUNDING * (sum(map(abs, terms.values())) + 1)
 
 
 def conflict_note(names: Sequence[str]) -> str:

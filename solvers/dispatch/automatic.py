@@ -20,6 +20,7 @@ from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.solution import Iterate, Status
 from mtml_convex.solvers.dispatch import table
 from mtml_convex.solvers.dispatch.table import CONVEX_SOLVERS, FIRST_ORDER
+from mtml_convex.solvers.reductions import chain
 
 _SECOND = "clarabel"
 _SLOW_ITERATIONS = 30  # most solves take under half as many
@@ -68,7 +69,9 @@ class _Relay:
 
     def run(self) -> Result:
         first = self._run_next(FIRST_ORDER, may_hand_over=True)
-        has_stalled = first.status is Status.INACCURATE or (
+        # A gap that the solver had closed was lost in rounding its answer, and another solver would lose it too.
+        was_closed = any(self._options.proves(last.objective, last.lower_bound) for last in first.history[-1:])
+        has_stalled = (first.status is Status.INACCURATE and not was_closed) or (
             first.status is Status.ITERATION_LIMIT and self._options.max_iter is None
         )
         was_slow = self._is_handed_over and not self._interrupt.made
@@ -126,7 +129,9 @@ class _Relay:
             remaining = replace(remaining, start=start, start_multipliers=before.multipliers)
         if solver != FIRST_ORDER:
             remaining = replace(remaining, solver_options={})
-        result = CONVEX_SOLVERS[solver].solve(self._program, remaining)
+        # The first-order solver has its own presolve. The second cannot see past nearly collinear columns either.
+        reductions = () if solver == FIRST_ORDER else chain.CHANGES_OF_BASIS
+        result = chain.solve_reduced(self._program, remaining, CONVEX_SOLVERS[solver].solve, reductions)
         if before is not None:
             result = sequel.merged(before, result, began, options)
             result = replace(result, notes=tuple(dict.fromkeys((*result.notes, _HANDED_OVER))))

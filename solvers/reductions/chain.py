@@ -4,8 +4,9 @@ lower -> reduce, step by step -> solve -> map back, step by step
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.problem import Problem
@@ -18,7 +19,7 @@ from mtml_convex.solvers.core.solution import AnySolution
 from mtml_convex.solvers.reductions.differences import RelaxToDifferences
 from mtml_convex.solvers.reductions.duplicates import MergeDuplicates
 from mtml_convex.solvers.reductions.lower_bounds import ShiftLowerBounds
-from mtml_convex.solvers.reductions.reduction import PrimalDual, Reduced, Reduction
+from mtml_convex.solvers.reductions.reduction import PrimalDual, Reduced, Reduction, Solver
 from mtml_convex.solvers.reductions.rotation import RotateToPrincipalAxes
 from mtml_convex.solvers.reductions.scaling import ScaleColumns
 from mtml_convex.solvers.reductions.spans import RestrictToSpans
@@ -82,10 +83,17 @@ def in_spans(problem: Problem, values: Values, multipliers: Multipliers) -> tupl
     return chain.program, chain.program.lifted(point.values or {}), point.multipliers or {}
 
 
+def objective_unit(problem: Problem) -> float:
+    """The size of the terms at the starting point, if that is below 1. A wide problem's start is held in spans."""
+    program = reduce(problem, [ShiftLowerBounds(), RestrictToSpans()]).program
+    size = sum(map(abs, program.declared_term_values(program.point(program.lifted(program.start())), {}).values()))
+    return size if 0 < size < 1 else 1.0
+
+
 def solve_reduced(
     program: Program,
     options: Options,
-    solver: Callable[[Program, Options], AnySolution],
+    solver: Solver[AnySolution],
     reductions: Sequence[Reduction],
 ) -> AnySolution:
     """Reduce a program, run the solver, and map its result back. A step that spoils the result is left out."""
@@ -99,6 +107,9 @@ def solve_reduced(
     remaining = reduced.restrict_options(options).after(time.perf_counter() - started)
     inner = solve_reduced(reduced.program, remaining, solver, later)
     result = reduced.invert_result(inner, options.after(time.perf_counter() - started))
+    if result is not None:
+        solve_again = partial(solve_reduced, solver=solver, reductions=later)
+        result = reduced.refined(inner, result, solve_again, options.after(time.perf_counter() - started))
     if result is None or reduced.calls_for_another_attempt(inner, result):
         began = time.perf_counter() - started
         remaining = options.after(began, inner.iterations)

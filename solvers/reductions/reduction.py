@@ -14,7 +14,9 @@ from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
-from mtml_convex.solvers.core.solution import AnySolution, Solution, Status, conflict_note
+from mtml_convex.solvers.core.solution import CONTRADICTION, AnySolution, Solution, Status, conflict_note, contradicts
+
+Solver = Callable[[Program, Options], AnySolution]
 
 
 class PrimalDual(NamedTuple):
@@ -85,6 +87,12 @@ class Reduced:
         terms = self.original.declared_term_values(self.original.point(point.values), {})
         return self.reported(result, point, terms, options)
 
+    def refined(
+        self, result: AnySolution, inverted: AnySolution, solver: Solver[AnySolution], options: Options
+    ) -> AnySolution:
+        """`inverted`, or a better result if mapping `result` back lost what further solves of `program` can regain."""
+        return inverted
+
     def calls_for_another_attempt(self, result: Solution, inverted: Solution) -> bool:
         """Whether `original` should be solved without this reduction, given the result in both forms."""
         is_suspect = self.is_relaxation or (self.may_lose_accuracy and result.status is Status.INACCURATE)
@@ -103,6 +111,9 @@ class Reduced:
         variables = {name: value for name, value in held(point.values).items() if name in declared.variables}
         objective = sum(terms.values())
         bound = result.lower_bound
+        if contradicts(bound, terms):
+            bound = None
+            result = replace(result, notes=(*result.notes, CONTRADICTION))
         status = result.status
         if status is not Status.INTERRUPTED and options.proves(objective, bound):
             status = Status.OPTIMAL

@@ -10,7 +10,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._proof.writer import bracket
 from mtml_convex.formulations.atoms.von_neumann import _clipped_below
-from mtml_convex.formulations.data.principal_axes import _exact
+from mtml_convex.formulations.data.principal_axes import exact
 from tests.support import swept
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -50,7 +50,7 @@ def test_a_clipped_exponent_lies_above_the_true_one_and_has_its_exponential(seed
     log = rng.normal(size=(d, d))
     power = log + log.T - half @ half.T
     clipped = _clipped_below(power, log + log.T)
-    assert all(coefficient >= 0 for coefficient in (_exact(power) - _exact(clipped)).charpoly().coeffs())
+    assert all(coefficient >= 0 for coefficient in (exact(power) - exact(clipped)).charpoly().coeffs())
     with ctx.workprec(400):
         true = np.array(arb_mat(power.tolist()).exp().mid().tolist(), dtype=float)
     values, vectors = np.linalg.eigh(clipped)

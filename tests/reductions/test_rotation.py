@@ -10,7 +10,11 @@ from hypothesis import strategies as st
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._proof.writer import bracket
-from mtml_convex.formulations.data.principal_axes import PrincipalAxes
+from mtml_convex.formulations.data.principal_axes import PrincipalAxes, is_exactly_psd
+from mtml_convex.formulations.program import lower
+from mtml_convex.solvers.core.options import Options
+from mtml_convex.solvers.reductions.reduction import PrimalDual, Reduced
+from mtml_convex.solvers.reductions.rounding_search import RoundingSearch
 from tests.support import swept
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.DataWarning")
@@ -78,6 +82,63 @@ def test_an_optimum_that_floats_cannot_hold_is_not_called_optimal():
         result = mc.solve(F.lmnn(nasty, 2, neighbours=plain.neighbours), "first-order")
     assert result.status == "inaccurate"
     assert result.lower_bound == pytest.approx(mc.solve(plain).objective, rel=2e-4)
+
+
+def on_tame_columns(A, matrices):
+    return np.array([exact(A) @ one @ exact(A).T for one in exact(matrices)], dtype=float)
+
+
+def nearly_proportional(bits, ratio):
+    """A second column that is `ratio` times the first but for 2^-bits of another; the tame columns; and the map."""
+    tame = times()[1]
+    A = np.array([[1, ratio, 0], [0, 2.0**-bits, 0], [0, 0, 1]])
+    assert (exact(tame.X @ A) == exact(tame.X) @ exact(A)).all()
+    return mc.Tasks.from_arrays(tame.X @ A, np.arange(24) % 2, np.arange(24) // 8), tame, A
+
+
+@pytest.mark.parametrize(
+    ("recipe", "bits", "ratio"),
+    [
+        (lambda tasks: F.rdml(tasks, ridge=0), 30, 1.8013458251953125),  # needs the reduced basis
+        (F.xing, 22, 1.0),  # needs a solve on the lattice's planes
+    ],
+)
+def test_a_matrix_is_rounded_as_a_whole_where_its_entries_cannot_be(recipe, bits, ratio, monkeypatch):
+    nasty, tame, A = nearly_proportional(bits, ratio)
+    result = mc.solve(recipe(nasty))
+    plain = recipe(tame)
+    known = mc.solve(plain, tol=1e-6)
+    moved = on_tame_columns(A, result.variables["M"])
+    assert result.status == "optimal"
+    assert all(map(is_exactly_psd, result.variables["M"]))
+    assert all((one.excess(plain.point({"M": moved})) <= 1e-13).all() for one in plain.constraints.values())
+    assert plain.objective({"M": moved}) == pytest.approx(result.objective, rel=1e-10)
+    assert result.lower_bound <= known.objective == pytest.approx(result.objective, rel=1e-4)
+    monkeypatch.setattr(RoundingSearch, "search_lattice", lambda self, result, solver: result)
+    with pytest.warns(mc.ConvergenceWarning, match="more digits than float64"):
+        mc.solve(recipe(nasty))
+
+
+def test_a_budget_that_floats_cannot_fill_still_gets_a_feasible_point_and_the_bound():
+    nasty, tame, A = nearly_proportional(30, 1.0)
+    with pytest.warns(mc.ConvergenceWarning, match="more digits than float64"):
+        result = mc.solve(F.xing(nasty))
+    plain = F.xing(tame)
+    assert (
+        plain.constraints["budget"].excess(plain.point({"M": on_tame_columns(A, result.variables["M"])})) <= 0
+    ).all()
+    assert result.lower_bound == pytest.approx(mc.solve(plain).objective, rel=2e-4)
+    assert not any("clarabel" in note for note in result.notes)
+
+
+def test_a_bound_above_the_objective_of_the_mapped_point_is_discarded():
+    problem = F.rdml(times()[1])
+    result = mc.solve(problem)
+    halved = {name: value / 2 for name, value in result.terms.items()}
+    unchanged = Reduced(lower(problem), lower(problem))
+    reported = unchanged.reported(result, PrimalDual(result.variables), halved, Options("first-order"))
+    assert (reported.status, reported.lower_bound) == ("inaccurate", None)
+    assert "discarded" in reported.notes[-1]
 
 
 def test_a_warm_start_is_rotated_too():

@@ -349,3 +349,10 @@ def test_a_matrix_for_each_group_of_rows_keeps_its_groups():
     result = mc.solve(F.Problem(wide([9, 9]), M0 + M, objective), "first-order")
     assert result.status == "optimal"
     assert result.variables["R"].shape == (3, 32, 32)
+
+
+def test_the_unit_of_atol_of_a_wide_problem_is_found_in_its_spans():
+    M = F.PSD("M", per_task=True)
+    problem = F.Problem(wide((9, 9), 64), M, 1e-9 * F.LMNNLoss(2))
+    assert RestrictToSpans().accepts(lower(problem))
+    assert chain.objective_unit(problem) == pytest.approx(problem.objective(problem.start()), rel=1e-9, abs=0)
