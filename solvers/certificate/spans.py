@@ -35,6 +35,10 @@ class Spans:
             self._tested[variable] = self._tested_entries(variable)
         return symmetrise(as_stack(gradient)) * self._tested[variable]
 
+    def tests_all_of(self, variable: Variable) -> bool:
+        """Whether no entry of the variable's gradient is left out of the test."""
+        return bool((self._tested_entries(variable) == variable.present(self._program.tasks)).all())
+
     def relations(self, variables: Sequence[Variable], quadratic: Container[str]) -> Relations | None:
         """Those that hold for the gradients in all these matrices, but for what the `quadratic` atoms add."""
         key = tuple(variables)

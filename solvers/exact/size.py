@@ -9,6 +9,7 @@ from mtml_convex.formulations.atoms.comparisons import ComparisonSum
 from mtml_convex.formulations.atoms.metric_loss import MetricLoss
 from mtml_convex.formulations.atoms.opaque import Opaque
 from mtml_convex.formulations.atoms.vector_atom import VectorAtom
+from mtml_convex.formulations.atoms.von_neumann import VonNeumann
 from mtml_convex.formulations.data.comparison_sets import ListedComparisons
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.errors import TooLargeError
@@ -31,6 +32,7 @@ _BYTES_PER_DENSE_ENTRY = 50
 # Rough times of a whole solve by Clarabel.
 _SECONDS_PER_NONZERO = 1e-5
 _SECONDS_PER_FACTORING = 1e-8
+_QUADRATURE_CONES = 6
 #: For CVXPY to compile a user's form and for a solver to set it up, neither of which can be stopped.
 _SETUP_SECONDS_PER_NONZERO = 1e-6
 
@@ -121,7 +123,24 @@ def expected_seconds(problem: Problem) -> float:
     size = estimate(problem)
     if size.gigabytes(interior_point=True) > MEMORY_LIMIT:
         return np.inf
-    return 0.1 + _SECONDS_PER_NONZERO * size.nonzeros + _SECONDS_PER_FACTORING * size.dense_entries**1.5
+    dense_entries = size.dense_entries + _quadrature_entries(lower(problem))
+    return 0.1 + _SECONDS_PER_NONZERO * size.nonzeros + _SECONDS_PER_FACTORING * dense_entries**1.5
+
+
+def _quadrature_entries(program: Program) -> int:
+    """CVXPY writes each von Neumann divergence between two variables with several cones of order 2d²."""
+    tasks = program.tasks
+
+    def is_free(side: Affine) -> bool:
+        return any(variable.name in program.free for variable in side.variables)
+
+    joint = (
+        atom
+        for atom in program.all_terms.values()
+        if isinstance(atom, VonNeumann) and all(map(is_free, (atom.A, atom.B)))
+    )
+    count = sum(np.count_nonzero(atom.weights(tasks)) for atom in joint)
+    return int(count) * _QUADRATURE_CONES * _triangle(2 * tasks.n_features**2) ** 2
 
 
 def metric_width(program: Program) -> int:

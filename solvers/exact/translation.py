@@ -154,14 +154,19 @@ def _require_scalar_constraint(model: Model, constraint: ScalarConstraint, viola
     if constraint.is_total:
         values = [[as_total([part for parts in values for part in parts])]]
     excess = constraint.sign * (reduce(add, map(as_vector, values)) - bounds)
+    sizes = np.where(bounds != 0, np.abs(bounds), 1.0)
+    row_units = np.ones_like(sizes)
+    if model.units is not None:  # a bound in the features' own units may be far below the solver's tolerance
+        row_units = np.minimum(sizes, 1.0)
+        excess = cp.multiply(1 / row_units, excess)
     if violation is None:
         sides = [model.require(excess == 0 if constraint.sense == "==" else excess <= 0)]
     else:
-        allowed = violation * np.where(bounds != 0, np.abs(bounds), 1.0)
+        allowed = violation * (sizes / row_units)
         sides = [model.require(sign * excess <= allowed) for sign in ((1, -1) if constraint.sense == "==" else (1,))]
     model.named[constraint.name] = sides[:1]
     model.readers[constraint.name] = lambda: as_multiplier(
-        constraint, np.ravel(sides[0].dual_value) - sum(np.ravel(side.dual_value) for side in sides[1:])
+        constraint, (np.ravel(sides[0].dual_value) - sum(np.ravel(side.dual_value) for side in sides[1:])) / row_units
     )
 
 

@@ -16,6 +16,7 @@ from mtml_convex.formulations.metrics.base import Variable
 from mtml_convex.formulations.metrics.expressions import Affine, Constant
 from mtml_convex.formulations.numerics.arrays import Values
 from mtml_convex.formulations.program import Program
+from mtml_convex.solvers.certificate.spans import Spans
 from mtml_convex.solvers.reductions.reduction import Reduced, Reduction
 
 _SHARE = 0.3  # of the tolerance
@@ -36,18 +37,27 @@ class Perturb(Reduction):
     def apply(self, program: Program) -> Reduced:
         tasks = program.tasks
         point = program.point(self.values)
-        variances = np.mean(
-            [np.square(tasks.centred(t)).sum(axis=0) / max(len(task.rows), 1) for t, task in enumerate(tasks)], axis=0
-        )
-        matrices = [
-            *([] if program.metric.is_local else [point.affine]),
-            *(variable for variable in program.primary.values() if _is_psd_over(variable, tasks)),
-        ]
-        traces = [Trace(-matrix, Constant(np.diag(variances))) for matrix in dict.fromkeys(matrices)]
+        variables = [variable for variable in program.primary.values() if _is_psd_over(variable, tasks)]
+        matrices = [*([] if program.metric.is_local else [point.affine]), *variables]
+        rows = [tasks.centred(t) / np.sqrt(max(len(task.rows), 1)) for t, task in enumerate(tasks)]
+        if _has_idle_directions(program):
+            # A plain trace would fall without limit along those. The rows' covariance is zero there.
+            by_task = np.array([part.T @ part for part in rows])
+            pooled = by_task.mean(axis=0)
+        else:
+            by_task = pooled = np.diag(np.mean([np.square(part).sum(axis=0) for part in rows], axis=0))
+        traces = [Trace(-one, Constant(by_task if one.per_task else pooled)) for one in dict.fromkeys(matrices)]
         subtracted = -sum(trace.weighted_value(point) for trace in traces)
         rate = _SHARE * self.allowance / max(subtracted, 1.0)
         terms = program.newly_named("perturbation", [rate * trace for trace in traces])
         return Reduced(program, program.with_parts(program.terms | terms, program.constraints))
+
+
+def _has_idle_directions(program: Program) -> bool:
+    """Whether some PSD matrix is seen only through distances between rows, some of whose columns depend on others."""
+    spans = Spans(program, program.with_parts(program.all_terms, {}).varying_terms.values())
+    variables = (variable for variable in program.primary.values() if _is_psd_over(variable, program.tasks))
+    return any(not spans.tests_all_of(variable) for variable in variables)
 
 
 def _is_psd_over(variable: Variable, tasks: Tasks) -> TypeGuard[Affine]:
