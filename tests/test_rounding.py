@@ -1,16 +1,22 @@
 """Rounding may only lower a bound. The judges are exact arithmetic, and optima that are known by construction."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from flint import arb, arb_mat, ctx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex._proof.writer import bracket
+from mtml_convex.formulations.atoms.von_neumann import _Spectrum
+from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.numerics.rounding import dominating_diagonal, is_psd, least_log_det, spanning_columns
-from validation import nasty_problems
+from tests.support import swept
+from validation import nasty_problems, sweeps
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning", "ignore::mtml_convex.DataWarning")
 seeded = settings(max_examples=60, deadline=None, derandomize=True)
@@ -97,6 +103,50 @@ def test_the_checker_finds_no_false_claim_on_a_nasty_problem(seed):
     assert nasty_problems.judge(seed).faults == []
 
 
+#: Nasty problems by what each needs.
+HARD = {
+    "an allowance that follows the common metric's eigenvalues": 21195,
+    "a line search that notices a stale working set": 21404,
+    "a start at the prior in a constant column": 21459,
+    "the central path of a weak prior": 21071,
+    "a perturbation that leaves a repeated column alone": 21839,
+    "the second solver on the principal axes": 20369,
+    "a tiny bound in its own units": 20925,
+}
+
+
+@pytest.mark.parametrize("need", swept(HARD, list(HARD)[:2]))
+def test_a_hard_problem_is_certified(need):
+    result = mc.solve(nasty_problems.nasty_problem(HARD[need]).problem, max_iter=64)
+    assert result.status == "optimal"
+    assert result.lower_bound <= bracket(replace(result, status=mc.Status.INACCURATE)).upper
+
+
+@seeded
+@given(st.integers(0, 10**6), st.integers(0, 13))
+def test_the_divergence_s_minorant_holds_for_a_graded_common_metric(seed, decades):
+    """The gradient in B must be below I − Dlog_B[A], for the matrices that the tangent is taken at."""
+    rng = np.random.default_rng(seed)
+    basis = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    spectrum = _Spectrum((basis * 10.0 ** -np.linspace(0, decades, 3)) @ basis.T)
+    half = spectrum.power(0.5)[0] @ (np.eye(3) + 0.1 * rng.normal(size=(3, 3)))
+    first = symmetrise(half @ half.T)
+    tasks = mc.Tasks.from_arrays(np.eye(3), [0, 0, 1])
+    atom = F.VonNeumann(F.PSD("A"), F.PSD("B")).bind(tasks)
+    gradient = atom._in_second(first[None], spectrum, spectrum.reach, tasks).gradients["B"]
+    with ctx.workprec(300):
+        axes = arb_mat(spectrum._vectors[0].tolist())
+        for _ in range(4):  # Newton's iteration for the nearest orthogonal matrix
+            axes = (axes + axes.inv().transpose()) / 2
+        b = list(map(arb, spectrum._values[0]))
+        inner = axes.transpose() * arb_mat(first.tolist()) * axes
+        slack = -axes.transpose() * arb_mat(symmetrise(gradient).tolist()) * axes
+        for i, j in np.ndindex(3, 3):
+            rate = 1 / b[i] if b[i] == b[j] else (b[i].log() - b[j].log()) / (b[i] - b[j])
+            slack[i, j] += (i == j) - rate * inner[i, j]
+        assert all(arb_mat([row[:n] for row in slack.tolist()[:n]]).det() > 0 for n in (1, 2, 3))
+
+
 def test_a_bound_from_the_axes_does_not_certify_a_point_that_is_indefinite_on_them():
     """Clarabel's matrix is PSD to rounding in the table's columns, and gains by what that hides."""
     assert nasty_problems.judge(406).faults == []
@@ -124,3 +174,17 @@ def test_the_sweep_is_resumed_from_its_log(monkeypatch, tmp_path):
     assert nasty_problems.main(["--count", "0", *files]) == 1
     assert judged == [0, 1, 2, 3, 4]
     assert "| yes | 5 | 100.0% | lmnn 100.0% | 5 | 1 |" in (tmp_path / "table.md").read_text()
+
+
+def test_an_error_or_a_stall_fails_the_sweep_but_does_not_end_it(monkeypatch, tmp_path):
+    def judge(seed):
+        while seed == 1:
+            pass
+        return nasty_problems.Outcome(seed, "lmnn", True, "optimal", 1 / seed > 0, [])
+
+    monkeypatch.setattr(nasty_problems, "judge", judge)
+    monkeypatch.setattr(sweeps, "_MOST_SECONDS", 0.05)
+    assert nasty_problems.main(["--count", "3", "--out", str(tmp_path / "table.md")]) == 1
+    table = (tmp_path / "table.md").read_text()
+    assert "| yes | 1 | 100.0% |" in table
+    assert "did not finish: 0, 1." in table

@@ -3,29 +3,22 @@
     python -m validation.nasty_problems [--count 10000] [--first 0] [--jobs 2] [--log FILE] [--out FILE.md]
 
 Each table is Z A, exactly, for a tame table Z of whole numbers and a nasty matrix A. A problem with no ridge has the
-same optimum on both, so that is known however badly the nasty one is solved. It exits with 1 on a false claim, or if
-under 99.5% of the problems with a ridge are certified, or under 95% of those without.
-
-Each outcome is appended to the log as it comes, and seeds that are there already are skipped. So a sweep can be
-resumed, or run in parts on one log. The table covers all of the log; `--count 0` only makes it.
+same optimum on both, so that is known however badly the nasty one is solved. It exits with 1 on a false claim or an
+error, or if under 99.5% of the problems with a ridge are certified, or under 95% of those without.
 """
 
-import json
 import sys
 import warnings
-from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex._proof.writer import bracket
-from validation import audit
+from validation import audit, sweeps
 
 TOL = 1e-4
 ATOL = 1e-9
@@ -35,6 +28,7 @@ _MOST_SHARED_BITS = 22
 _VERIFIED_EVERY = 25
 #: Not a limit in seconds, so that the table does not depend on the machine. It is enough for "auto" to hand over.
 _ITERATIONS = 64
+_LAST_RESORT = 30.0  # seconds, which are a hundred times what a solve usually takes
 _SECONDS = 3.0  # for second opinions
 Recipe = Callable[[mc.Tasks], mc.Problem]
 
@@ -150,7 +144,7 @@ class Outcome(NamedTuple):
 def judge(seed: int) -> Outcome:
     method, problem, twin, _ = nasty = nasty_problem(seed)
     with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
-        result = mc.solve(problem, tol=TOL, max_iter=_ITERATIONS)
+        result = mc.solve(problem, tol=TOL, max_iter=_ITERATIONS, time_limit=_LAST_RESORT)
         is_optimal = result.status is mc.Status.OPTIMAL
         lower, upper = _ends(result if twin is None else mc.solve(twin, tol=TOL / 10, max_iter=_ITERATIONS))
         at_point = upper if twin is None or result.variables is None else nasty.on_twin(result.variables["M"])
@@ -217,37 +211,23 @@ def summary(outcomes: list[Outcome]) -> str:
     return audit.markdown_table(heading, [row(label, chosen) for label, chosen in groups.items() if chosen])
 
 
-def _logged(path: Path | None) -> dict[int, Outcome]:
-    lines = path.read_text(encoding="utf-8").splitlines() if path and path.exists() else []
-    return {one.seed: one for one in (Outcome(**json.loads(line)) for line in lines)}
+def _record(seed: int) -> sweeps.Record:
+    return judge(seed)._asdict()
 
 
 def main(command_line: list[str] | None = None) -> int:
-    parser = ArgumentParser(prog="python -m validation.nasty_problems", description=__doc__)
-    parser.add_argument("--count", type=int, default=10_000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--jobs", type=int, default=1, help="how many problems to solve at once")
-    parser.add_argument("--log", type=Path, help="a file of outcomes, one JSON object a line, to add to")
-    parser.add_argument("--out", type=Path, help="where to write the table")
-    options = parser.parse_args(command_line)
-    done = _logged(options.log)
-    seeds = [seed for seed in range(options.first, options.first + options.count) if seed not in done]
-    for one in Parallel(options.jobs, return_as="generator_unordered")(delayed(judge)(seed) for seed in seeds):
-        done[one.seed] = one
-        if options.log:
-            with options.log.open("a", encoding="utf-8") as log:
-                log.write(json.dumps(one._asdict()) + "\n")
-        if one.faults or one.status != "optimal":
-            print(*one, flush=True)
-    outcomes = list((done | _logged(options.log)).values())
-    print(table := summary(outcomes))
+    options = sweeps.arguments("validation.nasty_problems", __doc__, 10_000, command_line)
+    records = sweeps.run(_record, options, lambda record: record["faults"] or record["status"] != "optimal")
+    records, errors = sweeps.without_errors(records)
+    outcomes = [Outcome(**record) for record in records]
+    print(table := summary(outcomes) + errors)
     if options.out:
         audit.write(options.out, table)
     are_enough = all(
         _settled_share([one for one in outcomes if one.has_ridge == has_ridge]) >= least
         for has_ridge, least in _LEAST_SHARES.items()
     )
-    return int(any(one.faults for one in outcomes) or not are_enough)
+    return int(any(one.faults for one in outcomes) or bool(errors) or not are_enough)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Draws models from all parts of the modelling language, and sets the two solvers against each other.
 
-    python -m validation.random_models [--count 1000] [--out docs/generated/random-models.md]
+    python -m validation.random_models [--count 1000] [--jobs 2] [--log FILE] [--out docs/generated/random-models.md]
 
-It exits with 1 on a false claim, or if under 98% of the first-order solves prove their tolerance or infeasibility.
+It exits with 1 on a false claim or an error, or if under 98% of the first-order solves prove their tolerance or
+infeasibility.
 """
 
 import sys
 import warnings
-from argparse import ArgumentParser
 from collections.abc import Iterator
-from pathlib import Path
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.metrics.expressions import MatrixInequality
 from mtml_convex.formulations.term import ScalarConstraint
+from validation import sweeps
 from validation.benchmark.measure import compile_kernels
 from validation.random_language import Draw
 
@@ -37,9 +38,6 @@ class Outcome(NamedTuple):
 
     results: dict[str, mc.Result]
     faults: list[str]
-
-    def settles(self, solver: str) -> bool:
-        return self.results[solver].status in (mc.Status.OPTIMAL, mc.Status.INFEASIBLE)
 
 
 def compare_solvers(problem: mc.Problem, time_limit: float = 20) -> Outcome:
@@ -81,35 +79,38 @@ def _sizes(constraint: ScalarConstraint, point: F.Point) -> np.ndarray:
     return np.where(bounds > 0, bounds, max(np.abs(term.weighted_values(point)).max() for term in constraint.terms))
 
 
+_compile_once = cache(compile_kernels)
+
+
+def _record(seed: int) -> sweeps.Record:
+    _compile_once()  # or the first model would spend its time limit on that
+    outcome = compare_solvers(random_model(seed))
+    statuses = {solver: result.status.value for solver, result in outcome.results.items()}
+    return {"seed": seed, "statuses": statuses, "faults": outcome.faults}
+
+
+def _is_notable(record: sweeps.Record) -> bool:
+    return bool(record["faults"]) or not set(record["statuses"].values()) <= {"optimal", "infeasible"}
+
+
 def main(command_line: list[str] | None = None) -> int:
-    parser = ArgumentParser(prog="python -m validation.random_models", description=__doc__)
-    parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--out", type=Path, help="where to write the table")
-    arguments = parser.parse_args(command_line)
-    statuses: dict[str, list[mc.Status]] = {solver: [] for solver in SOLVERS}
-    faults = 0
-    compile_kernels()  # or the first model would spend its time limit on that
-    for seed in range(arguments.first, arguments.first + arguments.count):
-        outcome = compare_solvers(random_model(seed))
-        faults += bool(outcome.faults)
-        for solver, result in outcome.results.items():
-            statuses[solver].append(result.status)
-        if outcome.faults or not all(map(outcome.settles, SOLVERS)):
-            print(seed, *outcome.results.values(), *outcome.faults, flush=True)
+    arguments = sweeps.arguments("validation.random_models", __doc__, 1000, command_line)
+    records, errors = sweeps.without_errors(sweeps.run(_record, arguments, _is_notable))
+    statuses = {solver: [record["statuses"][solver] for record in records] for solver in SOLVERS}
+    faults = sum(bool(record["faults"]) for record in records)
     lines = ["| Solver | Models | Proven to 1e-4 | Proven infeasible | Neither |", "|---|---|---|---|---|"]
     shares = {}
     for solver, reached in statuses.items():
         optimal = reached.count(mc.Status.OPTIMAL)
         infeasible = reached.count(mc.Status.INFEASIBLE)
-        shares[solver] = (optimal + infeasible) / len(reached)
+        shares[solver] = (optimal + infeasible) / max(len(reached), 1)
         lines.append(
             f"| {solver} | {len(reached)} | {optimal} | {infeasible} | {len(reached) - optimal - infeasible} |"
         )
-    print(table := "\n".join([*lines, "", f"Models with a false bound, status or point: {faults}.", ""]))
+    print(table := "\n".join([*lines, "", f"Models with a false bound, status or point: {faults}.", errors]))
     if arguments.out:
         arguments.out.write_text(table, encoding="utf-8")
-    return int(faults > 0 or shares["first-order"] < _LEAST_SHARE)
+    return int(faults > 0 or bool(errors) or shares["first-order"] < _LEAST_SHARE)
 
 
 if __name__ == "__main__":

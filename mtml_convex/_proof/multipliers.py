@@ -26,6 +26,7 @@ from mtml_convex.solvers.reductions.perturbation import Perturb
 #: How much the perturbation takes off the objective, relative to it, and the tolerance of the perturbed solve.
 _PERTURBATION = 1e-3
 _PERTURBED_TOL = 1e-6
+_PERTURBED_ITERATIONS = 10  # more than the result took; it starts warm, and needs more only where it cannot succeed
 _LEAST_SECONDS = 20.0
 _LOSSES = (checker.Comparisons, checker.Softmax, checker.OfVector)
 
@@ -94,6 +95,7 @@ def _perturbed_result(repair: Repair, result: Result) -> Result | None:
         perturbed = solve(
             perturbation.apply(program).program,
             tol=_PERTURBED_TOL,
+            max_iter=_PERTURBED_ITERATIONS + result.iterations,
             time_limit=max(5 * result.seconds, _LEAST_SECONDS),
             warm_start=replace(result, variables=values),
             progress=False,
