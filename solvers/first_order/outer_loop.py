@@ -49,14 +49,7 @@ class OuterLoop:
         monitor = self._monitor
         options = self._monitor.options
         monitor.offer_bound(self._certificate.floor, {})
-        seconds = self._offer_start(choose_start(lagrangian, monitor, self._candidates.feasibility))
-        start = monitor.values or self._candidates.feasibility.slater_point or monitor.problem.start()
-        # A warm start's evaluation is the first, and may have waited for the compiler.
-        work = seconds * (options.start is None) + _decomposition_seconds(monitor)
-        monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
-        if monitor.step():
-            return
-        monitor.reserve = tuning.CLOSING_WORK * work
+        start, estimate = self._start()
         known = monitor.multipliers or options.start_multipliers  # interior-point steps may have come first
         is_cold = known is None
         features = max(lagrangian.space.orders.values(), default=1)
@@ -64,8 +57,17 @@ class OuterLoop:
         is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
         on_factors = lagrangian.allows_factors and not is_tall
         schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth, is_tall and lagrangian.allows_factors)
-        lagrangian.size = abs(monitor.objective) if 0 < abs(monitor.objective) < np.inf else 1.0
-        lagrangian.begin(lagrangian.space.flatten(start), known, schedule.penalty)
+        lagrangian.size = abs(estimate) if 0 < abs(estimate) < np.inf else 1.0
+        started = monitor.seconds
+        if not self._is_out_of_time():
+            lagrangian.begin(start, known, schedule.penalty)
+        self._offer(start)  # after `begin`, whose working sets give the objective without another search
+        # A warm start's evaluation is the first, and may have waited for the compiler.
+        work = (monitor.seconds - started) * (options.start is None) + _decomposition_seconds(monitor)
+        monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
+        if monitor.step():
+            return
+        monitor.reserve = tuning.CLOSING_WORK * work
         if on_factors:
             self._factored_iterations(schedule)
             if monitor.status is not None:
@@ -183,14 +185,18 @@ class OuterLoop:
         finisher = self._finisher
         return finisher is not None and finisher.ends_solve(self._lagrangian.space.views(x), multipliers, error)
 
-    def _offer_start(self, x: Floats) -> float:
-        """Offer the point, and give the seconds that its evaluation took."""
+    def _start(self) -> tuple[Floats, float]:
+        """The best point known, which is feasible if possible, and an estimate of its objective."""
         monitor = self._monitor
-        if monitor.objective == np.inf:  # a point to fall back on, should there be no time to evaluate it
-            self._candidates.offer(self._lagrangian.space.views(x), None, lambda _: np.inf)
-        started = monitor.seconds
-        self._offer(x)
-        return monitor.seconds - started
+        space = self._lagrangian.space
+        feasibility = self._candidates.feasibility
+        chosen, estimate = choose_start(self._lagrangian, monitor, feasibility)
+        if monitor.objective < estimate or (chosen is None and monitor.values is not None):
+            return space.flatten(monitor.values or {}), monitor.objective
+        if chosen is None:
+            return space.flatten(feasibility.slater_point or monitor.problem.start()), estimate
+        monitor.offer_point(chosen, np.inf)  # to fall back on, should there be no time to evaluate it
+        return space.flatten(chosen), estimate
 
     def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
         lagrangian = self._lagrangian

@@ -11,7 +11,7 @@ from mtml_convex.formulations.data.spans import TaskSpans
 from mtml_convex.formulations.maps.local import LocalMetric
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.monitor import Monitor
@@ -27,23 +27,37 @@ Family = Callable[[float], Floats]
 
 
 class _Trial(NamedTuple):
-    is_infeasible: bool
-    estimate: float
+    """A metric, a feasible point near it if one was found, and the estimated objective there."""
+
     family: Family
     scale: float
-    x: Floats
+    values: Values | None
+    estimate: float
 
     def rank(self) -> tuple[bool, float]:
-        return self.is_infeasible, self.estimate
+        return self.values is None, self.estimate
 
 
-def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibility) -> Floats:
-    """A warm start, or else the plain metric and scale with the least estimated objective."""
+def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibility) -> tuple[Values | None, float]:
+    """A feasible point, if any is found, and an estimate of its objective.
+
+    It is near the warm start, or else near the plain metric and scale with the least estimate.
+    """
     space = lagrangian.space
     given = monitor.options.start
     projected = {n: v.project(given[n], space.tasks) for n, v in space.variables.items() if given and n in given}
+
+    def judged(x: Floats) -> tuple[Values | None, float]:
+        feasible = feasibility.restored(space.views(x), tighten=True)
+        if feasible is not None and monitor.values is None:  # to fall back on, should there be no time for more
+            monitor.offer_point(feasible, np.inf)
+        if monitor.values is not None and monitor.seconds_left <= 0:
+            return feasible, np.inf
+        estimate = lagrangian.estimated_value(x if feasible is None else space.flatten(feasible))
+        return feasible, np.inf if np.isnan(estimate) else estimate
+
     if len(projected) == len(space.variables):
-        return space.flatten(projected)
+        return judged(space.flatten(projected))
 
     # A shared part carries the metric, unless a constraint may be in its way.
     canonical = space.problem.metric
@@ -53,13 +67,7 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
 
     def trial(family: Family, scale: float, order: list[Affine]) -> _Trial:
         x = with_best_centres(space, space.flatten(_values(space, family(scale), order) | projected))
-        feasible = feasibility.restored(space.views(x), tighten=True)
-        if feasible is not None and monitor.values is None:  # to fall back on, should there be no time for more
-            monitor.offer_point(feasible, np.inf)
-        if monitor.values is not None and monitor.seconds_left <= 0:
-            return _Trial(feasible is None, np.inf, family, scale, x)
-        estimate = lagrangian.estimated_value(x if feasible is None else space.flatten(feasible))
-        return _Trial(feasible is None, np.inf if np.isnan(estimate) else estimate, family, scale, x)
+        return _Trial(family, scale, *judged(x))
 
     def best_trial(families: Iterable[Family], scale: float) -> _Trial:
         return min((trial(family, scale, order) for family in families for order in orders), key=_Trial.rank)
@@ -74,7 +82,7 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
             best = scaled
         if best is not unscaled:
             break
-    return best.x
+    return best.values, best.estimate
 
 
 def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Family]:

@@ -82,6 +82,14 @@ def first_order_work(program: Program, comparisons: int, digits: float) -> float
     return _PASSES * digits**3 * one_pass
 
 
+def could_finish(program: Program, digits: float) -> bool:
+    """Whether it is worth finding the exact cost of finishing a solve, if the rows have about their full rank."""
+    tasks = program.tasks
+    orders = np.minimum([len(task.rows) for task in tasks], tasks.n_features).astype(np.float64)
+    factoring = float(np.sum((orders * (orders + 1) / 2) ** 3)) / 3
+    return factoring * WARM_STEPS <= first_order_work(program, MOST_COMPARISONS, digits)
+
+
 def listing_work(comparisons: int) -> float:
     return _PER_LISTED * comparisons
 

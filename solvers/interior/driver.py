@@ -78,6 +78,8 @@ class Finisher:
         if last is None or self._has_tried or not error < _FINISHING_ERROR * abs(monitor.objective):
             return False
         self._has_tried = True
+        if not cost.could_finish(monitor.problem, monitor.options.digits):
+            return False
         still_wrong = {name: _ERROR_PER_CHANGE * (value - last[name]) for name, value in values.items()}
         prediction = Prediction(values, of_cones_and_constraints(monitor.problem, multipliers), still_wrong)
         _solve_if_cheaper(*self._solve, prediction, cost.AFTER_FIRST_DIGITS)

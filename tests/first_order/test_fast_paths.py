@@ -13,10 +13,13 @@ from mtml_convex.solvers.certificate import lower_bound
 from mtml_convex.solvers.first_order import tuning
 from mtml_convex.solvers.first_order.blocks import block
 from mtml_convex.solvers.first_order.directions import DirectionFinder
+from mtml_convex.solvers.first_order.factored import FactoredDescent
 from mtml_convex.solvers.first_order.groups.stacked_group import StackedComparisons, StackedSoftmax
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.per_task import softmax_loss, working_set
 from mtml_convex.solvers.first_order.workers import Workers
+from mtml_convex.solvers.interior import cost
+from mtml_convex.solvers.interior.method import InteriorPoint
 from mtml_convex.solvers.reductions import duplicates
 from tests.support import KNOWN_CASES, ROUNDING, base_data, known_problem
 
@@ -52,13 +55,14 @@ SHORTCUTS = {
         "renew",
         lambda part: part.folded > 0,
     ),
-    "searching at every step": Shortcut(
-        HINGE_METHODS,
-        [(working_set, "CHEAP_ROWS", 1000)],
-        working_set.SearchedSet,
-        "renew",
-        lambda part: not part.keeps_list,
+    "single precision over factors": Shortcut(
+        [*HINGE_METHODS, *SOFTMAX],
+        [(tuning, "SINGLE_ROWS", 0)],
+        FactoredDescent,
+        "minimise",
+        lambda descent: descent._dtype == np.float32,
     ),
+    "interior-point steps at the end": Shortcut(HINGE_METHODS, [(cost, "WARM_STEPS", 1)], InteriorPoint, "step"),
     "no factors": Shortcut([*HINGE_METHODS, "tml", *SOFTMAX], [NO_FACTORS], Lagrangian, "penalise_cones"),
     "single precision, no blocks": Shortcut(
         [*HINGE_METHODS, *SOFTMAX],
@@ -102,15 +106,13 @@ def test_each_shortcut_runs_and_meets_the_known_optimum(shortcut, method, monkey
     assert lower_bound(result.problem, result.multipliers, result.variables) == pytest.approx(case["optimum"], rel=1e-4)
 
 
-@pytest.mark.parametrize("cheap_rows", [0, 1000])
 @pytest.mark.parametrize("scale", [0.01, 0.3, 30])
-def test_a_crowded_working_set_still_leads_to_the_optimum(scale, cheap_rows, monkeypatch):
+def test_a_crowded_working_set_still_leads_to_the_optimum(scale, monkeypatch):
     X, y, task = base_data()
     problem = F.mt_lmnn(mc.Tasks.from_arrays(scale * X, y, task), gamma0=1, gamma=1)
     optimum = mc.solve(problem, tol=1e-6).objective
     monkeypatch.setattr(working_set, "_MOST_PER_ROW", 0.2)
     monkeypatch.setattr(working_set, "_LISTED_PER_ROW", 0.05)
-    monkeypatch.setattr(working_set, "CHEAP_ROWS", cheap_rows)
     result = mc.solve(problem)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(optimum, rel=1e-4)

@@ -77,7 +77,7 @@ def test_an_envelope_takes_the_best_multiplier(name, place, old, sigma):
     assert derivatives.min() - 1e-5 <= (alphas[2] - alphas[0]) / 2e-7 <= derivatives.max() + 1e-5
 
 
-SHORTCUTS = {"as it comes": {}, "folding": {"_LISTED_PER_ROW": 0}, "searching": {"CHEAP_ROWS": 1000}}
+SHORTCUTS = {"as it comes": {}, "folding": {"_LISTED_PER_ROW": 0}}
 
 
 @pytest.mark.parametrize(

@@ -127,10 +127,8 @@ class ComparisonLoss(TaskLoss):
         rows = self.rows if is_double else self._single_rows
         embedded = rows.dot(factor)
         self.metric = None
-        if working.is_stale:  # with no list kept, the metric is needed for nothing
-            metric = np.asarray(factor @ factor.T, np.float64) if working.keeps_list else np.empty(0)
-            if not working.renew(embedded, embedded, metric):
-                return np.inf
+        if working.is_stale and not working.renew(embedded, embedded, np.asarray(factor @ factor.T, np.float64)):
+            return np.inf
         table = self.table
         table.measure(embedded, embedded)
         value = self._value_beside_linear(table)
@@ -192,11 +190,13 @@ class ComparisonLoss(TaskLoss):
 
     def exact_value(self, metric: Floats) -> float:
         measured = self._measured(metric)
-        if self.metric is not None and np.array_equal(metric, self.metric) and self.working.is_whole_at(measured):
-            total = self.comparisons.shape.total(self.residuals, self.working.masses)
-            total += self.working.folded_value(measured)
+        working = self.working
+        if not working.is_whole_at(measured):
+            total = working.total(self.geometry, measured)
+        elif self.metric is not None and np.array_equal(metric, self.metric):
+            total = self.comparisons.shape.total(self.residuals, working.masses) + working.folded_value(measured)
         else:
-            total = self.working.total(self.geometry, measured)
+            total = working.listed_total(self.geometry, measured) + working.folded_value(measured)
         return float(np.vdot(self.pull, metric) + self.comparison_weight * total)
 
     def estimated_value(self, metric: Floats) -> float:

@@ -40,8 +40,7 @@ class LocalComparisonLoss(ComparisonLoss):
     def _working_set(self, baseline: float) -> WorkingSet:
         working = super()._working_set(baseline)
         has_few_groups = np.count_nonzero(self.geometry.weights[:, 1:]) <= _MOST_GROUPS * len(self.rows)
-        always_searches = working.is_stale and not working.keeps_list
-        self.takes_factors = has_few_groups and not (self.has_baseline or always_searches)
+        self.takes_factors = has_few_groups and not self.has_baseline
         return working
 
     def evaluate_factor(self, factor: Floats) -> float:

@@ -17,7 +17,7 @@ from mtml_convex.solvers.first_order.per_task.task_loss import sample_of
 from mtml_convex.solvers.first_order.simd import add_row
 
 NO_TRIPLES = np.empty((0, 3), dtype=np.int32)
-CHEAP_ROWS = 2  # a feature, up to which a search costs less than the rest of an evaluation
+_TALL_ROWS = 2  # a feature, up to which tiles would cost more than they save
 _BLOCK_ENTRIES = 1 << 17  # a block of distances that stays in the processor's cache
 _LEAST_HEIGHT = 16  # a product with fewer anchors mostly copies the candidates
 
@@ -66,7 +66,7 @@ class Search:
         self._counts_similar = isinstance(comparisons, AllPairs) and not comparisons.dissimilar_only
         self._anchors, self._candidates, self._slots = (a.astype(np.int32) for a in (anchors, candidates, slots))
         self._block_size = len(candidates) * min(len(anchors), max(_BLOCK_ENTRIES // len(candidates), _LEAST_HEIGHT))
-        is_tall = not self.on_pairs and len(rows) > CHEAP_ROWS * rows.shape[1] and are_worthwhile(anchors, candidates)
+        is_tall = not self.on_pairs and len(rows) > _TALL_ROWS * rows.shape[1] and are_worthwhile(anchors, candidates)
         self._tiles = (
             KeptTiles(rows, self._anchors, self._candidates, self._codes) if is_tall and not geometry.is_local else None
         )

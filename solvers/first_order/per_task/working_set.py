@@ -13,10 +13,9 @@ from mtml_convex.formulations.numerics.arrays import Floats, Ints
 from mtml_convex.solvers.core.working_set import Band
 from mtml_convex.solvers.first_order.per_task.geometry import Geometry
 from mtml_convex.solvers.first_order.per_task.pair_table import Ramp
-from mtml_convex.solvers.first_order.per_task.search import CHEAP_ROWS, NO_TRIPLES, Search
+from mtml_convex.solvers.first_order.per_task.search import NO_TRIPLES, Search
 
 _MOST_LISTED = 30_000_000  # about 3 GB
-_LEAST_CHEAP = 48  # rows; where fewer count as cheap, the calls of a search cost more than an evaluation
 _RESERVED_PER_ROW = 20  # past this many listed comparisons a row, fewer are held in reserve
 _LISTED_PER_ROW = 48  # past this many violated comparisons a row, folding starts
 _MOST_PER_ROW = 150  # past this many near their breakpoint σ is raised, and past twice as many a step is too long
@@ -32,7 +31,7 @@ class WorkingSet:
         folded: The mass of the comparisons that lie so far past their breakpoint that they are not listed. Their sum is
             `folded_offsets` + ⟨`folded_gradient`, M⟩, and each has `folded_multiplier`, 0 or 1, as its `old`.
         searched_at: The matrix under which the list was last made, if a search made it.
-        keeps_list: Whether such a list serves several evaluations, and so can miss a comparison.
+        keeps_list: Whether the list leaves comparisons out, so that it has to be renewed.
     """
 
     folded = 0.0
@@ -97,6 +96,9 @@ class WorkingSet:
 
     def total(self, geometry: Geometry, metric: Floats) -> float:
         """The sum of all comparisons."""
+        return self.listed_total(geometry, metric)
+
+    def listed_total(self, geometry: Geometry, metric: Floats) -> float:
         residuals = geometry.differences(metric, self.triples) + self.offsets
         return self.comparisons.shape.total(residuals, self.masses)
 
@@ -128,16 +130,16 @@ class SearchedSet(WorkingSet):
     Those far past it are folded into one linear term, so the list stays short however many are violated.
     """
 
+    keeps_list = True
+
     def __init__(self, comparisons: AllTriplets | AllPairs, geometry: Geometry, baseline: float) -> None:
-        self._rows = rows = geometry.rows
+        self._rows = geometry.rows
         self._search = Search(comparisons, geometry)
         unit = (abs(self._search.similar_offset) + abs(self._search.dissimilar_offset)) / 2 + baseline
         super().__init__(comparisons, NO_TRIPLES, np.empty(0), np.empty(0), unit or 1.0)
         self._is_weighted = bool((comparisons.grid.row_weights != 1).any())
         self._mean_mass = float(comparisons.grid.row_weights.mean()) ** (2 if self._search.on_pairs else 1) or 1.0
         self._can_fold = self.cap == 1  # past its breakpoint such a comparison is linear
-        cheap = CHEAP_ROWS * rows.shape[1]
-        self.keeps_list = len(rows) > cheap or cheap < _LEAST_CHEAP
         self._reserve = 0.0  # how far short of its breakpoint a comparison is still listed
         self._least_sigma = 0.0
         self._search_rounding = 0.0
@@ -151,7 +153,7 @@ class SearchedSet(WorkingSet):
 
     def set_penalty(self, penalty: float) -> None:
         self.sigma = max(penalty / self.unit, self._least_sigma)
-        self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit)) if self.keeps_list else 0.0
+        self._reserve = float(np.clip(1 / self.sigma, 0.1 * self.unit, 0.5 * self.unit))
         self._is_first_search = self._may_refuse = True
 
     def expire(self, insist: bool = False) -> None:
@@ -196,14 +198,14 @@ class SearchedSet(WorkingSet):
     def total(self, geometry: Geometry, metric: Floats) -> float:
         searched = self._search.run(*geometry.sides(metric), metric, NO_TRIPLES, 0.0, 0.0, np.inf)
         assert searched is not None
-        self._missed = searched.values > super().total(geometry, metric) * (1 + 1e-10)
+        self._missed = searched.values > self.listed_total(geometry, metric) * (1 + 1e-10)
         return searched.values
 
     def estimated_total(self, metric: Floats) -> float:
         return self._search.estimated_total(metric)
 
     def is_whole_at(self, metric: Floats) -> bool:
-        if self.searched_at is None or self.is_stale:
+        if self.searched_at is None or self.is_stale or not self._clearance:
             return False
         change = metric - self.searched_at
         self._missed = bool(change.any()) and not self._largest_drift(change, metric) < self._clearance
@@ -270,4 +272,4 @@ class SearchedSet(WorkingSet):
             )
         self.masses = self.comparisons.look_up(self.triples).masses if self._is_weighted else np.ones(len(self.triples))
         self.folded = 0.0
-        self.is_stale = not self.keeps_list
+        self.is_stale = False
