@@ -14,6 +14,7 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.context import Context
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.solvers.first_order.arrow_matrix import ArrowMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
@@ -75,17 +76,7 @@ class MatrixCone(ConePenalty):
             self.present = variable.present(space.tasks).astype(np.float64)
 
     def rescale(self, roots: Floats, rho: float) -> None:
-        # A feature with no curvature is given the largest. Scaled up, its rounding would move the matrix.
-        diagonal = np.diagonal(roots, axis1=1, axis2=2)
-        top = diagonal.max(axis=1, keepdims=True)
-        units = np.sqrt(np.where(diagonal > _LEAST_DIAGONAL * top, diagonal, np.where(top > 0, top, 1.0)))[:, :, None]
-        plain = roots / (units * units.mT) * self.present
-        floor = _LEAST_ROOT * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
-        np.einsum("tii->ti", plain)[:] += floor[:, None]
-        by_matrix = self._workers.context.by_matrix
-        lower = by_matrix(np.linalg.cholesky, plain)
-        self._scaling = units * lower
-        self._unscaling = by_matrix(_lower_inverse, lower).mT / units
+        self._scaling, self._unscaling = scalings(roots * self.present, self._workers.context)
         self._rho = rho
         self._centre = self._congruence(self._unscaling, self.old) / rho
 
@@ -150,6 +141,19 @@ class MatrixCone(ConePenalty):
         items: list[int | slice] = list(range(len(stack))) if self._workers.parallel else [slice(None)]
         self._workers.map(one, [(t, block) for t in items for block in self._blocks])
         return values, vectors
+
+
+def scalings(roots: Floats, context: Context, least: float = _LEAST_ROOT) -> tuple[Floats, Floats]:
+    """L and L⁻ᵀ, where L Lᵀ is each of the PSD `roots`, with its eigenvalues raised to `least` times the largest."""
+    # A feature with no curvature is given the largest. Scaled up, its rounding would move the matrix.
+    diagonal = np.diagonal(roots, axis1=1, axis2=2)
+    top = diagonal.max(axis=1, keepdims=True)
+    units = np.sqrt(np.where(diagonal > _LEAST_DIAGONAL * top, diagonal, np.where(top > 0, top, 1.0)))[:, :, None]
+    plain = roots / (units * units.mT)
+    floor = least * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
+    np.einsum("tii->ti", plain)[:] += floor[:, None]
+    lower = context.by_matrix(np.linalg.cholesky, plain)
+    return units * lower, context.by_matrix(_lower_inverse, lower).mT / units
 
 
 def _lower_inverse(lower: Floats) -> Floats:

@@ -18,7 +18,7 @@ import numpy as np
 
 from mtml_convex.formulations.atoms.atom import Atom
 from mtml_convex.formulations.atoms.comparisons import ComparisonSum
-from mtml_convex.formulations.atoms.indicators import terms_of
+from mtml_convex.formulations.atoms.indicators import ConeIndicator, terms_of
 from mtml_convex.formulations.atoms.linear import Entries
 from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.atoms.on_tasks import OnTasks
@@ -33,10 +33,12 @@ from mtml_convex.formulations.term import ScalarConstraint
 from mtml_convex.solvers.core.domains import confinement
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.quadratic_form import QuadraticForm
+from mtml_convex.solvers.first_order.active_faces import onto_active_faces
 from mtml_convex.solvers.first_order.blocks.block import AtomBlock, Block, HessianModel
 from mtml_convex.solvers.first_order.blocks.constraints import ConstraintBlock
 from mtml_convex.solvers.first_order.blocks.divergence import DivergenceBlock
 from mtml_convex.solvers.first_order.blocks.losses import LossBlock, SoftmaxBlock, comparison_block
+from mtml_convex.solvers.first_order.blocks.matrix_inequality import MatrixInequalityBlock
 from mtml_convex.solvers.first_order.blocks.regularisers import EnvelopeBlock, QuadraticBlock, SmoothBlock
 from mtml_convex.solvers.first_order.blocks.vectors import VectorLossBlock, linear_block
 from mtml_convex.solvers.first_order.cones import ConePenalty, MatrixCone, cone_penalty
@@ -90,6 +92,7 @@ def _block_on_tasks(term: OnTasks, space: Space, workers: Workers) -> AtomBlock:
 
 
 _block.register(ComparisonSum, comparison_block)
+_block.register(ConeIndicator, MatrixInequalityBlock)
 _block.register(Entries, linear_block)
 _block.register(VectorLoss, VectorLossBlock)
 _block.register(Softmax, SoftmaxBlock)
@@ -263,6 +266,13 @@ class Lagrangian:
         for block in self.blocks:
             block.settle(x)
         return x
+
+    def on_active_faces(self, x: Floats) -> Floats:
+        """A point near `x` at which the matrix inequalities are complementary to their multipliers, where possible."""
+        proximals = [block.proximal for block in self.blocks if isinstance(block, EnvelopeBlock)]
+        pinned = {variable for one in proximals if one.needs_zeros for variable in one.operand.variables}
+        inequalities = [block for block in self.blocks if isinstance(block, MatrixInequalityBlock)]
+        return onto_active_faces(x, inequalities, pinned)
 
     def multipliers(self) -> dict[str, object]:
         shapes = self.space.views(self.x)

@@ -123,12 +123,13 @@ class OuterLoop:
             if not np.isfinite(lagrangian.value):
                 return
             multipliers = lagrangian.multipliers()
-            error = abs(self._offer(lagrangian.x, multipliers) - lagrangian.plain_value)
+            x = lagrangian.on_active_faces(lagrangian.x)
+            error = abs(self._offer(x, multipliers) - lagrangian.plain_value)
             allowed = monitor.options.allowance(monitor.objective)
             is_far = schedule.is_early and error > tuning.HOPELESS_ERROR * allowed
             if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
                 self._offer_sharpened(multipliers)
-            if self._step() or self._has_diverged or self._is_finished_from(lagrangian.x, multipliers, error):
+            if self._step() or self._has_diverged or self._is_finished_from(x, multipliers, error):
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
@@ -154,6 +155,7 @@ class OuterLoop:
             if not np.isfinite(x).all():  # a perturbed problem may be unbounded
                 return
             multipliers = lagrangian.multipliers()
+            x = lagrangian.on_active_faces(x)
             objective = self._offer(x, multipliers)
             allowed = monitor.options.allowance(min(monitor.objective, objective))
             self._certify(newton, allowed, multipliers)
@@ -179,7 +181,8 @@ class OuterLoop:
         if has_settled and monitor.proves(monitor.objective, bound):
             monitor.offer_bound(bound, multipliers, overrule=bool(monitor.problem.open_constraints))
             return monitor.step()
-        return monitor.step(self._settling.has_waited_enough)
+        are_best_settled = has_settled and self._settling.agrees_with(monitor.multipliers or {})
+        return monitor.step(are_best_settled or self._settling.has_waited_enough)
 
     def _is_finished_from(self, x: Floats, multipliers: Multipliers, error: float) -> bool:
         finisher = self._finisher

@@ -16,6 +16,7 @@ from mtml_convex.solvers.core import sequel
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.core.options import Options
 from mtml_convex.solvers.core.solution import AnySolution
+from mtml_convex.solvers.reductions.bounded_sums import SubstituteBoundedSum
 from mtml_convex.solvers.reductions.differences import RelaxToDifferences
 from mtml_convex.solvers.reductions.duplicates import MergeDuplicates
 from mtml_convex.solvers.reductions.lower_bounds import ShiftLowerBounds
@@ -32,6 +33,7 @@ PRESOLVE: tuple[Reduction, ...] = (
     ScaleColumns(),
     RelaxToDifferences(),
     RestrictToSpans(),
+    SubstituteBoundedSum(),
 )
 CHANGES_OF_BASIS = tuple(reduction for reduction in PRESOLVE if reduction.is_change_of_basis)
 

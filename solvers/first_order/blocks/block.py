@@ -50,6 +50,7 @@ class HessianModel:
 
     space: Space
     roots: dict[str, Floats] = field(default_factory=dict)
+    _before_inequalities: "HessianModel | None" = None
 
     def __post_init__(self) -> None:
         zeros = np.zeros(self.space.size)
@@ -58,7 +59,15 @@ class HessianModel:
     def copy(self) -> "HessianModel":
         duplicate = HessianModel(self.space)
         duplicate.roots = {name: roots.copy() for name, roots in self.roots.items()}
+        duplicate._before_inequalities = self._before_inequalities
         return duplicate
+
+    def begin_inequalities(self) -> None:
+        """Call before a matrix inequality adds its penalty, so that the penalties do not follow each other."""
+        self._before_inequalities = self._before_inequalities or self.copy()
+
+    def without_inequalities(self) -> "HessianModel":
+        return self._before_inequalities or self
 
     def add_level(self, name: str, curvature: Floats | float) -> None:
         """Add the same curvature in every direction: one number, or one for each of the variable's items."""
@@ -93,10 +102,10 @@ class HessianModel:
 def pulled_roots(matrix: Affine, roots: Floats) -> Gradients:
     """Roots of a curvature in a matrix, as those in its variables. They take no sign from a difference."""
     parts = (summand.unscaled for summand in matrix.summands)
-    return add_gradients(*(scale_gradients(abs(factor), _unsigned(core).pull_back(roots)) for factor, core in parts))
+    return add_gradients(*(scale_gradients(abs(factor), unsigned(core).pull_back(roots)) for factor, core in parts))
 
 
-def _unsigned(matrix: Affine) -> Affine:
+def unsigned(matrix: Affine) -> Affine:
     return replace(matrix, mixing=abs(matrix.mixing)) if isinstance(matrix, Mixed) else matrix
 
 

@@ -48,6 +48,7 @@ class ConstraintBlock(Block):
         has_ridge = any(isinstance(atom, SumSquares) for atom in space.problem.varying_terms.values())
         self._ramp = tuning.FIRST_RAMP if has_ridge else 1.0
         self._missed = 0.0
+        self._has_shifted = False
         self._sizes: Floats | None = None
         # What is fixed, or has no weight, has no block.
         moving = {block.name for block in inner}
@@ -149,10 +150,11 @@ class ConstraintBlock(Block):
         """The optimum bends in a bound about as the objective's size over that bound's square."""
         if self._sizes is None:
             self._sizes = np.where(self._bounds != 0, np.abs(self._bounds), self._typical_size())
-        stake = (
-            self._ramp * self._objective_size() / len(self._bounds) ** 0.5
-            + tuning.ACTIVE_PENALTY * np.abs(self._old) * self._sizes
-        )
+        stake = self._ramp * self._objective_size() / len(self._bounds) ** 0.5
+        # Multipliers that move every few steps converge at a low penalty, and a high one only slows the steps.
+        if not self._has_shifted:
+            stake = stake + tuning.ACTIVE_PENALTY * np.abs(self._old) * self._sizes
+        self._has_shifted = False
         self._rho = max(penalty, 1.0) ** tuning.CONSTRAINT_GROWTH * self._boost.factor * stake / self._sizes**2
         for block in self._inner:
             if isinstance(block, EnvelopeBlock):
@@ -198,6 +200,7 @@ class ConstraintBlock(Block):
             block.update_multipliers()
 
     def shift_multipliers(self) -> None:
+        self._has_shifted = True
         self._old = self._new
         for block in self._inner:
             block.shift_multipliers()

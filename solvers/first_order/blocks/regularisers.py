@@ -256,7 +256,6 @@ class EnvelopeBlock(AtomBlock):
             self._rho *= tuning.ENVELOPE_AS_CONE * np.maximum(groups, 1e-12 * groups.max() or 1.0)
         else:
             self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
-            self._rho *= tuning.MATRIX_INEQUALITY_PENALTY if self.proximal.is_constraint else 1.0
             if hasattr(self, "_at") and (value := self.proximal.values(self._at).sum()) > 0:
                 self._rho = min(self._rho, tuning.RESOLVED_PENALTY * value / np.vdot(self._at, self._at))
         self._rho *= self._boost.factor
@@ -281,12 +280,12 @@ class EnvelopeBlock(AtomBlock):
         self._old = self._new
 
     def multipliers(self) -> dict[str, object]:
-        return {self.name: self.proximal.multiplier_sign * self.times(self.coefficients, self._new)}
+        return {self.name: self.times(self.coefficients, self._new)}
 
     def start_from(self, multipliers: Multipliers) -> None:
         given = multipliers.get(self.name)
         if isinstance(given, np.ndarray) and given.shape == self._old.shape:
-            self._old = self.proximal.multiplier_sign * given
+            self._old = given
 
     def settle(self, x: Floats) -> None:
         if self.proximal.keeps_feasible:
@@ -295,7 +294,7 @@ class EnvelopeBlock(AtomBlock):
             x[self.space.spans[self._moved[0]]][(self._image == 0).ravel()] = 0.0
 
     def cost(self) -> tuple[float, float]:
-        return (100.0 + 4 * self.space.tasks.n_features * self.proximal.is_constraint) * self._old.size + 1e6, 0.0
+        return 100.0 * self._old.size + 1e6, 0.0
 
 
 def sampled_curvature(space: Space, apply: Product, names: Iterable[str]) -> dict[str, float]:
