@@ -21,7 +21,9 @@ from mtml_convex.formulations.errors import ConvergenceWarning
 from mtml_convex.solvers.certificate.repair import bisect_share
 from mtml_convex.solvers.core.result import Result
 from mtml_convex.solvers.core.solution import Status
+from mtml_convex.solvers.reductions.chain import CHANGES_OF_BASIS, reduce
 from mtml_convex.solvers.reductions.perturbation import Perturb
+from mtml_convex.solvers.reductions.reduction import PrimalDual
 
 #: How much the perturbation takes off the objective, relative to it, and the tolerance of the perturbed solve.
 _PERTURBATION = 1e-3
@@ -88,16 +90,22 @@ def _interior_points(repair: Repair, dual: Dual, result: Result) -> Iterator[Dua
 
 def _perturbed_result(repair: Repair, result: Result) -> Result | None:
     """The optimal multipliers of the perturbed problem leave the true gradients strictly inside their cones."""
-    program = repair.program
-    values = {name: repair.point.values[name] for name in program.primary}
+    # The perturbation is not invariant under rotations, so it has to come after any change of basis.
+    chain = reduce(repair.program, CHANGES_OF_BASIS)
+    given = {name: repair.point.values[name] for name in chain.program.primary}
+    (values, multipliers) = chain.restrict(PrimalDual(given, result.multipliers))
+    assert values is not None
     perturbation = Perturb(values, _PERTURBATION * abs(result.objective or 1.0))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         perturbed = solve(
-            perturbation.apply(program).program,
+            perturbation.apply(chain.program).program,
             tol=_PERTURBED_TOL,
             max_iter=_PERTURBED_ITERATIONS + result.iterations,
             time_limit=max(5 * result.seconds, _LEAST_SECONDS),
-            warm_start=replace(result, variables=values),
+            warm_start=replace(result, variables=values, multipliers=multipliers),
             progress=False,
         )
-    return perturbed if perturbed.variables is not None and perturbed.multipliers else None
+    if perturbed.variables is None or not perturbed.multipliers:
+        return None
+    (values, multipliers) = chain.invert(PrimalDual(perturbed.variables, perturbed.multipliers))
+    return replace(perturbed, variables=values, multipliers=multipliers)
