@@ -107,6 +107,7 @@ def test_the_checker_finds_no_false_claim_on_a_nasty_problem(seed):
 HARD = {
     "an allowance that follows the common metric's eigenvalues": 21195,
     "a line search that notices a stale working set": 21404,
+    "interior points that are PSD in each feature's units": 30097,
     "a start at the prior in a constant column": 21459,
     "the central path of a weak prior": 21071,
     "a perturbation that leaves a repeated column alone": 21839,
@@ -115,7 +116,7 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("need", swept(HARD, list(HARD)[:2]))
+@pytest.mark.parametrize("need", swept(HARD, list(HARD)[:3]))
 def test_a_hard_problem_is_certified(need):
     result = mc.solve(nasty_problems.nasty_problem(HARD[need]).problem, max_iter=64)
     assert result.status == "optimal"

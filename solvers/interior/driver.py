@@ -5,13 +5,15 @@ comparisons. Those that were misjudged join the next working set.
 """
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from mtml_convex.formulations.atoms.comparisons import comparison_sums
 from mtml_convex.formulations.atoms.minorant import Minorant
-from mtml_convex.formulations.numerics.arrays import Bools, Ints, Values
+from mtml_convex.formulations.metrics.base import Cone
+from mtml_convex.formulations.numerics.arrays import Bools, Floats, Ints, Values
+from mtml_convex.formulations.numerics.linalg import EPSILON, diagonal_scale, project_in_units
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.certificate import Certificate
 from mtml_convex.solvers.core.candidates import Candidates
@@ -224,14 +226,26 @@ class _Solve:
                 alpha[reduced.chosen[residuals < _INACTIVE]] = 0.0
             name = reduced.loss.atom.name
             multipliers[name], minorants[name] = reduced.loss.dual_point(alpha)
-        values = form.layout.unpack(method.point_in_cones(purify=is_near))
+        values = self._in_cones(method.point_in_cones(purify=is_near))
         if is_near or not self._certificate.has_restricted_domain:  # a dual point far from feasible is costly to repair
             monitor.offer_bound(self._certificate.bound(multipliers, values, minorants), multipliers)
         self._candidates.offer(values, multipliers, self._objective)
         if is_near and not monitor.proven and form.layout.subspaces:  # dropping small eigenvalues may cost too much
-            self._candidates.offer(
-                form.layout.unpack(method.point_in_cones(purify=False)), multipliers, self._objective
-            )
+            self._candidates.offer(self._in_cones(method.point_in_cones(purify=False)), multipliers, self._objective)
+        return values
+
+    def _in_cones(self, x: Floats) -> Values:
+        """The variables, with matrices that are PSD in the units of each feature.
+
+        An eigenvalue that is negative only by the rounding of the largest would lower the loss in a large feature.
+        """
+        tasks = self._program.tasks
+        values = self._form.layout.unpack(x)
+        for name, variable in self._program.primary.items():
+            if variable.cone is Cone.SEMIDEFINITE:
+                matrices = values[name]
+                if np.linalg.eigvalsh(matrices / diagonal_scale(matrices)).min() < -EPSILON * matrices.shape[-1]:
+                    values[name] = project_in_units(partial(variable.project, tasks=tasks), matrices)
         return values
 
     def _offer(self, values: Values) -> float:
