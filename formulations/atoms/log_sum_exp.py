@@ -1,20 +1,20 @@
 """The logarithm of a sum of exponentials, over groups of an affine vector's entries."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
-from mtml_convex.formulations.atoms.vector_atom import IN_GROUP, Envelope, Groups, VectorLoss, as_vector
+from mtml_convex.formulations.atoms.grouped_loss import GroupedLoss
+from mtml_convex.formulations.atoms.vector_atom import IN_GROUP, Envelope
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.rounding import ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
-class LogSumExp(VectorLoss):
+class LogSumExp(GroupedLoss):
     """Σ over the groups of log Σ exp r_k, a smooth maximum of each group.
 
     Its multiplier is the weight times a probability distribution over each group.
@@ -31,17 +31,6 @@ class LogSumExp(VectorLoss):
     groups: Any = None
 
     is_smooth = True
-
-    def __post_init__(self) -> None:
-        if not hasattr(as_vector(self.r), "as_scalar"):
-            Groups(self.groups, len(self.r))
-
-    def bind(self, tasks: Tasks) -> Self:
-        return super().bind(tasks)._with(r=as_vector(self.r, tasks))
-
-    @cached_property
-    def partition(self) -> Groups:
-        return Groups(self.groups, len(self.r))
 
     def values(self, z: Floats, tasks: Tasks) -> Floats:
         tops = self.partition.maxima(z)

@@ -64,7 +64,7 @@ class MetricLoss(Atom):
         """offsets + mixing @ [d(first, second)], for positions in the rows of the task at `index`, under any metric."""
         tasks = point.tasks
         rows = point.tasks.members[index].rows
-        blocks = pair_blocks(point.metric, tasks, np.full(len(first), index), rows[first], rows[second], mixing, False)
+        blocks = pair_blocks(point.metric, np.full(len(first), index), rows[first], rows[second], mixing, False)
         return measurements(tasks, offsets, blocks, (), np.full(len(offsets), index))
 
     def distance_minorant(self, point: Point, index: int, first: Ints, second: Ints, weights: Floats) -> Minorant:

@@ -6,12 +6,12 @@ above Σ θ·(α·z − φ*(α)). Its multiplier is y = θα, and the best θ fo
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from mtml_convex.formulations.atoms.vector_atom import IN_GROUP, Envelope, Groups, VectorLoss, as_vector
+from mtml_convex.formulations.atoms.grouped_loss import GroupedLoss
+from mtml_convex.formulations.atoms.vector_atom import IN_GROUP, Envelope
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics import checks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
@@ -24,7 +24,7 @@ _ACCURACY = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
-class SumLargest(VectorLoss):
+class SumLargest(GroupedLoss):
     """The k largest values of shape(r) in each group, summed over the groups. A smaller group counts whole.
 
     Args:
@@ -48,15 +48,7 @@ class SumLargest(VectorLoss):
     def __post_init__(self) -> None:
         checks.integer("k", self.k)
         optional_shape(self.shape, self.width)
-        if not hasattr(as_vector(self.r), "as_scalar"):
-            Groups(self.groups, len(self.r))
-
-    def bind(self, tasks: Tasks) -> Self:
-        return super().bind(tasks)._with(r=as_vector(self.r, tasks))
-
-    @cached_property
-    def partition(self) -> Groups:
-        return Groups(self.groups, len(self.r))
+        super().__post_init__()
 
     @property
     def function(self) -> Shape:

@@ -262,7 +262,7 @@ def _as_costs(block: PairBlock, X: Floats, margin: Floats | float) -> _Costs | N
 
 
 def pair_blocks(
-    metric: Metric, tasks: Tasks, owners: Ints, first: Ints, second: Ints, mixing: sparse.csr_array, is_inner: bool
+    metric: Metric, owners: Ints, first: Ints, second: Ints, mixing: sparse.csr_array, is_inner: bool
 ) -> list[PairBlock]:
     """Blocks that add up to `mixing` times the measures from `first` to `second`, each in its task of `owners`.
 

@@ -174,7 +174,7 @@ class Vector(Expression):
                 key = tuple(part.unscaled for part in source.metric.summands)
                 measuring = canonical.setdefault(key, canonical_metric(source.metric, tasks))
             owners = source.owners(tasks)
-            blocks += pair_blocks(measuring, tasks, owners, source.first, source.second, mixing, source.is_inner)
+            blocks += pair_blocks(measuring, owners, source.first, source.second, mixing, source.is_inner)
         return measurements(tasks, self.offsets, blocks, scalars, self.owners(tasks), self.latex())
 
     def _sources(self) -> Iterator[Part]:

@@ -104,7 +104,7 @@ class Scope:
         first, second = (rows[np.asarray(positions, dtype=np.int64)] for positions in (first, second))
         owners = np.full(len(first), self.task)
         each = sparse.eye_array(len(first), format="csr")
-        blocks = pair_blocks(self.model.metric, self.tasks, owners, first, second, each, is_inner=False)
+        blocks = pair_blocks(self.model.metric, owners, first, second, each, is_inner=False)
         return self.vector(measurements(self.tasks, np.zeros(len(first)), blocks, (), owners))
 
     def vector(self, source: Measurements) -> cp.Expression:

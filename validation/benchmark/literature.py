@@ -34,7 +34,8 @@ def timings(instances: Instances) -> Iterator[Timing]:
     )
     for make_large, make_small in pairs:
         small = min(timed(make_small(), "first-order", _TIME_LIMIT) for _ in range(2))
-        cell = timed(make_large(), "first-order", _TIME_LIMIT)
+        # The first run may load or compile kernels in single precision, which the small model does not use.
+        cell = min(timed(make_large(), "first-order", _TIME_LIMIT) for _ in range(2))
         yield Timing(make_large.__name__, cell, cell.seconds / plain, small, _by_scs(make_small()))
 
 
