@@ -94,7 +94,7 @@ class LocalMetric(Metric):
 
     def pull_back(self, gradients: Floats) -> Gradients:
         """The adjoint of `layers`."""
-        local = []
+        local: list[Gradients] = []
         for part, places in self.placed_parts():
             of_part = gradients[:, places]
             summed = part.factors @ of_part.reshape(len(of_part), -1)  # tensordot would copy the slice first

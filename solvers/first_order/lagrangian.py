@@ -18,7 +18,7 @@ import numpy as np
 
 from mtml_convex.formulations.atoms.atom import Atom
 from mtml_convex.formulations.atoms.comparisons import ComparisonSum
-from mtml_convex.formulations.atoms.indicators import ConeIndicator, terms_of
+from mtml_convex.formulations.atoms.indicators import terms_of
 from mtml_convex.formulations.atoms.linear import Entries
 from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.atoms.on_tasks import OnTasks
@@ -92,7 +92,6 @@ def _block_on_tasks(term: OnTasks, space: Space, workers: Workers) -> AtomBlock:
 
 
 _block.register(ComparisonSum, comparison_block)
-_block.register(ConeIndicator, MatrixInequalityBlock)
 _block.register(Entries, linear_block)
 _block.register(VectorLoss, VectorLossBlock)
 _block.register(Softmax, SoftmaxBlock)
@@ -112,12 +111,12 @@ class Lagrangian:
         blocks += [QuadraticBlock(space, form) for form in forms if form.terms]
         held = [p.proximal.operand for p in blocks if isinstance(p, EnvelopeBlock) and p.proximal.keeps_feasible]
         for constraint in problem.open_constraints.values():
-            inner = [_block(term, space, workers) for term in terms_of(constraint) if term.name in moving]
-            blocks += (
-                [ConstraintBlock(space, constraint, inner, lambda: self.size)]
-                if isinstance(constraint, ScalarConstraint)
-                else inner
-            )
+            atoms = [term for term in terms_of(constraint) if term.name in moving]
+            if isinstance(constraint, ScalarConstraint):
+                inner = [_block(atom, space, workers) for atom in atoms]
+                blocks.append(ConstraintBlock(space, constraint, inner, lambda: self.size))
+            else:
+                blocks += [MatrixInequalityBlock(space, atom, workers) for atom in atoms]
         #: That of the objective, against which the limits' penalties are set.
         self.size = 1.0
         self.blocks = sorted(blocks, key=lambda block: block.uses_hessian_model)

@@ -33,7 +33,7 @@ class MatrixInequalityBlock(Block):
 
     uses_hessian_model = True
 
-    def __init__(self, atom: ConeIndicator, space: Space, workers: Workers) -> None:
+    def __init__(self, space: Space, atom: ConeIndicator, workers: Workers) -> None:
         super().__init__(space)
         self.name = atom.name
         self.slack = atom.slack
@@ -41,8 +41,9 @@ class MatrixInequalityBlock(Block):
         # A sum that is bounded from below has full rank, so factors save nothing and can only lose columns.
         self.allows_factors = not isinstance(atom.constraint, FormerCone)
         self._context = workers.context
-        self._shape = self.slack.at_zero(space.tasks).shape
-        self._old = self._new = as_stack(np.zeros(self._shape))
+        self._shape: tuple[int, ...] = self.slack.at_zero(space.tasks).shape
+        self._old: Floats = as_stack(np.zeros(self._shape))
+        self._new = self._old
         self._boost = Boost()
         moved = [variable for variable in dict.fromkeys(self.slack.variables) if variable.name in space.variables]
         self._matrices = [variable for variable in moved if variable.is_matrix]
@@ -89,7 +90,7 @@ class MatrixInequalityBlock(Block):
         active = basis[:, :, :count]
 
         def apply(direction: Floats, out: Floats) -> None:
-            change = self.space.change(self.slack, direction).astype(dtype, copy=False)
+            change: Floats = self.space.change(self.slack, direction).astype(dtype, copy=False)
             half = basis @ (shares * (basis.mT @ (change @ active))) @ active.mT
             self.space.add(out, self.slack.pull_back(half + half.mT))
 
@@ -130,7 +131,7 @@ class MatrixInequalityBlock(Block):
         if not hasattr(self, "_values"):
             return
         space = self.space
-        roots = self._scaling @ self._scaling.mT / np.sqrt(self._shape[-1])
+        roots = self._scaling @ self._scaling.mT / np.sqrt(self._old.shape[-1])
         ranks = self.ranks[:, None, None]
         hessian_model.begin_inequalities()
         for summand in space.moving(self.slack):
@@ -158,4 +159,4 @@ class MatrixInequalityBlock(Block):
             self._old = as_stack(given)
 
     def cost(self) -> tuple[float, float]:
-        return (100.0 + 4 * self._shape[-1]) * self._old.size + 1e6, 0.0
+        return (100.0 + 4 * self._old.shape[-1]) * self._old.size + 1e6, 0.0

@@ -39,7 +39,7 @@ class LocalComparisonLoss(ComparisonLoss):
 
     def _working_set(self, baseline: float) -> WorkingSet:
         working = super()._working_set(baseline)
-        has_few_groups = np.count_nonzero(self.geometry.weights[:, 1:]) <= _MOST_GROUPS * len(self.rows)
+        has_few_groups = int(np.count_nonzero(self.geometry.weights[:, 1:])) <= _MOST_GROUPS * len(self.rows)
         self.takes_factors = has_few_groups and not self.has_baseline
         return working
 
