@@ -117,7 +117,7 @@ class MatrixInequalityBlock(Block):
                 roots = others.roots[variable.name] * present
                 unscaling = scalings(roots, self._context, tuning.LEAST_SLACK_ROOT)[1]
                 inverses[variable.name] = (unscaling @ unscaling.mT).reshape(variable.shape(space.tasks))
-        total = np.zeros(self._old.shape)
+        total: Floats = np.zeros(self._old.shape)
         for factor, core in (summand.unscaled for summand in space.moving(self.slack)):
             total += abs(factor) * unsigned(core).change(inverses, space.tasks)
         # A matrix of the slack that holds no curved matrix variable has only a level to go by.
