@@ -33,6 +33,7 @@ NEWTON_START = {"cold": (0.0, 0.0), "warm": (1.0, 0.0)}  # the same, where the p
 USUAL_DISTANCES = 3.0  # past so many times the distance that suits a loss,
 FAR_SHARE = 0.7  # the unit of σ grows by this share of the excess
 SPREAD_SHARE = 0.1  # of the spread of a vector's entries, below which its margin does not set the unit of σ
+VECTOR_PENALTY = 0.3  # a factor on σ for a loss on a vector; at 1, weak ridges take up to four times the steps
 LEAST_MULTIPLIER = 1e-4  # σ follows the typical multiplier of a loss down to this
 TALL_LEVEL = 2.0  # a tall task has so many comparisons that their sum is smooth, and a large σ lists fewer
 RHO = 10.0  # the cones' penalty parameter at level 0

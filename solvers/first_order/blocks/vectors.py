@@ -189,7 +189,8 @@ class VectorLossBlock(VectorBlock):
         """σ has the unit of a multiplier over a residual. On nearly separable data the multipliers are far below 1."""
         sizes = np.abs(self._old)
         typical = float(sizes @ (sizes / self._masses)) / float(sizes.sum()) if sizes.any() else 1.0
-        self._sigma = penalty * min(max(typical, tuning.LEAST_MULTIPLIER), 1.0) / (self._unit or 1.0)
+        typical = min(max(typical, tuning.LEAST_MULTIPLIER), 1.0)
+        self._sigma = tuning.VECTOR_PENALTY * penalty * typical / (self._unit or 1.0)
 
     def update_multipliers(self) -> None:
         self._old = self._envelope.multipliers
