@@ -133,11 +133,10 @@ class OuterLoop:
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
-            share = (gap / (abs(monitor.objective) or 1.0) if is_far else monitor.history[-1].gap) or np.inf
-            unfinished = late_gain / (lagrangian.movement or np.inf)
+            unfinished = late_gain / max(lagrangian.movement, 1e-300)
             excess = gap / allowed if 0 < allowed < np.inf else np.inf
             if not schedule.stays_on_factors(
-                Progress(lagrangian.plain_value, error, share, unfinished, excess), descent.is_costly
+                Progress(lagrangian.plain_value, error, gap, unfinished, excess), descent.is_costly
             ):
                 return
             descent.suit_gap(gap)

@@ -90,12 +90,8 @@ class Schedule:
         hardness = float(np.log(np.clip(outcome.unfinished / usual, *tuning.HARDNESS)))
         if len(iterations) == 1:  # from a start, any number of steps leaves much undone
             hardness = min(hardness, 0.0)
-        if self._crawls():
-            self._level = -1.0
-            return False
         lags = len(iterations) > 4 and not outcome.gap < iterations[-3].gap / 2
-        # Once an outer iteration needs more steps than a matrix has entries, factoring the Hessian is cheaper.
-        is_long = self.shifts and self._steps > self._entries
+        is_long = self.shifts and self._steps > tuning.LONG_SHARE * self._entries
         if (
             lags
             or is_long
@@ -130,13 +126,3 @@ class Schedule:
             self.barrier_gap = max(factor * self.barrier_gap, last * allowed)
         elif steps >= tuning.NEWTON_STEPS:
             self.barrier_gap = max(first * abs(plain), allowed)
-
-    def _crawls(self) -> bool:
-        """Whether the Lagrangian keeps falling at the same pace while nothing is proven."""
-        if len(self._iterations) < 4:
-            return False
-        first, second, last = self._iterations[-3:]
-        fall = second.plain - last.plain
-        earlier = abs(first.plain - second.plain) + second.error
-        keeps_pace = fall > last.error and fall + last.error > tuning.CRAWLING_PACE * earlier
-        return last.gap > tuning.CRAWLING_GAP and keeps_pace

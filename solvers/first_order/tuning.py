@@ -46,6 +46,7 @@ LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' mo
 
 # The schedule of the iterations over factors
 FACTORED_ITERATIONS = 12  # at most, since the last digits come slowly
+LONG_SHARE = 0.5  # of a matrix's entries: once an iteration takes more steps, factoring the Hessian is cheaper
 COSTLY_ROWS = 4  # the rows per feature² from which Newton's steps gain more for less,
 COSTLY_ITERATIONS = 2  # and the iterations over factors in that case
 TALL_ROWS = 8000  # past these too, the searches that such steps need cost more than Newton's method from the start
@@ -63,8 +64,6 @@ STEP_RESPONSE = 0.15  # and how much more for each unit of log hardness
 GAP_CUT = 5  # a whole iteration divides the gap by about this, so the last is shortened,
 LAST_MARGIN = 1.5  # aiming this far past the tolerance,
 SHORTEST_SHARE = 0.4  # to no less than this share of its steps
-CRAWLING_GAP = 0.1  # a gap above this,
-CRAWLING_PACE = 0.6  # with this share of the last iteration's fall again, calls for Newton's method
 SMOOTH_STEPS = (10.0, 22.0)  # in a later iteration with no multipliers to move; large matrices cost more to decompose
 SHARPENINGS = (12, 3, 1.5)  # gaps, in tolerances, that one more ascent in the cones' multipliers may close
 
@@ -73,7 +72,7 @@ CURVATURE_FLOOR = 0.3  # added to every curvature, as a share of the typical one
 LEAST_COUPLED = 0.1  # share of a coupled matrix's curvature that counts, however freely all move together
 COLD_CUT = 0.03  # a cold start's eigenvalues below this share of the largest are dropped, since optima have low rank
 SPARE_SHARE = 2e-5  # of the gap, that the dropped eigenvalues may be worth; they cost the bound far more
-OPENING_RHO = 10.0  # the inverse length of the projected gradient step that begins an iteration,
+OPENING_RHO = 3.0  # the inverse length of the projected gradient step that begins an iteration,
 CAUTIOUS_RHO = 1e3  # and of the one that replaces it if it overshoots
 SHIFT_STEPS = 5  # between updates of the multipliers inside an iteration
 LEAST_SHIFTING_STEPS = 32.0  # in an iteration that has such updates

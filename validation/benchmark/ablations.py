@@ -36,7 +36,6 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "sharpened bounds": {"SHARPENINGS": ()},
     "a cold start's rank cut": {"COLD_CUT": 0.0},
     "steps without an update at the end": {"SETTLING_STEPS": 0},
-    "Newton's method after a crawl": {"CRAWLING_GAP": np.inf},
     "exact steps after a stale list": {"EXACT_STEPS": 1},
     "polishing for the bound": {"POLISHING_STEPS": 1},
     "lengthened Newton steps": {"LENGTHENINGS": 0},

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from mtml_convex.formulations.atoms.indicators import as_multiplier, checked_multipliers
 from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.atoms.sum_squares import SumSquares
-from mtml_convex.formulations.numerics.arrays import Floats
+from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.term import ScalarConstraint
 from mtml_convex.solvers.core.multipliers import Multipliers
 from mtml_convex.solvers.first_order import tuning
@@ -48,7 +48,7 @@ class ConstraintBlock(Block):
         has_ridge = any(isinstance(atom, SumSquares) for atom in space.problem.varying_terms.values())
         self._ramp = tuning.FIRST_RAMP if has_ridge else 1.0
         self._missed = 0.0
-        self._has_shifted = False
+        self._is_over_factors = False
         self._sizes: Floats | None = None
         # What is fixed, or has no weight, has no block.
         moving = {block.name for block in inner}
@@ -86,6 +86,9 @@ class ConstraintBlock(Block):
         self.movement = self._moved + sum(abs(block.movement) for block in self._inner)
         self._value = float(self._new @ excess) - self._moved
         return self._value
+
+    def factor_jobs(self, factors: Values) -> None:
+        self._is_over_factors = True
 
     def exact_value(self, x: Floats) -> float:
         return 0.0
@@ -151,10 +154,10 @@ class ConstraintBlock(Block):
         if self._sizes is None:
             self._sizes = np.where(self._bounds != 0, np.abs(self._bounds), self._typical_size())
         stake = self._ramp * self._objective_size() / len(self._bounds) ** 0.5
-        # Multipliers that move every few steps converge at a low penalty, and a high one only slows the steps.
-        if not self._has_shifted:
+        # Over factors the multipliers move every few steps, and a high penalty only makes a narrow, curved valley.
+        if not self._is_over_factors:
             stake = stake + tuning.ACTIVE_PENALTY * np.abs(self._old) * self._sizes
-        self._has_shifted = False
+        self._is_over_factors = False
         self._rho = max(penalty, 1.0) ** tuning.CONSTRAINT_GROWTH * self._boost.factor * stake / self._sizes**2
         for block in self._inner:
             if isinstance(block, EnvelopeBlock):
@@ -200,7 +203,6 @@ class ConstraintBlock(Block):
             block.update_multipliers()
 
     def shift_multipliers(self) -> None:
-        self._has_shifted = True
         self._old = self._new
         for block in self._inner:
             block.shift_multipliers()

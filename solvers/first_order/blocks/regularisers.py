@@ -115,6 +115,7 @@ class SmoothBlock(AtomBlock):
         super().__init__(space, term)
         self._term = term
         self._is_linear = term.is_linear
+        self._is_one_line = term.is_linear and len(self.coefficients) == 1
         self.couples_tasks = not term.per_task and not self._is_linear
         self.has_dense_hessian = self._is_linear
         self._levels: dict[str, float] = {}
@@ -125,7 +126,7 @@ class SmoothBlock(AtomBlock):
         if not self._is_linear or self.coefficients is not self._unit_coefficients:
             return super().evaluate(x, gradient)
         self._x = x
-        (constant, self._gradient) = self._line
+        constant, self._gradient = self._line
         gradient += self._gradient
         return constant + float(self._gradient @ x)
 
@@ -133,10 +134,13 @@ class SmoothBlock(AtomBlock):
     def _line(self) -> tuple[float, Floats]:
         """A linear term's value at zero, and its gradient."""
         zero = np.zeros(self.space.size)
-        return self.exact_value(zero), self._gradient_at(zero)
+        return self.exact_value(zero), self._term_gradient(zero, self._unit_coefficients)
 
     def measure(self, x: Floats) -> Floats:
         self._x = x
+        if self._is_one_line:
+            constant, gradient = self._line
+            return np.array([constant + gradient.dot(x)])
         return self._term.weighted_values(self.space.point(x))
 
     def set_coefficients(self, coefficients: Floats, gradient: Floats) -> None:
@@ -149,6 +153,8 @@ class SmoothBlock(AtomBlock):
 
     def along(self, direction: Floats) -> Floats:
         """By central differences, which are exact for linear and quadratic terms."""
+        if self._is_one_line:
+            return np.array([self._line[1].dot(direction)])
         length = (
             (1.0 if self._is_linear else 1e-5) * (np.linalg.norm(self._x) or 1.0) / (np.linalg.norm(direction) or 1.0)
         )
@@ -186,10 +192,12 @@ class SmoothBlock(AtomBlock):
         return {} if self._is_linear else {self._term.name: self.space.views(self._x)}
 
     def _gradient_at(self, x: Floats, factors: Floats | None = None) -> Floats:
+        factors = self.coefficients if factors is None else factors
+        return factors[0] * self._line[1] if self._is_one_line else self._term_gradient(x, factors)
+
+    def _term_gradient(self, x: Floats, factors: Floats) -> Floats:
         gradient = np.zeros(self.space.size)
-        gradients = self._term.scaled(self.coefficients if factors is None else factors).weighted_gradient(
-            self.space.point(x)
-        )
+        gradients = self._term.scaled(factors).weighted_gradient(self.space.point(x))
         self.space.add(gradient, {n: symmetrise(s) if n in self.space.entries else s for n, s in gradients.items()})
         return gradient
 
