@@ -16,7 +16,7 @@ from mtml_convex.formulations.atoms.von_neumann import _Spectrum
 from mtml_convex.formulations.numerics.linalg import symmetrise
 from mtml_convex.formulations.numerics.rounding import dominating_diagonal, is_psd, least_log_det, spanning_columns
 from tests.support import swept
-from validation import nasty_problems, sweeps
+from validation import float_limit, nasty_problems, sweeps
 
 pytestmark = pytest.mark.filterwarnings("ignore::mtml_convex.ConvergenceWarning", "ignore::mtml_convex.DataWarning")
 seeded = settings(max_examples=60, deadline=None, derandomize=True)
@@ -189,3 +189,11 @@ def test_an_error_or_a_stall_fails_the_sweep_but_does_not_end_it(monkeypatch, tm
     table = (tmp_path / "table.md").read_text()
     assert "| yes | 1 | 100.0% |" in table
     assert "did not finish: 0, 1." in table
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("seed", "is_beyond"), [(20186, True), (20494, False), (20280, False)])
+def test_a_problem_is_proven_beyond_floats_only_if_it_is_not_certified(seed, is_beyond):
+    nasty = nasty_problems.nasty_problem(seed)
+    assert float_limit.is_beyond_floats(nasty) == is_beyond
+    assert (mc.solve(nasty.problem).status == "optimal") != is_beyond
