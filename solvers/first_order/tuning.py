@@ -130,6 +130,7 @@ LEAST_ITERATIONS = 3  # unless that buys no more iterations than these
 MOST_BLOCK_ENTRIES = 1 << 26  # half a gigabyte
 MOST_WHOLE = 1500  # unknowns up to which the Hessian's blocks between tasks are kept,
 MOST_PROBED = 400  # and up to which they are if they have to be found column by column
+MOST_JACOBIAN_ENTRIES = 1 << 14  # of a linear term whose Jacobian is held whole
 SINGLE_FROM = 40  # features from which single precision pays; directions need no more
 ITERATION_COST = 4e6  # the interpreter's share of an iteration
 CALL_COST = 1e6  # and of a call
@@ -158,6 +159,7 @@ IDLE_SHARE = 0.003  # of all movement, below which a boost only makes the iterat
 # The scalar constraints
 CONSTRAINT_GROWTH = 0.5  # the power of σ in their penalty parameter
 RESCALING = 0.1  # by which the variables are moved apart, to find the size of a difference between them
+VANISHED_LEVEL = 1e-8  # the share of the objective below which a maximum's value gives no size
 FIRST_RAMP = 1e-3  # a constraint may matter little, so its penalty starts at this share,
 RAMP_GROWTH = 5  # and is raised by this factor
 FAR_MISS = 0.01  # while its bound is missed by this share, and that does not halve in an iteration

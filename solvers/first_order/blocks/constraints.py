@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from mtml_convex.formulations.atoms.indicators import as_multiplier, checked_multipliers
 from mtml_convex.formulations.atoms.minorant import Minorant
 from mtml_convex.formulations.atoms.sum_squares import SumSquares
+from mtml_convex.formulations.metrics.variables import Epigraph
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.term import ScalarConstraint
 from mtml_convex.solvers.core.multipliers import Multipliers
@@ -177,10 +178,13 @@ class ConstraintBlock(Block):
         space = self.space
         problem = space.problem
         rescaling = space.repeat_by_item(1 + tuning.RESCALING * np.cos(np.arange(len(space.item_starts))))
+        # A loss under a maximum may all but vanish at the start, and then says nothing of its later size.
+        is_epigraph = any(isinstance(v, Epigraph) for atom in self._constraint.terms for v in atom.variables)
+        least = tuning.VANISHED_LEVEL * self._objective_size() * is_epigraph
         for x in (self._start, space.flatten(problem.start())):
             points = [problem.point(space.point(near).values) for near in (x, rescaling * x)]
             sizes = [np.abs(atom.weighted_values(point)).mean() for atom in self._constraint.terms for point in points]
-            if 0 < max(sizes) < np.inf:
+            if least < max(sizes) < np.inf:
                 return float(max(sizes))
         return 1.0
 

@@ -149,12 +149,22 @@ class SmoothBlock(AtomBlock):
         gradient += self._gradient
 
     def add_gradient(self, factors: Floats, out: Floats) -> None:
-        out += self._gradient_at(self._x, factors)
+        out += self._gradient_at(self._x, factors) if self._jacobian is None else factors @ self._jacobian
+
+    @cached_property
+    def _jacobian(self) -> Floats | None:
+        """That of a linear term's values, if it is small. A constraint's Hessian takes hundreds of products with it."""
+        count = len(self.coefficients)
+        if not self._is_linear or count * self.space.size > tuning.MOST_JACOBIAN_ENTRIES:
+            return None
+        return np.array([self._gradient_at(self._x, factors) for factors in np.eye(count)])
 
     def along(self, direction: Floats) -> Floats:
         """By central differences, which are exact for linear and quadratic terms."""
         if self._is_one_line:
             return np.array([self._line[1].dot(direction)])
+        if self._jacobian is not None:
+            return self._jacobian @ direction
         length = (
             (1.0 if self._is_linear else 1e-5) * (np.linalg.norm(self._x) or 1.0) / (np.linalg.norm(direction) or 1.0)
         )
