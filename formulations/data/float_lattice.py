@@ -56,7 +56,7 @@ class FloatLattice:
         if self._entries:
             rows = np.array(scaled_axes.tolist(), dtype=object)
             basis = fmpz_mat([self._basis_vector(rows, i, j) for i, j in self._entries])
-            reduced, self._transform = basis.lll(transform=True)
+            reduced, self._transform = basis.lll(True)  # with the integer matrix that takes one to the other
             vectors = np.array([[int(entry) / 2**_BITS for entry in row] for row in reduced.tolist()])
             self._normals, self._triangular = np.linalg.qr(vectors.T)
             self.spacings = np.abs(np.diag(self._triangular))

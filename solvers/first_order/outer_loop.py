@@ -73,7 +73,7 @@ class OuterLoop:
             if monitor.status is not None:
                 return
             if self._has_diverged:
-                schedule = self._restart(monitor.problem, monitor.values or start)
+                schedule = self._restart(monitor.problem, monitor.values or lagrangian.space.views(start))
             else:
                 lagrangian.advance(schedule.penalty, schedule.rho)
         else:

@@ -56,8 +56,8 @@ class Perturb(Reduction):
 def _has_idle_directions(program: Program) -> bool:
     """Whether some PSD matrix is seen only through distances between rows, some of whose columns depend on others."""
     spans = Spans(program, program.with_parts(program.all_terms, {}).varying_terms.values())
-    variables = (variable for variable in program.primary.values() if _is_psd_over(variable, program.tasks))
-    return any(not spans.tests_all_of(variable) for variable in variables)
+    variables = program.primary.values()
+    return any(not spans.tests_all_of(one) and _is_psd_over(one, program.tasks) for one in variables if one.is_matrix)
 
 
 def _is_psd_over(variable: Variable, tasks: Tasks) -> TypeGuard[Affine]:
