@@ -154,6 +154,8 @@ class SmoothBlock(AtomBlock):
     @cached_property
     def _jacobian(self) -> Floats | None:
         """That of a linear term's values, if it is small. A constraint's Hessian takes hundreds of products with it."""
+        if self._is_one_line:
+            return self._line[1][None]
         count = len(self.coefficients)
         if not self._is_linear or count * self.space.size > tuning.MOST_JACOBIAN_ENTRIES:
             return None
@@ -161,8 +163,6 @@ class SmoothBlock(AtomBlock):
 
     def along(self, direction: Floats) -> Floats:
         """By central differences, which are exact for linear and quadratic terms."""
-        if self._is_one_line:
-            return np.array([self._line[1].dot(direction)])
         if self._jacobian is not None:
             return self._jacobian @ direction
         length = (
