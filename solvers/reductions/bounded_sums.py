@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtml_convex.formulations.atoms.comparisons import HingeMultipliers
+from mtml_convex.formulations.atoms.indicators import terms_of
 from mtml_convex.formulations.atoms.metric_loss import metric_losses
 from mtml_convex.formulations.data.geometry import mean_squared_distance
 from mtml_convex.formulations.data.tasks import Tasks
@@ -45,24 +46,31 @@ class _Sum(NamedTuple):
     replaced: PSD
     others: Affine
 
+    @property
+    def difference(self) -> Affine:
+        """The replaced summand, once its name stands for the sum."""
+        return self.replaced - self.others
+
+    def restate(self, matrix: Affine) -> Affine:
+        whole = substituted(matrix, lambda leaf: self.difference if leaf == self.replaced else leaf)
+        shortened = _cancelled(whole)
+        # A term counts once for each matrix of its argument, so a stack has to stay one, as in (A + B_t) − B_t.
+        return shortened if shortened.axes == whole.axes and shortened.variables else whole
+
 
 class SubstituteBoundedSum(Reduction):
     """For a metric that is a sum of PSD variables, and that a constraint holds above a PSD matrix."""
 
     def accepts(self, program: Program) -> bool:
-        return _bounded_sum(program) is not None and _has_weak_ridges(program)
+        bounded = _bounded_sum(program)
+        return bounded is not None and _has_weak_ridges(program) and not _constrains_difference(program, bounded)
 
     def apply(self, program: Program) -> Reduced:
         bounded = _bounded_sum(program)
         assert bounded is not None
-        difference = bounded.replaced - bounded.others
-
-        def restate(matrix: Affine) -> Affine:
-            return _cancelled(substituted(matrix, lambda leaf: difference if leaf == bounded.replaced else leaf))
-
-        restated = program.with_matrices(restate)
+        restated = program.with_matrices(bounded.restate)
         name = unused_name("cone", {*program.all_terms, *program.constraints, *program.variables})
-        restated.constraints = restated.constraints | {name: FormerCone(None, difference, name=name)}
+        restated.constraints = restated.constraints | {name: FormerCone(None, bounded.difference, name=name)}
         return _Substituted(program, restated, *bounded, name)
 
 
@@ -96,6 +104,14 @@ def _has_weak_ridges(program: Program) -> bool:
     weight = sum(loss.weights(tasks).mean() for loss in metric_losses(program.terms).values()) or 1.0
     variance = mean_squared_distance(tasks) / (2 * tasks.n_features)
     return bool(ridges < _WEAK_RIDGE * weight * sum(len(task.rows) for task in tasks) * variance * variance)
+
+
+def _constrains_difference(program: Program, bounded: _Sum) -> bool:
+    """Whether a constraint reads B apart from the sum. X − A has the rounding of X, however small B has to be."""
+    restated = program.with_matrices(bounded.restate)
+    atoms = (atom for constraint in restated.open_constraints.values() for atom in terms_of(constraint))
+    read = (set(atom.depends_on(restated.metric)) for atom in atoms)
+    return any(bounded.replaced in variables and variables & set(bounded.others.variables) for variables in read)
 
 
 def _is_lower_bound(slack: Affine, total: Affine, tasks: Tasks) -> bool:
