@@ -3,8 +3,8 @@
 python -m validation.automatic small [--release DIR] | uneven | isolet | pairs | embeddings | limits
 
 `small` and `uneven` take their sets and baselines from small_tasks.py and uneven_tasks.py, beside the data folder. With
-DIR, which holds an earlier version's source, `small` also compares the times. `small`, `uneven` and `pairs` rewrite
-their tables in docs/generated/.
+DIR, which holds an earlier version's source, `small` also compares the times. Each part rewrites its page in
+docs/generated/. `limits` goes by the clock, so it needs an idle core.
 """
 
 import argparse
@@ -146,11 +146,11 @@ def uneven(options: argparse.Namespace) -> Outcome:
     met = (
         tuned["Mean"] >= 78.0
         and (tuned >= table["Best baseline"] - 2).all()
-        and (table["No arguments"] >= tuned - 2)[by_auc].all()
+        and (table["No arguments"] >= np.maximum(tuned, table["Best baseline"]) - 2)[by_auc].all()
         and (table["Its accuracy"] >= table["3-NN's accuracy"] - 1).all()
     )
-    print(markdown(table[["No arguments", "Its accuracy", "3-NN's accuracy"]], "Set"))
-    return markdown(table[["Best baseline", "With `scoring`"]], "Set"), bool(met)
+    shown = table[["Best baseline", "With `scoring`", "No arguments", "Its accuracy", "3-NN's accuracy"]]
+    return markdown(shown, "Set"), bool(met)
 
 
 def isolet(options: argparse.Namespace) -> Outcome:
@@ -262,18 +262,24 @@ def limits(_: argparse.Namespace) -> Outcome:
     neighbours = KNeighborsClassifier(3).fit(X[:100], y[:100])
     calls = (lambda: model.predict(X[:1], 0), lambda: neighbours.predict(X[:1]))
     ours, theirs = (min(timeit.repeat(call, number=50)) for call in calls)
-    lines = [f"One row's predict takes {ours / theirs:.1f} times as long as scikit-learn's."]
-    met = ours <= 3 * theirs
+    seconds = {}
     for shape in [(2, 1500, 10, 500), (1000, 15, 16, 3), (1000, 15, 384, 3)]:
         table = clouds(*shape)
         start = time.perf_counter()
-        mc.AutoMetric(time_limit=3).fit(*table)
-        seconds = time.perf_counter() - start
-        lines.append(f"With (tasks, rows, features, classes) = {shape}, a limit of 3 s took {seconds:.1f} s.")
-        met &= seconds <= 4.5
-    mc.AutoMetric().fit(*clouds(1000, 15, 384, 3))
+        with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
+            mc.AutoMetric(time_limit=3).fit(*table)
+        seconds[" × ".join(f"{size:,}" for size in shape)] = time.perf_counter() - start
+    start = time.process_time()
+    mc.AutoMetric().fit(*table)
+    whole_seconds = time.process_time() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return "\n".join([*lines, f"With default settings the last took {gigabytes:.2f} GB."]), met and gigabytes < 2
+    text = (
+        markdown(pd.DataFrame({"Seconds with `time_limit=3`": seconds}), "Tasks × rows × features × classes")
+        + f"\n\nWith default settings the last takes {whole_seconds:.0f} CPU seconds, and the process peaks at "
+        f"{gigabytes:.2f} GB. With 5 tasks of 100 rows and 20 features, one row's `predict` takes {ours / theirs:.1f} "
+        "times as long as that of scikit-learn's `KNeighborsClassifier`."
+    )
+    return text, ours <= 3 * theirs and max(seconds.values()) <= 4.5 and gigabytes < 2
 
 
 def main() -> int:
@@ -287,8 +293,7 @@ def main() -> int:
         parser.error("--release must be a folder that holds mtml_convex")
     warnings.simplefilter("ignore", mc.DataWarning)
     text, met = parts[options.part](options)
-    if options.part in ("small", "uneven", "pairs"):
-        (PAGES / f"automatic-{options.part}.md").write_text(text + "\n", encoding="utf-8")
+    (PAGES / f"automatic-{options.part}.md").write_text(text + "\n", encoding="utf-8")
     print(text, "The targets are met." if met else "A target is missed.", sep="\n")
     return int(not met)
 

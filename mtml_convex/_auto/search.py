@@ -39,6 +39,8 @@ _FOLD_TOL = 1e-2
 _PLAUSIBLE_METRIC = 1.5
 _PLAUSIBLE_RULE = 1.0
 _LEAST_SHARE = 0.05
+#: One task's regressions cannot be cut short, so they are begun only with time for this many runs of the quick rules.
+_SLOW_RULE_RUNS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +153,10 @@ class Search:
         local_fits = self._fit_local(metric) if any(isinstance(rule, Local) for rule in rules) else []
         rules = [rule for rule in rules if local_fits or not isinstance(rule, Local)]
         outcome = None
-        if not all(isinstance(rule, NeighbourRule) for rule in rules):
+        has_slow_rules = not all(isinstance(rule, NeighbourRule) for rule in rules)
+        if has_slow_rules and self.budget.allows(_SLOW_RULE_RUNS * self.run_seconds):
             outcome = self.trials.run_in_time(metric, rules, self.budget, local_fits)
-        outcome = outcome or self.trials.run(metric, quick_rules_for(rules))
+        outcome = outcome or self._quick_outcome(metric, quick_rules_for(rules))
         shares = _plausibilities(self.trials, outcome.losses, _PLAUSIBLE_RULE)
         # Local rules have many parameters, so they stay only if one is best.
         if not isinstance(outcome.rules[int(np.argmax(shares))], Local):
@@ -161,6 +164,14 @@ class Search:
             shares /= shares.sum()
         chosen = tuple(replace(one, share=float(s)) for one, s in zip(outcome.rules, shares, strict=True) if s)
         return Blend(metric, chosen, np.tensordot(shares, outcome.probabilities, 1))
+
+    def _quick_outcome(self, metric: Mapping[Candidate, float], rules: Sequence[NeighbourRule]) -> Outcome:
+        """That of some of the quick rules. A lone candidate, as when time was short, has been scored already."""
+        known = self.outcomes.get(next(iter(metric))) if len(metric) == 1 else None
+        if known is None:
+            return self.trials.run(metric, rules)
+        places = [self.quick_rules.index(rule) for rule in rules]
+        return Outcome(known.losses[places], [known.rules[place] for place in places], known.probabilities[places])
 
     @property
     def quick_rules(self) -> list[NeighbourRule]:
