@@ -46,11 +46,11 @@ class Prior:
 
         Each line of `more` is added to the task's class weights, and gives a line of the result.
         """
-        in_task, lent = (
+        in_references, lent = (
             np.bincount(references.codes[side], references.weights[side], len(references.classes))
             for side in (references.is_in_task, ~references.is_in_task)
         )
-        in_task = in_task + more
+        in_task = in_references + more
         light = references.weights[references.is_in_task].min()
         if self.concentration is None or not lent.any():
             return np.zeros(in_task.shape) if self.balanced else np.log(in_task + light)
