@@ -14,7 +14,7 @@ import numpy as np
 
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
-from mtml_convex.formulations.numerics.linalg import as_stack, compose, diagonal_scale
+from mtml_convex.formulations.numerics.linalg import EPSILON, as_stack, compose, diagonal_scale
 from mtml_convex.solvers.first_order.blocks.matrix_inequality import MatrixInequalityBlock
 
 _REACH = 3.0  # times the iterate's distance from the face, beyond which an eigenvalue is not one of the active ones
@@ -52,6 +52,8 @@ def _move(x: Floats, block: MatrixInequalityBlock, pivot: Variable) -> None:
     size = np.zeros_like(slack)
     for factor, core in parts:
         size += abs(factor) * (point[core] if core.is_psd else _absolute(point[core]))
+    # A feature whose entries are mere rounding must not be scaled up to the size of the others.
+    size += _LEAST_SIZE * block.evened_out(size)
     values = space.items(x, pivot)
     if len(values) == len(slack):
         eigenvalues, directions = _relative_spectrum(slack, size)
@@ -65,7 +67,12 @@ def _move(x: Floats, block: MatrixInequalityBlock, pivot: Variable) -> None:
             raised -= compose(np.minimum(eigenvalues, 0.0), directions)
     changed = values + pivot.present(space.tasks) * raised / multiple
     if pivot.cone is not Cone.FREE:
-        leaves_cone = np.linalg.eigvalsh(changed / diagonal_scale(values))[:, 0] < -_LEFT_CONE
+        units = diagonal_scale(values)
+        spectra = np.linalg.eigvalsh(changed / units)
+        # A matrix that has shrunk still has the rounding of its former size.
+        if (is_rough := spectra[:, 0] < -len(spectra.T) * EPSILON * spectra[:, -1]).any():
+            changed[is_rough] = (pivot.project_cone(changed / units, space.tasks) * units)[is_rough]
+        leaves_cone = spectra[:, 0] < -_LEFT_CONE
         changed[leaves_cone] = values[leaves_cone]
     values[:] = changed
 

@@ -70,3 +70,21 @@ def test_a_shared_matrix_is_lowered_below_every_task_and_stays_in_its_cone():
     np.testing.assert_array_equal(moved["M"], values["M"])
     assert np.linalg.eigvalsh(moved["M0"]).min() > -1e-14
     assert np.linalg.eigvalsh(moved["M"] - moved["M0"]).min() == pytest.approx(0, abs=1e-14)
+
+
+def moved_below_a_share(shared, specific):
+    values = {"M0": shared, "M": np.array([specific, specific])}
+    lagrangian = begun(M0 + M, 100 * F.Frobenius(M0) + F.Frobenius(M), [M << 0.1 * M0], values)
+    return lagrangian.space.views(lagrangian.on_active_faces(lagrangian.x))["M"]
+
+
+def test_rounding_in_an_unused_feature_does_not_remove_a_matrix():
+    direction = np.array([1e-17, 2e-17, 0, 1])
+    moved = moved_below_a_share(np.diag([0.0, 0, 0, 1]), 0.1 * np.outer(direction, direction))
+    np.testing.assert_allclose(moved[:, 3, 3], 0.1)
+
+
+def test_a_matrix_that_shrinks_to_its_rounding_stays_in_its_cone():
+    spectra = np.linalg.eigvalsh(moved_below_a_share(np.zeros((4, 4)), with_spectrum(0.1, 0.2, 0.3, 0.4)))
+    assert spectra.max() < 1e-14
+    assert (spectra[:, 0] >= -1e-14 * spectra[:, -1]).all()

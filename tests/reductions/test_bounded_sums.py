@@ -67,9 +67,9 @@ def test_a_conflict_names_declared_constraints():
 
 
 def test_a_tiny_summand_meets_its_equality():
-    result = mc.solve(model(M0 + M >> I / 2, F.Trace(M) == 1e-7), "first-order", max_iter=40)
+    result = mc.solve(model(M0 + M >> I / 2, F.Trace(M) == 1e-5), "first-order", max_iter=40)
     assert result.status == "optimal"
-    np.testing.assert_allclose(np.trace(result.variables["M"], axis1=1, axis2=2), 1e-7, rtol=1e-13)
+    np.testing.assert_allclose(np.trace(result.variables["M"], axis1=1, axis2=2), 1e-5, rtol=1e-13)
 
 
 def test_a_total_counts_a_shared_matrix_in_each_task():

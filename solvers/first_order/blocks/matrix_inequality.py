@@ -59,6 +59,12 @@ class MatrixInequalityBlock(Block):
         """For each column v, the size of v vᵀ as a multiple of the distance from the slack to its projection."""
         return np.square(self._scaling.mT @ vectors).sum(axis=1) / max(np.sqrt(2 * self.movement), 1e-150)
 
+    def evened_out(self, matrices: Floats) -> Floats:
+        """Diagonal matrices in which every feature weighs as much in the penalty as the heaviest does in these."""
+        weights = np.square(self._scaling).sum(axis=2)
+        heaviest = (weights * np.diagonal(matrices, axis1=1, axis2=2)).max(axis=1, keepdims=True)
+        return (heaviest / weights)[:, None] * np.eye(weights.shape[1])
+
     def evaluate(self, x: Floats, gradient: Floats) -> float:
         slack = as_stack(self.space.point(x)[self.slack])
         shifted = self._scaling.mT @ slack @ self._scaling - self._centre
