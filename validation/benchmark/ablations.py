@@ -22,6 +22,7 @@ from mtml_convex.solvers.first_order.directions import DirectionFinder
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.per_task.search import Search
 from mtml_convex.solvers.interior import cost
+from validation import literature_models
 from validation.benchmark import grid
 from validation.benchmark.instances import Instances
 from validation.data import add_data_argument
@@ -73,10 +74,12 @@ def problems(data: Instances) -> Iterator[mc.Problem]:
     yield from (recipe(small) for recipe in (F.mt_lmnn, F.gpmtml, F.tml, F.mtmcml))
     yield F.m2sl(data.isolet(3, 60, 15, method="m2sl"))
     yield F.mt_lmnn(data.isolet(2, 200, 50))
+    yield F.mtmcml(data.isolet(5, 100, 40))
     yield F.mt_lmnn(data.letters(600, 2))
     yield data.mt_lmnn("weak")
     yield from grid.models(small, 1, 10).values()
     yield from grid.models(data.grid_parts()["raw-units"][0](), 1, 10).values()
+    yield from (make() for make in literature_models.models(*data.dense_rows(3, 60, 8)))
     yield from (nasty_problem(seed).problem for seed in range(_NASTY_PROBLEMS))
 
 
