@@ -3,7 +3,7 @@
 It minimises the augmented Lagrangian L for fixed multipliers. With a generalised Hessian H, one step is
 
     solve (H + λI) d = −∇L approximately, in the cones' scaled eigenbases
-    x ← x + t·d, where t meets the Wolfe conditions
+    x ← x + t·d, where t is found by backtracking
     λ ← towards the curvature that the step met and H lacked
 """
 
@@ -19,7 +19,6 @@ from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 
 
 class _Trial(NamedTuple):
-    length: float
     value: float
     derivative: float
 
@@ -40,10 +39,10 @@ class Newton:
         self._interval = 1
         self._longest_interval = tuning.NEWTON_INTERVAL
 
-    def minimise(self, looseness: float) -> int:
+    def minimise(self) -> int:
         """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
         for steps in range(1, tuning.NEWTON_STEPS):
-            if not self.step() or self._finder.gradient_size() <= looseness * self._lagrangian.movement:
+            if not self.step() or self._finder.gradient_size() <= tuning.LOOSENESS * self._lagrangian.movement:
                 return steps
         return tuning.NEWTON_STEPS
 
@@ -62,10 +61,9 @@ class Newton:
         # The curvature that the step met, beyond what the Hessian knew of, is what the damping should have been.
         met = by_item(direction.step * change)
         missing = (met - direction.curvatures) / np.maximum(direction.squares, 1e-300)
-        (fall, rise) = tuning.DAMPING_CHANGE
-        (new, old) = tuning.DAMPING_BLEND
+        fall, rise = tuning.DAMPING_CHANGE
         wanted = np.clip(missing * np.sqrt(length) / 2, self._damping * fall**length, self._damping * rise)
-        self._damping = np.clip(np.maximum(wanted, wanted**new * self._damping**old), *tuning.DAMPING)
+        self._damping = np.clip(wanted, *tuning.DAMPING)
         return -float(direction.step @ gradient) > tuning.LEAST_GAIN * abs(value)
 
     def _search(self, direction: Floats) -> tuple[float, Floats]:
@@ -76,15 +74,14 @@ class Newton:
         lagrangian = self._lagrangian
         start = lagrangian.x
         gradient = lagrangian.gradient
-        first = low = _Trial(0.0, lagrangian.value, float(direction @ gradient))
+        first = _Trial(lagrangian.value, float(direction @ gradient))
         rounding = tuning.ROUNDING * (abs(first.value) + abs(lagrangian.plain_value))
         length = 1.0
-        high = None
         change = None
         self._unchecked += 1
 
         def current() -> _Trial:
-            return _Trial(length, lagrangian.value, float(direction @ lagrangian.gradient))
+            return _Trial(lagrangian.value, float(direction @ lagrangian.gradient))
 
         def descends(trial: _Trial) -> bool:
             # By convexity a derivative that is still downhill proves descent, whatever rounding does to the values.
@@ -93,20 +90,15 @@ class Newton:
             sufficient = rise <= tuning.NEWTON_ARMIJO * length * first.derivative
             return rise < np.inf and (trial.derivative <= 0 or sufficient or levelled)
 
-        for attempt in range(tuning.NEWTON_TRIALS if first.derivative < 0 else 0):
+        for _ in range(tuning.NEWTON_TRIALS if first.derivative < 0 else 0):
             if not np.isfinite(lagrangian.evaluate(start + length * direction)):
-                length = low.length + tuning.RETREAT * (length - low.length)
+                length *= tuning.RETREAT
                 continue
             trial = current()
-            is_steep = trial.derivative < tuning.WOLFE_CURVATURE * first.derivative
-            too_short = high is not None and is_steep and attempt < tuning.LENGTHENINGS
-            if descends(trial) and not too_short:
-                if not self._misled(first.value) or descends(trial := current()):
-                    return length, (lagrangian.gradient - gradient) / length if change is None else change
-                low = first  # what was learnt from the old working set no longer holds
+            if descends(trial) and (not self._misled(first.value) or descends(trial := current())):
+                return length, (lagrangian.gradient - gradient) / length if change is None else change
             change = (lagrangian.gradient - gradient) / length if change is None else change
-            low, high = (trial, high) if too_short else (low, trial)
-            length = _between(low, high or trial)
+            length *= _secant_share(first, trial)
         lagrangian.evaluate(start)
         lagrangian.refresh()
         return 0.0, np.zeros_like(gradient)
@@ -138,11 +130,7 @@ class Newton:
         return True
 
 
-def _between(low: _Trial, high: _Trial) -> float:
-    """The minimum of derivative · s + c · s^power, fitted to the values and derivatives at both ends."""
-    width = high.length - low.length
-    excess = high.value - low.value - low.derivative * width
-    bend = (high.derivative - low.derivative) * width
-    power = np.clip(bend / excess, *tuning.POWERS) if excess > 0 else 2.0
-    share = (-low.derivative * width / bend) ** (1 / (power - 1)) if bend > 0 else 0.5
-    return low.length + width * float(np.clip(share, *(tuning.LATER_SHARES if low.length else tuning.FIRST_SHARES)))
+def _secant_share(first: _Trial, trial: _Trial) -> float:
+    """The share of the trial's length at which the derivative would be zero, if it were linear."""
+    rise = trial.derivative - first.derivative
+    return float(np.clip(-first.derivative / rise if rise > 0 else 0.5, *tuning.KEPT_SHARES))

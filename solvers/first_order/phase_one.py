@@ -77,7 +77,7 @@ def _iterations(problem: Program, workers: Workers, out_of_time: Callable[[], bo
     lagrangian.penalise_cones(schedule.rho)
     newton = Newton(lagrangian, out_of_time)
     while not out_of_time():
-        steps = newton.minimise(schedule.looseness)
+        steps = newton.minimise()
         x = lagrangian.feasible_point()
         yield space.views(x), lagrangian.multipliers()
         lagrangian.size = max(lagrangian.exact_value(x), 1e-3 * lagrangian.size)

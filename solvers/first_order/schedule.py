@@ -32,7 +32,6 @@ class Schedule:
     """The settings of the next outer iteration.
 
     Attributes:
-        looseness: How large the gradient may stay in a Newton iteration, beside the multipliers' movement.
         barrier_gap: What a further weight on any barrier may cost the objective. Newton's method crawls along a
             barrier of little weight, so once it has run out of steps it follows the central path.
         shifts: Whether the multipliers also move within an outer iteration over factors.
@@ -42,7 +41,6 @@ class Schedule:
         self, is_cold: bool, on_factors: bool, features: int, is_smooth: bool = False, is_tall: bool = False
     ) -> None:
         self.is_cold = is_cold
-        self.looseness = max(tuning.LOOSENESS)
         self.shifts = not is_cold
         self.barrier_gap = 0.0
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
@@ -104,7 +102,7 @@ class Schedule:
             self._steps = tuning.SMOOTH_STEPS[self._is_large]
             return True
         self._level += tuning.LEVEL_RISE - tuning.LEVEL_RESPONSE * hardness
-        self._steps *= (1.0 if self.shifts else tuning.STEP_GROWTH) * float(np.exp(tuning.STEP_RESPONSE * hardness))
+        self._steps *= float(np.exp(tuning.STEP_RESPONSE * hardness))
         if not self.shifts and len(iterations) >= tuning.PLAIN_ITERATIONS:
             self.shifts = True
             self._steps = max(self._steps, tuning.LEAST_SHIFTING_STEPS)
@@ -117,7 +115,6 @@ class Schedule:
         # If the Lagrangian falls, the penalties hide how far off the minimum is.
         fell = plain < self._plain - 2 * error
         self._plain = plain
-        self.looseness = float(np.clip(self.looseness / 10 if fell else 2 * self.looseness, *tuning.LOOSENESS))
         raises_penalty = not fell and steps <= tuning.EASY_STEPS and error > tuning.LARGE_ERROR * allowed
         change = -1 if steps > tuning.HARD_STEPS else int(raises_penalty)
         self._level = float(np.clip(self._level + change, *tuning.LEVELS))

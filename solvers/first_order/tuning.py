@@ -42,7 +42,7 @@ MOST_RHO = 1e3
 EASY_STEPS = 9  # Newton steps in an iteration, up to which the level rises
 HARD_STEPS = 22  # and past which it falls
 LARGE_ERROR = 0.3  # share of the tolerance that the multipliers must lack, for a larger σ to be worth it
-LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' movement, which soon undoes anything finer
+LOOSENESS = 0.1  # the gradient that may stay beside the multipliers' movement, which soon undoes anything finer
 
 # The schedule of the iterations over factors
 FACTORED_ITERATIONS = 12  # at most, since the last digits come slowly
@@ -59,8 +59,7 @@ SHIFTING_UNFINISHED = 1.2  # the same with updates inside the iteration, each of
 HARDNESS = (0.03, 100.0)  # bounds on an iteration's ratio to the usual, so that one odd iteration does not decide
 LEVEL_RISE = 0.65  # after a usual iteration,
 LEVEL_RESPONSE = 0.22  # and how much less for each unit of log hardness
-STEP_GROWTH = 1.15  # of the number of steps after a usual iteration, which a larger σ calls for,
-STEP_RESPONSE = 0.15  # and how much more for each unit of log hardness
+STEP_RESPONSE = 0.15  # the growth of the number of steps, for each unit of log hardness
 GAP_CUT = 5  # a whole iteration divides the gap by about this, so the last is shortened,
 LAST_MARGIN = 1.5  # aiming this far past the tolerance,
 SHORTEST_SHARE = 0.4  # to no less than this share of its steps
@@ -109,18 +108,13 @@ NEWTON_STEPS = 30  # in an iteration, at most: after these, new multipliers gain
 NEWTON_ACCURACY = 0.25  # of Newton's equations: changes of the active set make anything finer pointless
 DAMPING = (1e-12, 1e6)  # its bounds,
 DAMPING_CHANGE = (0.1, 10)  # and those of its change, since one step is weak evidence
-DAMPING_BLEND = (0.7, 0.3)  # of the wanted and the old, when it falls: too little damping wastes a whole direction
 LEAST_GAIN = 1e-24  # a predicted gain below this share of the value is nothing
 ROUNDING = 1e-13  # a rise below this share of the value is noise
 NEWTON_TRIALS = 25  # a direction is costly, so its line is searched with care
 NEWTON_ARMIJO = 0.05
-WOLFE_CURVATURE = 0.4  # a step is too short while the derivative keeps this share of its first value,
-LENGTHENINGS = 5  # but it is lengthened only so often
 OVERSHOOT = 0.5  # the share of the first derivative's size that an uphill one may have
 RETREAT = 0.4  # the share of a step that is kept when it leaves the domain, where there is nothing to fit
-POWERS = (1.5, 6.0)  # of the fitted curve, which steepens as comparisons turn active
-FIRST_SHARES = (0.01, 0.8)  # of the bracket, so that each trial shrinks it
-LATER_SHARES = (0.15, 0.8)
+KEPT_SHARES = (0.1, 0.8)  # of a step that is too long, so that each trial shortens it, but not to nothing
 
 # Conjugate gradients. Costs are in floating-point operations
 MOST_ITERATIONS = 100  # an unfinished direction still descends

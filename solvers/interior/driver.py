@@ -200,14 +200,18 @@ class _Solve:
                 continue
             values = self._certify(method, losses, is_near)
             allowance = monitor.options.allowance(monitor.objective)
-            has_settled = not self._program.open_constraints or method.gap <= _SETTLED * allowance
+            point = self._program.fixed_point.moved(values)
+            needs_multipliers = bool(self._program.open_constraints)
+            is_screened = start.duals is not None and (needs_multipliers or not monitor.proven)
+            gaps = [loss.gaps(point) for loss in losses] if is_screened else []
+            misjudged = sum(map(np.sum, gaps))
+            # Comparisons that cost the gap nothing may still change a constraint's multiplier.
+            accuracy = _SETTLED * allowance if needs_multipliers else allowance / 2
+            has_settled = not needs_multipliers or max(method.gap, misjudged) <= accuracy
             if monitor.step(has_settled or has_stalled) or has_stalled:
                 return None
-            if start.duals is not None:
-                point = self._program.fixed_point.moved(values)
-                gaps = [loss.gaps(point) for loss in losses]
-                if not monitor.proven and sum(map(np.sum, gaps)) > max(method.gap, allowance / 2):
-                    return [of_loss > 0 for of_loss in gaps]
+            if misjudged > max(method.gap, accuracy):
+                return [of_loss > 0 for of_loss in gaps]
             if method.gap <= _FUTILE * allowance:
                 return None
         return None

@@ -27,23 +27,18 @@ from validation.benchmark import grid
 from validation.benchmark.instances import Instances
 from validation.data import add_data_argument
 from validation.nasty_problems import nasty_problem
+from validation.random_models import random_model
 
 #: The values of the constants that turn each heuristic off.
 ABLATIONS: dict[str, dict[str, object]] = {
     "σ follows an iteration's hardness": {"LEVEL_RESPONSE": 0.0},
     "the steps follow it": {"STEP_RESPONSE": 0.0},
-    "the steps grow": {"STEP_GROWTH": 1.0},
     "a shorter last iteration": {"SHORTEST_SHARE": 1.0},
     "sharpened bounds": {"SHARPENINGS": ()},
     "a cold start's rank cut": {"COLD_CUT": 0.0},
     "steps without an update at the end": {"SETTLING_STEPS": 0},
     "exact steps after a stale list": {"EXACT_STEPS": 1},
     "polishing for the bound": {"POLISHING_STEPS": 1},
-    "lengthened Newton steps": {"LENGTHENINGS": 0},
-    "a fitted power in the line search": {"POWERS": (2.0, 2.0)},
-    "a first trial near the start": {"FIRST_SHARES": (0.15, 0.8)},
-    "blended damping": {"DAMPING_BLEND": (1.0, 0.0)},
-    "tighter inner solves": {"LOOSENESS": (0.1, 0.1)},
     "the cones' growing penalty": {"RHO_GROWTH": 1.0},
     "boosted penalties": {"BOOST": 1},
     "boosts that fall again": {"IDLE_SHARE": 0.0},
@@ -67,6 +62,7 @@ _WORK: list[tuple[type, str, float]] = [
 _MOST_ITERATIONS = 30
 _UNCERTIFIED = 3  # a factor on the work of a solve that ends without its proof
 _NASTY_PROBLEMS = 40
+_RANDOM_MODELS = 36
 
 
 def problems(data: Instances) -> Iterator[mc.Problem]:
@@ -80,6 +76,7 @@ def problems(data: Instances) -> Iterator[mc.Problem]:
     yield from grid.models(small, 1, 10).values()
     yield from grid.models(data.grid_parts()["raw-units"][0](), 1, 10).values()
     yield from (make() for make in literature_models.models(*data.dense_rows(3, 60, 8)))
+    yield from map(random_model, range(_RANDOM_MODELS))
     yield from (nasty_problem(seed).problem for seed in range(_NASTY_PROBLEMS))
 
 
