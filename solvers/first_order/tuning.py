@@ -158,6 +158,7 @@ FIRST_RAMP = 1e-3  # a constraint may matter little, so its penalty starts at th
 RAMP_GROWTH = 5  # and is raised by this factor
 FAR_MISS = 0.01  # while its bound is missed by this share, and that does not halve in an iteration
 ACTIVE_PENALTY = 30.0  # times an active constraint's multiplier over its bound, so that this converges quickly
+WILD_MOVEMENT = 1.0  # times the objective, past which steps over factors leave a multiplier as it was
 SETTLED_CHANGE = 0.01  # a multiplier has converged if its change in an iteration is below this share,
 EARLIER_CHANGE_WEIGHT = 0.1  # with the change before that counted at this weight
 SETTLING_ITERATIONS = 12  # the longest wait for that, once the gap is proven

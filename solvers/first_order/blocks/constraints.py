@@ -199,7 +199,7 @@ class ConstraintBlock(Block):
             block.balance(total)
 
     def update_multipliers(self) -> None:
-        self._old = self._new
+        self._take_new_multipliers()
         # Folded comparisons are smoothed without moving. The offset is held for the outer iteration, so that the
         # function stays one.
         self._lacking = self._gathered(block.shortfalls for block in self._inner)
@@ -207,9 +207,14 @@ class ConstraintBlock(Block):
             block.update_multipliers()
 
     def shift_multipliers(self) -> None:
-        self._old = self._new
+        self._take_new_multipliers()
         for block in self._inner:
             block.shift_multipliers()
+
+    def _take_new_multipliers(self) -> None:
+        """A few steps over factors may leave a steep penalty far from its minimum, which says nothing of these."""
+        if not (self._is_over_factors and self._moved > tuning.WILD_MOVEMENT * self._objective_size()):
+            self._old = self._new
 
     def expire(self, insist: bool = False) -> None:
         for block in self._inner:
