@@ -27,7 +27,7 @@ SHARED = {
 @pytest.mark.parametrize("method", swept(SHARED, quick=["mt_lmnn", "mtmcml", "online_smdm"]))
 def test_a_huge_coupling_gives_one_shared_metric(method):
     tasks = mc.Tasks.from_arrays(X, y, task)
-    (arguments, objective) = SHARED[method]
+    arguments, objective = SHARED[method]
     result = mc.solve(getattr(F, method)(tasks, **arguments), tol=1e-6)
     shared = mc.solve(F.Problem(tasks, M, objective), "clarabel", tol=1e-7)
     assert result.objective == pytest.approx(shared.objective, rel=1e-4)

@@ -27,8 +27,8 @@ def line(points, labels):
 
 
 def test_one_neighbour_agrees_with_scikit_learn_within_each_task():
-    (X, y, task) = base_data(0)
-    (Z, truth, _) = base_data(1)
+    X, y, task = base_data(0)
+    Z, truth, _ = base_data(1)
     predicted = scores.knn_predict(TRAIN, TEST, STRETCH, n_neighbors=1)
     accuracy = scores.knn_accuracy(TRAIN, TEST, STRETCH, n_neighbors=1)
     for name, metric in STRETCH.items():
@@ -126,7 +126,7 @@ def test_retrieval_with_no_query_to_score_is_nan():
 def test_the_area_under_the_curve_agrees_with_scikit_learn():
     X, y, _ = base_data()
     X = X.round()
-    (i, j) = np.triu_indices(60, 1)
+    i, j = np.triu_indices(60, 1)
     curve = scores.verification(mc.Tasks.from_arrays(X, y))[0]
     assert curve.auc == pytest.approx(roc_auc_score(y[i] == y[j], -np.linalg.norm(X[i] - X[j], axis=1)))
     given_pairs = mc.Tasks.from_pairs(X, np.column_stack([i, j]), y[i] == y[j])
@@ -170,8 +170,8 @@ def test_bad_input_is_named(call, message):
 
 
 def test_an_estimator_is_scored_through_its_preprocessor_and_by_column_name():
-    (X, y, task) = base_data(0)
-    (new, _, _) = base_data(1)
+    X, y, task = base_data(0)
+    new, _, _ = base_data(1)
     frame, new = (pd.DataFrame(rows * [1, 50, 1, 1, 1], columns=list("abcde")).assign(site=task) for rows in (X, new))
     model = mc.TMTL(task_column="site", preprocessor=StandardScaler()).fit(frame, y)
     train, test = (mc.Tasks.from_arrays(rows[list("edcba")], y, task) for rows in (frame, new))

@@ -36,7 +36,7 @@ _MOST_FACTOR = 4.0  # a case is relaxed to within this factor of the optimal Tâ‚
 
 def is_beyond_floats(nasty: Nasty) -> bool:
     """True only if that is proven. A repeated column offers finer entries, so the argument does not cover it."""
-    (tame_width, _) = nasty.A.shape
+    tame_width, _ = nasty.A.shape
     if nasty.twin is None or not nasty.A[0, 1] or nasty.A[:, tame_width:].any():
         return False
     twin = nasty.twin

@@ -31,7 +31,7 @@ PAGE = Path(__file__).parent / "results" / "halves.md"
 def draw(name: str, folder: Path, rng: np.random.Generator, copies: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Distinct rows of the commonest classes of the set's first task, shuffled, with a mean variance of 1."""
     arrays = data.load(name, folder)
-    (size, classes, columns, _) = SETS[name]
+    size, classes, columns, _ = SETS[name]
     X = arrays["X"].reshape(len(arrays["y"]), -1).astype(float)
     y = arrays["y"]
     task_rows = np.flatnonzero(arrays["task"] == arrays["task"].min()) if "task" in arrays else np.arange(len(y))

@@ -108,7 +108,7 @@ class _Draw:
 
     def _constrained(self, tasks: mc.Tasks) -> mc.Problem:
         M = F.PSD("M", per_task=True)
-        (first, _, second) = tasks.members[0].rows[:3]
+        first, _, second = tasks.members[0].rows[:3]
         size = float(4.0 ** -self.powers.min() * 10 ** self.rng.uniform(-2, 1))
         choices = [F.Trace(M) <= size, M << size * F.identity, F.Distances([(first, second)]) <= 0.5]
         loss = F.LMNNLoss(2, shape=("hinge", "squared", "huber")[self.rng.integers(3)])

@@ -267,7 +267,7 @@ def faults_of_distance(report: mc.VerifyReport, given: dict[str, Any]) -> Iterat
     else:
         arrays = given["answer"]
     for name, value in true.items():
-        (low, high) = report.distance[name]
+        low, high = report.distance[name]
         distance = np.linalg.norm(arrays[name] - value)
         if not low <= distance <= high:
             yield f"{name}: {distance:.3g} is outside ({low:.3g}, {high:.3g})"

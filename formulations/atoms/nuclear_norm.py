@@ -61,7 +61,7 @@ def _shrink_singular_values(
 
     def derivative(direction: Floats) -> Floats:
         flat = direction.reshape(len(value), -1)
-        (even, odd, outer) = ratios()
+        even, odd, outer = ratios()
         rows = left.T @ flat
         core = rows @ right.T
         inner = (even * (core + core.T) + odd * (core - core.T)) / 2 - outer[:, None] * core

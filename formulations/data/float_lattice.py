@@ -104,11 +104,11 @@ class FloatLattice:
 
     def _basis_vector(self, rows: np.ndarray, i: int, j: int) -> list[int]:
         """What one unit in the last place of an entry, and of its mirror image, adds on the scaled axes."""
-        (first, second) = self._triangle
+        first, second = self._triangle
         change = rows[i, first] * rows[j, second]
         if i != j:
             change = change + rows[j, first] * rows[i, second]
-        (numerator, denominator) = float(self._ulps[i, j]).as_integer_ratio()
+        numerator, denominator = float(self._ulps[i, j]).as_integer_ratio()
         return [(int(entry.p) * numerator << _BITS) // (int(entry.q) * denominator) for entry in change]
 
 

@@ -44,7 +44,7 @@ class SoftNeighbours:
         for anchors in self.blocks():
             block = distances.block(anchors, self.candidates)
             mates = self.mates(anchors)
-            (picked, logs) = self.softmax(anchors, block)
+            picked, logs = self.softmax(anchors, block)
             weights = self.row_weights[anchors]
             yield anchors, float(weights @ (np.vecdot(mates, block) + logs)), weights[:, None] * (mates - picked)
 

@@ -56,7 +56,7 @@ class BoundLoss(MovablePairSum):
 
     def comparisons(self, tasks: Tasks, index: int) -> ListedComparisons:
         pairs = self.pairs(tasks, index)
-        (upper, lower) = np.asarray(self.bounds)[index]
+        upper, lower = np.asarray(self.bounds)[index]
         return replace(pairs, offsets=np.where(pairs.signs > 0, -upper, lower), shape=Overshoot())
 
     def settings(self) -> dict[str, float]:

@@ -197,7 +197,7 @@ class Fusion(Term):
         return super().bind(tasks)._with(graph=checked_graph(self.graph, tasks))
 
     def value(self, point: Point) -> float:
-        (edges, links) = graph_edges(self.graph)
+        edges, links = graph_edges(self.graph)
         stack = point[self.M]
         return float(links @ np.linalg.norm(stack[edges[:, 0]] - stack[edges[:, 1]], axis=(1, 2)))
 

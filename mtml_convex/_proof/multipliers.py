@@ -93,7 +93,7 @@ def _perturbed_result(repair: Repair, result: Result) -> Result | None:
     # The perturbation is not invariant under rotations, so it has to come after any change of basis.
     chain = reduce(repair.program, CHANGES_OF_BASIS)
     given = {name: repair.point.values[name] for name in chain.program.primary}
-    (values, multipliers) = chain.restrict(PrimalDual(given, result.multipliers))
+    values, multipliers = chain.restrict(PrimalDual(given, result.multipliers))
     assert values is not None
     perturbation = Perturb(values, _PERTURBATION * abs(result.objective or 1.0))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -107,5 +107,5 @@ def _perturbed_result(repair: Repair, result: Result) -> Result | None:
         )
     if perturbed.variables is None or not perturbed.multipliers:
         return None
-    (values, multipliers) = chain.invert(PrimalDual(perturbed.variables, perturbed.multipliers))
+    values, multipliers = chain.invert(PrimalDual(perturbed.variables, perturbed.multipliers))
     return replace(perturbed, variables=values, multipliers=multipliers)

@@ -45,8 +45,8 @@ def class_tree(tree: ClassTree | Hierarchy | Fit, *, ax: canvas.Surface = None) 
         ),
     )
     for child, parent in tree.parents.items():
-        (left, fork) = places[parent]
-        (right, height) = places[child]
+        left, fork = places[parent]
+        right, height = places[child]
         ax.plot([left, left, right], [fork, height, height], color=canvas.FAINT, linewidth=1)
     for node, place in places.items():
         is_leaf = node not in tree.children

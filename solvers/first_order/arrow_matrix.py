@@ -139,8 +139,8 @@ class ArrowMatrix:
             yield self._split(self._pack(image))
 
     def _block(self, row: Slot, column: Slot) -> Floats | None:
-        (row_group, rows) = self.layout.places[row]
-        (column_group, columns) = self.layout.places[column]
+        row_group, rows = self.layout.places[row]
+        column_group, columns = self.layout.places[column]
         if row_group == _SHARED:
             return (self._shared if column_group == _SHARED else self._links[column_group])[rows, columns]
         return self._specific[row_group, rows, columns] if row_group == column_group else None

@@ -172,7 +172,7 @@ class OuterLoop:
     def _step(self) -> bool:
         """End an outer iteration, and say whether to stop. Settled multipliers are the ones to report."""
         monitor = self._monitor
-        (bound, multipliers) = self._last_bound
+        bound, multipliers = self._last_bound
         slacks = np.concatenate(
             [[], *(block.slacks for block in self._lagrangian.blocks if isinstance(block, ConstraintBlock))]
         )

@@ -118,7 +118,7 @@ class Schedule:
         raises_penalty = not fell and steps <= tuning.EASY_STEPS and error > tuning.LARGE_ERROR * allowed
         change = -1 if steps > tuning.HARD_STEPS else int(raises_penalty)
         self._level = float(np.clip(self._level + change, *tuning.LEVELS))
-        (first, factor, last) = tuning.BARRIER_PATH
+        first, factor, last = tuning.BARRIER_PATH
         if self.barrier_gap:
             self.barrier_gap = max(factor * self.barrier_gap, last * allowed)
         elif steps >= tuning.NEWTON_STEPS:

@@ -144,8 +144,8 @@ def _cancelled(matrix: Affine) -> Affine:
 
 
 def _are_opposite(first: Affine, second: Affine) -> bool:
-    (factor, core) = first.unscaled
-    (other_factor, other) = second.unscaled
+    factor, core = first.unscaled
+    other_factor, other = second.unscaled
     if factor != -other_factor:
         return False
     if isinstance(core, Mixed) and isinstance(other, Mixed) and core.core == other.core:

@@ -35,13 +35,13 @@ def test_small_related_tasks_gain_by_sharing_and_the_fits_are_certified(model):
         > mc.AutoMetric(families="euclidean", borrow=0).fit(*related(rows=12, tasks=4)).score(X, y, task=task)
     )
     assert "Sharing helped" in model.explain()
-    (fit, *_) = mc.AutoMetric(families="convex").fit(*base_data()).fits_
+    fit, *_ = mc.AutoMetric(families="convex").fit(*base_data()).fits_
     assert mc.verify(fit.problem, fit, tol=1e-3).verdict == "optimal"
 
 
 def test_it_is_as_sure_as_it_is_right():
     fitted_model = mc.AutoMetric(**CLOSED).fit(*related(rows=80, tasks=4))
-    (X, y, task) = NEW
+    X, y, task = NEW
     assert fitted_model.predict_proba(X, task).max(axis=1).mean() == pytest.approx(
         fitted_model.score(X, y, task=task), abs=0.04
     )

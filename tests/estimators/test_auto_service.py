@@ -36,7 +36,7 @@ def write(path, X, y, task):
 def test_new_rows_and_tasks_go_in_with_no_search(fitted, monkeypatch, tmp_path):
     monkeypatch.setattr(chooser.Chooser, "choose", None)
     model = deepcopy(fitted)
-    (X, y, task) = related(rows=40, tasks=3, seed=2)
+    X, y, task = related(rows=40, tasks=3, seed=2)
     old = task < 2
     model.partial_fit(X[old], y[old], task[old])
     assert [len(one.rows) for one in model.result_.problem.tasks] == [52, 52]

@@ -27,8 +27,8 @@ def sites(n=300, seed=0, rare=0.15, shift=2.0):
 
 
 def test_a_site_with_only_negatives_still_ranks_positives():
-    (X, y, site) = sites()
-    (new, truth, _) = sites(seed=1)
+    X, y, site = sites()
+    new, truth, _ = sites(seed=1)
     kept = (site != "a") | (y == 0)
     model = mc.AutoMetric(**QUICK).fit(X[kept], y[kept], site[kept])
     model.add_task(new[truth == 0][:20], np.zeros(20, int), "d")
@@ -48,7 +48,7 @@ def test_a_task_never_predicts_the_classes_of_one_with_other_labels(labels):
 
 def test_each_score_gets_the_predictions_that_suit_it():
     train = sites(rare=0.1, shift=0.7)
-    (new, truth, site) = sites(3000, seed=1, rare=0.1, shift=0.7)
+    new, truth, site = sites(3000, seed=1, rare=0.1, shift=0.7)
     plain, balanced = (mc.AutoMetric(**QUICK, scoring=one).fit(*train) for one in (None, "balanced_accuracy"))
     assert plain.score(new, truth, site) > 0.88 > balanced.score(new, truth, site)
     recalls = [balanced_accuracy_score(truth, model.predict(new, site)) for model in (plain, balanced)]
@@ -143,7 +143,7 @@ def test_chance_differences_between_the_tasks_rates_do_not_pass_for_a_signal():
 
 
 def test_the_ridge_rule_is_scikit_learns_kernel_ridge():
-    (X, y, _) = sites(40, rare=0.3)
+    X, y, _ = sites(40, rare=0.3)
     new = sites(7, seed=1)[0]
     tasks = mc.Tasks.from_arrays(X, y)
     references = Pool([(tasks, tasks[0])], (0, 1)).references(0, False)

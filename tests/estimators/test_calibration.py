@@ -30,7 +30,7 @@ def draw(rates, rows, seed, gap=1.0):
 def test_each_tasks_rates_are_recovered(arguments, in_folds):
     rates = np.array([[0.85, 0.1, 0.05], [0.3, 0.2, 0.5]])
     model = Euclidean(**arguments).fit(*draw(rates, 900, 0))
-    (X, y, task) = draw(rates, 2000, 2)
+    X, y, task = draw(rates, 2000, 2)
     predicted = model.predict(X, task)
     model = loads(dumps(model)).calibrate_probabilities(*() if in_folds else draw(rates, 900, 1))
     probabilities = loads(dumps(model)).predict_proba(X, task)

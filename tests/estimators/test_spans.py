@@ -124,7 +124,7 @@ def test_wide_rows_are_served_with_no_whole_matrix(layout):
 
 def test_many_tasks_share_one_decomposition(monkeypatch):
     model = made_by_hand("whole shared part", tasks=100, width=200)
-    (X, _, task) = rows_of(100, 200, seed=5)
+    X, _, task = rows_of(100, 200, seed=5)
     orders = []
     eigh = np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda matrix: orders.append(len(matrix)) or eigh(matrix))
@@ -171,7 +171,7 @@ def test_a_task_added_in_a_span_is_optimal_over_whole_matrices(method, monkeypat
 
 def test_a_task_added_to_many_costs_only_its_task_specific_part():
     model = made_by_hand("whole shared part", width=100)
-    (X, y, _) = rows_of(1, 100, seed=5)
+    X, y, _ = rows_of(1, 100, seed=5)
     before = len(dumps(model))
     dense = whole(model).add_task(X, y, "new")
     assert len(dumps(model.add_task(X, y, "new"))) - before < 8 * 100**2 / 2

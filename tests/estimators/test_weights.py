@@ -49,7 +49,7 @@ def test_score_takes_what_fit_takes():
 
 def test_weighted_scores_agree_with_scikit_learn():
     model = Euclidean().fit(X, Y)
-    (first, second) = np.triu_indices(36, 1)
+    first, second = np.triu_indices(36, 1)
     others = [np.arange(36) != row for row in range(36)]
     distances = [np.linalg.norm(NEW[rest] - NEW[row], axis=1) for row, rest in enumerate(others)]
     matches = [Y[rest] == Y[row] for row, rest in enumerate(others)]

@@ -39,8 +39,8 @@ def solved_by_clarabel(task):
     domains = [({mosek.boundkey.fx: "L=", mosek.boundkey.lo: "L+"}[key], 1, 1.0) for key in keys]
     domains += [outside.mosek_domain(task, task.getaccdomain(index)) for index in range(task.getnumacc())]
     constant = np.concatenate([np.negative(lower), task.getaccgvector()])
-    (rows, places, values) = task.getatrip()
-    (conic_rows, conic_places, conic_values) = task.getaccftrip()
+    rows, places, values = task.getatrip()
+    conic_rows, conic_places, conic_values = task.getaccftrip()
     where = np.r_[rows, np.add(conic_rows, linear)].astype(int), np.r_[places, conic_places].astype(int)
     matrix = sparse.csr_array((np.r_[values, conic_values], where), shape=(len(constant), columns))
     return outside.solve_with_clarabel(np.array(task.getc()), matrix, constant, domains)

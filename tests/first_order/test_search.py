@@ -108,8 +108,8 @@ def test_the_search_and_the_scan_sort_comparisons_as_a_list_of_all_does(seed, on
         weights = comparisons.grid.row_weights
         every = [(i, l, i, -8.0, weights[l]) if y[i] == y[l] else (i, i, l, 10.0, weights[l]) for i, l in pairs]
     triples = np.array(every)[:, :3].astype(np.int32)
-    (offsets, masses) = np.array(every)[:, 3:].T
-    (i, j, l) = triples.T
+    offsets, masses = np.array(every)[:, 3:].T
+    i, j, l = triples.T
     plain = all_distances(rows, metric)
     residuals = offsets + plain[i, j] - plain[i, l]
     masses = masses * comparisons.grid.row_weights[i]
@@ -118,7 +118,7 @@ def test_the_search_and_the_scan_sort_comparisons_as_a_list_of_all_does(seed, on
     )
 
     known = rng.random(len(i)) < 0.2
-    (low, high) = (-0.7, 2.3)
+    low, high = (-0.7, 2.3)
     searched = search.Search(comparisons, Geometry(rows)).run(
         rows, rows @ metric, metric, triples[known], low, high, np.inf
     )

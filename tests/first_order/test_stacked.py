@@ -63,7 +63,7 @@ def answers(block, seed):
     block.measure(space.squares(factors()))
     block.update_multipliers()
     x = space.squares(factors())
-    (gradient, image) = np.zeros((2, space.size))
+    gradient, image = np.zeros((2, space.size))
     block.expire(True)
     yield block.evaluate(x, gradient), block.movement, block.exact_value(x)
     yield gradient

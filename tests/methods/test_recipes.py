@@ -197,7 +197,7 @@ def test_transfer_matches_a_plain_transcription(solver):
     X = X[::3, :3]
     y = y[::3]
     sources = random_psd(np.random.default_rng(0), 2, 3) / 4
-    (Z, s) = pair_data(X, y, range(20))
+    Z, s = pair_data(X, y, range(20))
     M = cp.Variable((3, 3), PSD=True)
     loss = cp.mean(cp.pos(0.5 - cp.multiply(s, 1 - distances(Z, M))))
     expected = cp.Problem(cp.Minimize(loss + 0.05 * cp.sum_squares(M) + 0.1 * source_coupling(sources, M)))

@@ -81,8 +81,8 @@ def listed(alpha):
 @given(st.integers(0, 10**6))
 def test_the_residuals_are_those_written_out_by_hand(seed):
     rng = np.random.default_rng(seed)
-    (shared, S0) = random_psd(seed, 2, 3, 3)
-    (specific, Z, S) = random_psd(seed + 1, 3, 3, 3, 3)
+    shared, S0 = random_psd(seed, 2, 3, 3)
+    specific, Z, S = random_psd(seed + 1, 3, 3, 3, 3)
     alpha = rng.uniform(-0.5, 1.5, len(TRIPLETS)).clip(0, 1)
     mu = rng.uniform(0, 3, 3)
     multipliers = {"lmnn_loss": listed(alpha), "budget": mu, "floor": Z, "M0": S0, "M": S, "idle": 0.0}

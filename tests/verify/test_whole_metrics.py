@@ -73,7 +73,7 @@ def test_factors_may_differ_in_rank():
 def test_a_hierarchy_is_verified_node_by_node():
     hierarchy = F.hmml(known_tasks(), {"near": [0, 1], "far": [2]}, k=2, gamma0=1, gamma=2, alpha=0.3, beta=1)
     result = mc.solve(hierarchy, tol=1e-7)
-    (top, below) = hierarchy.nodes
+    top, below = hierarchy.nodes
     report = mc.verify(hierarchy, result)
     assert report.ok
     assert report.objective == pytest.approx(result.objective)

@@ -77,7 +77,7 @@ def _seconds(operation: Operation) -> float:
 
 
 def _there_and_back(part: ComparisonLoss | SoftmaxSum, matrix: np.ndarray) -> Iterator[Operation]:
-    (n, d) = part.rows.shape
+    n, d = part.rows.shape
     width = matrix.shape[1]
     yield Operation("product", matrix.dtype, n, d, width)
     yield Operation("product", matrix.dtype, d, n, width)

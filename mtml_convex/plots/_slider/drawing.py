@@ -107,8 +107,8 @@ def _ellipses(frame: Frame, view: View, placed: Callable[[Floats], Floats], scal
         around += [(view.points[anchor], reach, view.styles[view.task.labels.codes[anchor]])] * bool(len(targets))
     ellipses = []
     for centre, level, style in around:
-        (x, y) = placed(centre).round()
-        (first, second, angle) = view.ellipse(level)
+        x, y = placed(centre).round()
+        first, second, angle = view.ellipse(level)
         rx, ry = np.minimum([scale * first, scale * second], 100 * SIDE).round(1)
         ellipses.append(Ellipse(x, y, rx, ry, round(-angle, 1), canvas.colour(style)))
     return ellipses

@@ -245,7 +245,7 @@ class ComparisonBlock(LossBlock):
         if not self.has_dense_hessian:
             return super().cost()
         name = self._summands[0].variables[0].name
-        (products, curved) = self.group.costs()
+        products, curved = self.group.costs()
         entries = self.space.entries.get(name)
         width = len(entries[0]) if entries else self.space.variables[name].item_shape(self.space.tasks)[0]
         mapping = 0.0 if entries else 4.0 * len(curved) * width * self.space.tasks.n_features**2

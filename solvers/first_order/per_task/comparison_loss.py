@@ -266,7 +266,7 @@ class ComparisonLoss(TaskLoss):
 
     def product_cost(self) -> float:
         curved = len(self.curved[0])
-        (n, d) = self.rows.shape
+        n, d = self.rows.shape
         return 4.0 * min(n, 3 * curved) * self.pull.size + curved * (30.0 * d + 500)
 
     @cached_property

@@ -88,7 +88,7 @@ class ListedSum(ComparisonLoss):
 
     def hessian_product(self, direction: Floats, in_threshold: float) -> tuple[Floats, float]:
         """The change of the gradients in the metric and in the threshold."""
-        (triples, weights) = self.curved
+        triples, weights = self.curved
         signs = self._curved_signs
         along = self.geometry.differences(direction, triples) - in_threshold * signs
         if len(along) and self.listed.masses @ self.alpha > (1 - 1e-9) * self.listed.shape.budget:

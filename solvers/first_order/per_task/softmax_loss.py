@@ -156,7 +156,7 @@ class SoftmaxSum(TaskLoss):
         return self._pull / max(len(self._sets.anchors), 1), 4.0
 
     def product_cost(self) -> float:
-        (n, d) = self._candidates.shape
+        n, d = self._candidates.shape
         anchors = len(self._sets.anchors)
         return 4.0 * n * d * d + n * anchors * (4.0 * d + 100) + 1e6
 
