@@ -78,6 +78,8 @@ def _iterations(problem: Program, workers: Workers, out_of_time: Callable[[], bo
     newton = Newton(lagrangian, out_of_time)
     while not out_of_time():
         steps = newton.minimise()
+        if not np.isfinite(lagrangian.value):  # diverging multipliers have overflowed
+            return
         x = lagrangian.feasible_point()
         yield space.views(x), lagrangian.multipliers()
         lagrangian.size = max(lagrangian.exact_value(x), 1e-3 * lagrangian.size)

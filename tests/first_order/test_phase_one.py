@@ -49,3 +49,12 @@ def test_a_slater_point_is_found_whatever_the_scale_of_the_bounds(scale):
     assert feasibility.has_slater_point
     point = feasibility.problem.point(feasibility.slater_point)
     assert all((limit.excess(point) < 0).all() for limit in feasibility.problem.scalar_constraints.values())
+
+
+def test_multipliers_that_overflow_end_the_search():
+    """The variable cancels, so no step helps, and the rounding of its gradient leaves the conflict unproven."""
+    M = F.PSD("M")
+    tasks = mc.Tasks.from_arrays([[0.0], [1.0], [3.0], [4.0]], [0, 0, 1, 1], [0] * 4)
+    problem = F.Problem(tasks, M, F.Trace(M), constraints=[F.sqdist([0], [2], F.identity + M - M) <= 1e-6])
+    result = mc.solve(problem, "first-order", max_iter=1)
+    assert result.variables is None
