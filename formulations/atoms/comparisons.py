@@ -156,11 +156,11 @@ class ComparisonSum(MetricLoss):
         """From valid multipliers of some of each task's comparisons."""
         tasks = point.tasks
         weights = self.weights(tasks)
-        lines = []
+        task_minorants = []
         local = Minorant()
         in_threshold, cancelled = np.zeros((2, len(tasks)))
         for index, chunks in enumerate(by_task):
-            line = TaskMinorant(0.0, np.zeros((tasks.n_features,) * 2), 0.0, 0.0)
+            task_minorant = TaskMinorant(0.0, np.zeros((tasks.n_features,) * 2), 0.0, 0.0)
             of_task = Minorant()
             spent = 0.0
             budget = np.inf
@@ -168,7 +168,7 @@ class ComparisonSum(MetricLoss):
                 if point.metric.is_local:
                     of_task += self._local_minorant(point, index, chunk, alpha)
                 else:
-                    line = line.plus(chunk.line(tasks.centred(index), alpha))
+                    task_minorant = task_minorant.plus(chunk.minorant(tasks.centred(index), alpha))
                 spent += float(chunk.masses @ alpha)
                 budget = chunk.shape.budget
                 if self.threshold is not None:
@@ -181,8 +181,8 @@ class ComparisonSum(MetricLoss):
                 local += float(weights[index]) * (share * of_task + pull)
             else:
                 pulled = TaskMinorant(0.0, self.pull_matrix(tasks, index), float(self.pulls[index].weights.sum()), 0.0)
-                lines.append(line.times(share).plus(pulled))
-        in_metric = local if point.metric.is_local else self.of_lines(point, lines)
+                task_minorants.append(task_minorant.times(share).plus(pulled))
+        in_metric = local if point.metric.is_local else self.of_task_minorants(point, task_minorants)
         if self.threshold is None:
             return in_metric
         name = self.threshold.name

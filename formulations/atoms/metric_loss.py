@@ -54,9 +54,9 @@ class MetricLoss(Atom):
     def idle_outside(self) -> tuple[Affine, ...]:
         return ()
 
-    def of_lines(self, point: Point, lines: Iterable[TaskMinorant]) -> Minorant:
+    def of_task_minorants(self, point: Point, task_minorants: Iterable[TaskMinorant]) -> Minorant:
         """From a minorant of each task's loss without the atom's weight."""
-        return Minorant.of_tasks(point.affine, list(lines), self.weights(point.tasks), point.tasks)
+        return Minorant.of_tasks(point.affine, list(task_minorants), self.weights(point.tasks), point.tasks)
 
     def distances_as_vector(
         self, point: Point, index: int, first: Ints, second: Ints, mixing: sparse.csr_array, offsets: Floats

@@ -90,9 +90,11 @@ class Minorant:
         return cls(constant + float(products.sum()), operand.adjoint(gradient), size, cancelled)
 
     @classmethod
-    def of_tasks(cls, metric: Affine, lines: Sequence[TaskMinorant], weights: Floats, tasks: Tasks) -> "Minorant":
+    def of_tasks(
+        cls, metric: Affine, task_minorants: Sequence[TaskMinorant], weights: Floats, tasks: Tasks
+    ) -> "Minorant":
         """The weighted sum of a minorant for each task, less what rounding may have added. The metric must be PSD."""
-        constants, gradients, multiplier_sums, sizes = (np.array(part) for part in zip(*lines, strict=True))
+        constants, gradients, multiplier_sums, sizes = (np.array(part) for part in zip(*task_minorants, strict=True))
         # No difference of two rows is longer than twice the largest row, in any feature.
         errors = 4 * ROUNDING * tasks.n_features * multiplier_sums[:, None] * np.square(tasks.extents)
         gradients = weights[:, None, None] * (gradients - errors[:, None] * np.eye(tasks.n_features))

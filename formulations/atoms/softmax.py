@@ -43,7 +43,7 @@ class Softmax(MetricLoss):
         metrics = point.metrics
         if multiplier is not None:
             metrics = checks.finite_array(self.multiplier_name, multiplier, metrics.shape)
-        return self.of_lines(
+        return self.of_task_minorants(
             point, (sets.tangent(tasks.centred(t), metrics[t], point.context) for t, sets in enumerate(self.sets))
         )
 
@@ -65,19 +65,19 @@ class Softmax(MetricLoss):
     def safe_minorant(self, point: Point) -> Minorant:
         if point.metric.is_local:
             return self.floor_minorant(point.tasks)
-        lines = []
+        task_minorants = []
         for index in range(len(point.tasks)):
             sets = self.sets[index]
             rows = point.tasks.centred(index)
             spread = rows.T @ rows / len(rows)
             scale = diagonal_scale(spread)
-            line = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
-            if np.linalg.eigvalsh(line.gradient / scale)[0] < -1e-9 * line.multiplier_sum:
+            task_minorant = sets.tangent(rows, _FAR * np.linalg.pinv(spread / scale, 1e-10, True) / scale)
+            if np.linalg.eigvalsh(task_minorant.gradient / scale)[0] < -1e-9 * task_minorant.multiplier_sum:
                 # The gradient is not PSD. With the class-mates' weights as the probabilities it is zero.
                 entropy = sum(
                     float(sets.row_weights[anchors] @ entr(sets.mates(anchors)).sum(axis=1))
                     for anchors in sets.blocks()
                 )
-                line = sets.line(entropy, 0 * line.gradient)._replace(multiplier_sum=0.0)
-            lines.append(line)
-        return self.of_lines(point, lines)
+                task_minorant = sets.minorant(entropy, 0 * task_minorant.gradient)._replace(multiplier_sum=0.0)
+            task_minorants.append(task_minorant)
+        return self.of_task_minorants(point, task_minorants)

@@ -127,7 +127,7 @@ class ListedComparisons(Comparisons):
         i, j, l = self.triples.T
         return np.column_stack([i, np.where(i == j, l, j)])
 
-    def line(self, rows: Floats, multipliers: Floats) -> TaskMinorant:
+    def minorant(self, rows: Floats, multipliers: Floats) -> TaskMinorant:
         """An affine minorant of these comparisons' loss, as a function of M, for multipliers in the shape's range."""
         weighted = self.weight * self.masses * multipliers
         conjugates = np.where(self.masses > 0, self.shape.conjugate(multipliers), 0.0)

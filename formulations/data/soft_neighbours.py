@@ -60,8 +60,8 @@ class SoftNeighbours:
             weights = self.row_weights[anchors, None] * (self.mates(anchors) - picked)
             # Each row of the weights adds up to 0, so the anchors' own squares drop out.
             gradient += (candidates.T * weights.sum(axis=0)) @ candidates - 2 * rows[anchors].T @ (weights @ candidates)
-        return self.line(constant, symmetrise(gradient))
+        return self.minorant(constant, symmetrise(gradient))
 
-    def line(self, entropy: float, gradient: Floats) -> TaskMinorant:
+    def minorant(self, entropy: float, gradient: Floats) -> TaskMinorant:
         mass = float(self.row_weights[self.anchors].sum())
         return TaskMinorant(entropy, gradient, 2 * mass, abs(entropy) + mass)

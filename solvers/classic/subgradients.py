@@ -60,7 +60,7 @@ class _Violations:
         gradients = self._pulls.copy()
         for index, comparisons in enumerate(self._sets):
             for violated, _ in comparisons.scan(point.distances(index)):
-                gradients[index] += violated.line(self._tasks.centred(index), np.ones(violated.count))[1]
+                gradients[index] += violated.minorant(self._tasks.centred(index), np.ones(violated.count)).gradient
                 self._seen[index].append((comparisons.keys(violated.triples), mass * violated.masses))
                 self._pending += violated.count
         if self._pending > _MERGE_AT:

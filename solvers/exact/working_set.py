@@ -59,10 +59,10 @@ class Selection:
         constant = in_threshold = 0.0
         gradient = np.zeros_like(self.reference)
         for chunk, _ in self.violated_outside(comparisons, Distances.under(rows, self.reference)):
-            line = replace(chunk, weight=1.0).line(rows, np.ones(chunk.count))
+            minorant = replace(chunk, weight=1.0).minorant(rows, np.ones(chunk.count))
             count += chunk.count
-            constant += line.constant
-            gradient += line.gradient
+            constant += minorant.constant
+            gradient += minorant.gradient
             in_threshold -= float(chunk.masses @ chunk.signs)
         return SummedResidual(constant, gradient, in_threshold) if count else None
 

@@ -85,8 +85,8 @@ class LossBlock(AtomBlock):
         return {self.name: self.group.declared_value(self._metrics.evaluate(x), self._thresholds(x))}
 
     def minorants(self) -> dict[str, Minorant]:
-        lines = list(map(TaskMinorant, *self._evidence.lines))
-        return {self.name: self._metrics.minorant(lines, self.coefficients)}
+        task_minorants = list(map(TaskMinorant, *self._evidence.minorants))
+        return {self.name: self._metrics.minorant(task_minorants, self.coefficients)}
 
     def product(self, dtype: type) -> Product:
         def apply(direction: Floats, out: Floats) -> None:

@@ -98,8 +98,8 @@ class TaskMetrics:
     def add_roots(self, roots: Floats, hessian_model: HessianModel) -> None:
         hessian_model.add_roots(self.matrix, roots)
 
-    def minorant(self, lines: list[TaskMinorant], weights: Floats) -> Minorant:
-        return Minorant.of_tasks(self.matrix, lines, weights, self._tasks)
+    def minorant(self, task_minorants: list[TaskMinorant], weights: Floats) -> Minorant:
+        return Minorant.of_tasks(self.matrix, task_minorants, weights, self._tasks)
 
     def as_multiplier(self, x: Floats, metrics: Floats) -> object:
         """The metrics at `x`, in the form in which a loss's multiplier refers to them."""
@@ -166,8 +166,8 @@ class LocalTaskMetrics(TaskMetrics):
                 shares = sizes / np.maximum(np.linalg.norm(sizes, axis=0), 1e-300)
                 hessian_model.roots[part.variable.name] += np.einsum("tk,tkab->kab", shares, scaled)
 
-    def minorant(self, lines: list[TaskMinorant], weights: Floats) -> Minorant:
-        constants, gradients, totals, sizes = (np.array(column) for column in zip(*lines, strict=True))
+    def minorant(self, task_minorants: list[TaskMinorant], weights: Floats) -> Minorant:
+        constants, gradients, totals, sizes = (np.array(column) for column in zip(*task_minorants, strict=True))
         gradients = weights[:, None, None, None] * gradients
         # No difference of two rows is longer than twice the largest row, in any feature.
         extents = 2 * self._tasks.extents

@@ -88,12 +88,12 @@ class Evidence(NamedTuple):
     """The multipliers and the minorants that they give. They come together, so that they are of one evaluation.
 
     Attributes:
-        lines: A stack of each field of the tasks' `Line`s.
+        minorants: A stack of each field of the tasks' `TaskMinorant`s.
         weighted_multipliers: The listing's multipliers, with their comparisons' weights.
         references: For each task that folds comparisons, the metric under which those are the violated ones not listed.
     """
 
-    lines: tuple[Floats, ...]
+    minorants: tuple[Floats, ...]
     in_thresholds: Floats
     listing: Listing
     weighted_multipliers: Floats

@@ -63,14 +63,14 @@ class SplitGroup(TaskGroup):
         return near, distances, covariances
 
     def evidence(self) -> Evidence:
-        lines, in_thresholds, listings, weighted_multipliers, references = zip(
+        minorants, in_thresholds, listings, weighted_multipliers, references = zip(
             *self._ask(self._calls("evidence")), strict=True
         )
         task = np.concatenate([places[listing.task] for places, listing in zip(self._members, listings, strict=True)])
         order = np.argsort(task, kind="stable")
         triples, alpha = (np.concatenate(field)[order] for field in list(zip(*listings, strict=True))[1:])
         return Evidence(
-            tuple(map(self._merged, zip(*lines, strict=True))),
+            tuple(map(self._merged, zip(*minorants, strict=True))),
             self._merged(in_thresholds),
             Listing(task[order].astype(np.int32), triples, alpha),
             np.concatenate(weighted_multipliers)[order],

@@ -175,14 +175,14 @@ class StackedComparisons(_Stacked):
     def evidence(self) -> Evidence:
         constants = self._lines_at(self._offsets)
         weighted_multipliers = self._by_task @ self._alpha
-        lines = (
+        minorants = (
             constants,
             self._gradients,
             2 * weighted_multipliers + self._pulled,
             np.abs(constants) + weighted_multipliers * self._largest_offsets,
         )
         listing = Listing(self._task, self._triples, self._alpha)
-        return Evidence(lines, self._zeros, listing, self._masses * self._alpha, {})
+        return Evidence(minorants, self._zeros, listing, self._masses * self._alpha, {})
 
     def blocks(self, kinds: Sequence[Features], coefficients: Floats) -> Iterator[HessianPart]:
         inside, _, weights = self._curved

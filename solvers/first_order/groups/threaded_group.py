@@ -73,8 +73,8 @@ class ThreadedGroup(TaskGroup):
         return np.array(near), np.array(distances), np.array([part.spread for part in self._parts])
 
     def evidence(self) -> Evidence:
-        lines = tuple(np.array(field) for field in zip(*(part.line for part in self._parts), strict=True))
-        return Evidence(lines, self._in_thresholds(), NO_LISTING, np.empty(0), {})
+        minorants = tuple(np.array(field) for field in zip(*(part.minorant for part in self._parts), strict=True))
+        return Evidence(minorants, self._in_thresholds(), NO_LISTING, np.empty(0), {})
 
     def _in_thresholds(self) -> Floats:
         return self._zeros

@@ -79,7 +79,7 @@ class ComparisonLoss(TaskLoss):
         return self.comparison_weight * self.working.masses * self.alpha
 
     @property
-    def line(self) -> TaskMinorant:
+    def minorant(self) -> TaskMinorant:
         multiplier_sum = self._multiplier_sum + self.comparison_weight * self.working.folded
         offset = self.working.largest_offset
         offset += 4 * np.square(self.rows).sum(axis=1).max(initial=0.0) if self.has_baseline else 0.0

@@ -44,7 +44,7 @@ class LocalSoftmaxSum(TaskLoss):
         return self._value
 
     @property
-    def line(self) -> TaskMinorant:
+    def minorant(self) -> TaskMinorant:
         """The entropy was found as a difference, of numbers as large as the distances."""
         extent = np.abs(self.rows).max(axis=0, initial=0.0)
         size = 2 * self.weight * self._mass

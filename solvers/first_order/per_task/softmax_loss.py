@@ -101,9 +101,9 @@ class SoftmaxSum(TaskLoss):
         return masses, shares, sets.codes.astype(np.int32), codes, hidden
 
     @property
-    def line(self) -> TaskMinorant:
+    def minorant(self) -> TaskMinorant:
         """The entropy was found as a difference, of numbers as large as the distances."""
-        sizes = self.weight * self._sets.line(0.0, self.gradient).multiplier_sum
+        sizes = self.weight * self._sets.minorant(0.0, self.gradient).multiplier_sum
         reach = float(self.extent @ np.abs(self.metric) @ self.extent)
         return TaskMinorant(self.constant, self.gradient, sizes, abs(self.constant) + sizes * (1 + reach))
 

@@ -56,7 +56,7 @@ class TaskLoss(ABC):
 
     @property
     @abstractmethod
-    def line(self) -> TaskMinorant:
+    def minorant(self) -> TaskMinorant:
         """`constant` and `gradient`, with the sizes that their rounding depends on."""
 
     @abstractmethod
