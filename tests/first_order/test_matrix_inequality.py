@@ -59,7 +59,9 @@ def test_a_slack_of_one_indefinite_variable_loses_only_its_active_eigenvalue():
     S = F.Symmetric("S")
     start = with_spectrum(1e-3, 1, 2, 3)
     lagrangian = begun(S, F.Frobenius(S), [(S >> 0).named("c")], {"S": start}, {"c": with_spectrum(5, 0, 0, 0)})
-    assert np.abs(lagrangian.on_active_faces(lagrangian.x).reshape(4, 4) - start).max() < 5e-3
+    moved = lagrangian.on_active_faces(lagrangian.x).reshape(4, 4)
+    assert np.linalg.eigvalsh(moved)[0] == pytest.approx(0, abs=1e-12)
+    assert np.abs(moved - start).max() < 5e-3
 
 
 def test_a_shared_matrix_is_lowered_below_every_task_and_stays_in_its_cone():
