@@ -41,16 +41,16 @@ class Prior:
     outlying: float = 0.0
     unit: float = 1.0
 
-    def logs(self, references: ReferenceRows, more: Floats | float = 0.0) -> Floats:
+    def logs(self, references: ReferenceRows, added: Floats | float = 0.0) -> Floats:
         """The log prior of each class of the reference rows, up to a constant.
 
-        Each line of `more` is added to the task's class weights, and gives a line of the result.
+        Each line of `added` is added to the task's class weights, and gives a line of the result.
         """
         in_references, lent = (
             np.bincount(references.codes[side], references.weights[side], len(references.classes))
             for side in (references.is_in_task, ~references.is_in_task)
         )
-        in_task = in_references + more
+        in_task = in_references + added
         light = references.weights[references.is_in_task].min()
         if self.concentration is None or not lent.any():
             return np.zeros(in_task.shape) if self.balanced else np.log(in_task + light)
@@ -60,13 +60,16 @@ class Prior:
 
     def _posterior_mean(self, counts: Floats, centred: Floats) -> Floats:
         """The class rates, given counts along the last axis and the parameters of the mixture's first part."""
-        log_odds = logit(self.outlying)
-        means = []
-        for sign, parameters in ((-1, centred), (1, np.ones(len(centred)))):
-            posterior = counts + parameters
-            log_odds = log_odds + sign * (_log_beta(posterior) - _log_beta(parameters))
-            means.append(posterior / posterior.sum(axis=-1, keepdims=True))
-        return expit(-log_odds) * means[0] + expit(log_odds) * means[1]
+        centred_mean, centred_likelihood = _dirichlet_update(centred, counts)
+        uniform_mean, uniform_likelihood = _dirichlet_update(np.ones(len(centred)), counts)
+        log_odds = logit(self.outlying) - centred_likelihood + uniform_likelihood
+        return expit(-log_odds) * centred_mean + expit(log_odds) * uniform_mean
+
+
+def _dirichlet_update(parameters: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The posterior mean under a Dirichlet prior, and the counts' log marginal likelihood up to a constant."""
+    posterior = counts + parameters
+    return posterior / posterior.sum(axis=-1, keepdims=True), _log_beta(posterior) - _log_beta(parameters)
 
 
 def _log_beta(parameters: Floats) -> Floats:
