@@ -186,8 +186,9 @@ class _Substituted(Reduced):
             of_sum = by_name.get(name)
             if (of_inequality := by_name.pop(self.cone, None)) is not None:
                 by_name[name] = of_inequality if of_sum is None else of_inequality + of_sum
-            for other, share in {} if of_sum is None else self.others.adjoint(of_sum).items():
-                by_name[other] = by_name.get(other, 0.0) + share
+            if of_sum is not None:
+                for other, share in self.others.adjoint(of_sum).items():
+                    by_name[other] = by_name.get(other, 0.0) + share
             multipliers = by_name
         return PrimalDual(values, multipliers)
 
@@ -196,7 +197,10 @@ class _Substituted(Reduced):
         return None if result.status is Status.INFEASIBLE else super().invert_result(result, options)
 
     def _moved(self, values: Values, sign: float) -> dict[str, Floats]:
-        """The replaced variable is left out if the values do not give the other summands."""
+        """The values with the other summands added to the replaced one, or for the sign −1 taken from it.
+
+        The replaced variable is left out if the values do not give the other summands.
+        """
         moved = dict(values)
         value = moved.pop(self.replaced.name, None)
         if value is not None and all(variable.name in moved for variable in self.others.variables):

@@ -1,6 +1,8 @@
 """The chain of reductions that stands in front of the first-order solver, `verify` and `kkt`.
 
 lower -> reduce, step by step -> solve -> map back, step by step
+
+When "auto" goes on with Clarabel, that solver gets the `CHANGES_OF_BASIS` alone.
 """
 
 import time

@@ -1,7 +1,7 @@
 """Rotation to the principal axes of the rows, for nearly collinear columns.
 
-The solution is rotated back and rounded to floats. It is then judged again on the axes, where its objective and its
-constraints can be computed without cancellation.
+The solution is rotated back, and `rounding_search` rounds it to floats. It is then judged again on the axes,
+where its objective and its constraints can be computed without cancellation.
 """
 
 from dataclasses import dataclass, replace
@@ -73,4 +73,5 @@ class _OnAxes(Reduced):
         multipliers = self.invert(PrimalDual(None, result.multipliers)).multipliers
         inverted = self.reported(result, PrimalDual(search.best.values, multipliers), search.best.terms, options)
         is_lost = result.status is Status.OPTIMAL and inverted.status is not Status.OPTIMAL
-        return replace(inverted, notes=(*result.notes, _ROTATED, *[_TOO_FINE] * is_lost))
+        notes = (_ROTATED, _TOO_FINE) if is_lost else (_ROTATED,)
+        return replace(inverted, notes=(*result.notes, *notes))

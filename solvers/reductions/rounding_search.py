@@ -33,7 +33,7 @@ from mtml_convex.solvers.core.solution import AnySolution, Iterate, Status
 from mtml_convex.solvers.reductions.reduction import Solver
 
 if TYPE_CHECKING:
-    from mtml_convex.formulations.data.float_lattice import Plane
+    from mtml_convex.formulations.data.float_lattice import FloatLattice, Plane
 
 _MISS = 1e-13  # what rounding may leave of an equality or a matrix inequality, as in `feasibility`
 #: Multiples of the solution round differently, and a smaller or larger one gets back inside a constraint.
@@ -86,7 +86,8 @@ class RoundingSearch:
         """Try steps 2 and 3 from an optimal result. It is returned, with a higher bound if one was found."""
         from mtml_convex.formulations.data.float_lattice import FloatLattice  # python-flint is slow to load
 
-        self._round_matrices(solution := cast(Values, result.variables))
+        solution = cast(Values, result.variables)
+        self._round_matrices(solution)
         lattices = {
             (variable.name, index): FloatLattice(self._axes, matrix)
             for variable in self._variables
@@ -103,6 +104,11 @@ class RoundingSearch:
             self._bound = result.lower_bound
         if sharper.status is Status.OPTIMAL:
             self._round_matrices(cast(Values, sharper.variables))
+        self._dive(lattices, result, solver)
+        return result
+
+    def _dive(self, lattices: Mapping[Item, "FloatLattice"], result: AnySolution, solver: Solver[AnySolution]) -> None:
+        """Solve on the nearest planes. Then try each matrix on its other side, and keep it there if that is better."""
 
         def objective_on_planes(flipped: Collection[Item]) -> float:
             planes = {item: lattice.wide_planes(self._wide, item in flipped) for item, lattice in lattices.items()}
@@ -120,7 +126,6 @@ class RoundingSearch:
             if (objective := objective_on_planes([*flipped, item])) < least:
                 least = objective
                 flipped.append(item)
-        return result
 
     @property
     def _remaining(self) -> Options:
@@ -152,7 +157,8 @@ class RoundingSearch:
         objectives: list[float] = []
 
         def stops(iterate: Iterate) -> bool:
-            objectives.append(objective := iterate.objective)
+            objective = iterate.objective
+            objectives.append(objective)
             margin = _FINER * self._options.allowance(objective)
             has_settled = len(objectives) > 2 * _PATIENCE and objectives[-1 - _PATIENCE] - objective <= margin
             return has_settled or self._options.proves(objective + margin, self._bound)
@@ -184,13 +190,13 @@ class RoundingSearch:
             if self._is_over or self._offer(solution, stretch, self._by_lattice):
                 return
 
-    def _offer(self, solution: Values, stretch: float, leave: Callable[[Variable, Floats], Floats | None]) -> bool:
+    def _offer(self, solution: Values, stretch: float, rounding: Callable[[Variable, Floats], Floats | None]) -> bool:
         """Round a multiple of the solution, and say whether that is feasible."""
         program = self._program
         values = {}
         for variable in self._variables:
             stretched = (1 + stretch) * solution[variable.name]
-            if (value := leave(variable, stretched) if variable.is_matrix else stretched) is None:
+            if (value := rounding(variable, stretched) if variable.is_matrix else stretched) is None:
                 return False
             values[variable.name] = value
         point = program.point(program.lifted(self._rotated.enter(values)))
