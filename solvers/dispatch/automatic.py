@@ -1,4 +1,4 @@
-"""solver="auto": our first-order solver, and an interior-point solver where that one does not finish.
+"""solver="auto": our first-order solver, and Clarabel where that one does not finish.
 
 The first-order solver hands over when it stalls, or when it is slow and the cone program is small. Whichever comes next
 starts from its point, and the result has the best point and the best bound of all.

@@ -1,5 +1,8 @@
 """Runs the interior-point method where it should be the quicker one, and has its points certified.
 
+The first-order solver turns to it at three moments: `attempt` comes before the augmented Lagrangian method, a
+`Finisher` watches that method's iterates, and `take_over` comes after it has stalled.
+
 A working set and the spans are guesses, so the objective and the bound are taken on the program itself, over all its
 comparisons. Those that were misjudged join the next working set.
 """
@@ -68,13 +71,15 @@ class Finisher:
     """
 
     def __init__(self, monitor: Monitor[Program], candidates: Candidates, certificate: Certificate) -> None:
-        self._solve = (monitor, candidates, certificate)
+        self._monitor = monitor
+        self._candidates = candidates
+        self._certificate = certificate
         self._last: Values | None = None
         self._has_tried = False
 
     def ends_solve(self, values: Values, multipliers: Multipliers, error: float) -> bool:
         """Take an iterate whose objective is about `error` from the optimum, and say whether the solve has ended."""
-        monitor = self._solve[0]
+        monitor = self._monitor
         last = self._last
         self._last = values
         if last is None or self._has_tried or not error < _FINISHING_ERROR * abs(monitor.objective):
@@ -84,7 +89,7 @@ class Finisher:
             return False
         still_wrong = {name: _ERROR_PER_CHANGE * (value - last[name]) for name, value in values.items()}
         prediction = Prediction(values, of_cones_and_constraints(monitor.problem, multipliers), still_wrong)
-        _solve_if_cheaper(*self._solve, prediction, cost.AFTER_FIRST_DIGITS)
+        _solve_if_cheaper(monitor, self._candidates, self._certificate, prediction, cost.AFTER_FIRST_DIGITS)
         return monitor.status is not None
 
 
@@ -95,6 +100,10 @@ def _solve_if_cheaper(
     prediction: Prediction | None,
     difficulty: float,
 ) -> None:
+    """Solve from the prediction, or else from cold, if that costs less than the augmented Lagrangian method would.
+
+    `difficulty` is that method's expected work, as a multiple of its usual work. A cold start pays only above 1.
+    """
     program = monitor.problem
     options = monitor.options
     losses = comparison_sums(program.varying_terms).values()
@@ -178,7 +187,7 @@ class _Solve:
             return False
         monitor.offer_bound(self._certificate.floor, {})
         if start and start.keys() >= program.primary.keys():
-            self._offer({name: v.project(start[name], program.tasks) for name, v in program.primary.items()})
+            self._offer({name: one.project(start[name], program.tasks) for name, one in program.primary.items()})
         if monitor.values is None and (slater_point := self._candidates.feasibility.slater_point) is not None:
             self._offer(slater_point)
         return monitor.step()
