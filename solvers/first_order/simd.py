@@ -1,8 +1,8 @@
 """The two innermost loops of the compiled kernels, over one row each, written with vector instructions.
 
 Rows have tens of entries, which is too few for the compiler's own vectorised loops to be entered. These take 32 bytes
-at a time and then the rest one by one, so they are quickest on a `padded` width. A processor with
-narrower registers splits each instruction. Both matrices must be C-contiguous, and of one type and width.
+at a time and then the rest one by one, so they are quickest on a `padded` width. A processor with narrower registers
+splits each instruction. Both matrices must be C-contiguous, and of one type and width.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _BITS = 256
-_FREEDOM = ("reassoc", "contract", "nsz")
+_FAST_MATH = ("reassoc", "contract", "nsz")  # LLVM may reorder sums and fuse products, but must keep NaN and ∞
 
 
 def padded(width: int, dtype: np.dtype) -> int:
@@ -57,7 +57,7 @@ class _Rows:
         self._builder.store(value, pointer, align=self._bits // 8)
 
     def plus_product(self, total: Any, left: Any, right: Any) -> Any:
-        return self._builder.fadd(total, self._builder.fmul(left, right, flags=_FREEDOM), flags=_FREEDOM)
+        return self._builder.fadd(total, self._builder.fmul(left, right, flags=_FAST_MATH), flags=_FAST_MATH)
 
     def repeated(self, value: Any, vector: Any) -> Any:
         filled = vector(None)
@@ -70,7 +70,7 @@ class _Rows:
         total = self._entry(0)
         for vector in vectors:
             for lane in range(vector.type.count):
-                total = builder.fadd(total, builder.extract_element(vector, cgutils.int32_t(lane)), flags=_FREEDOM)
+                total = builder.fadd(total, builder.extract_element(vector, cgutils.int32_t(lane)), flags=_FAST_MATH)
         return total
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ import mtml_convex as mc
 from mtml_convex import formulations as F
 from mtml_convex.formulations.program import lower
 from mtml_convex.solvers.certificate import Certificate
+from mtml_convex.solvers.first_order.blocks import task_metrics
 from mtml_convex.solvers.first_order.lagrangian import Lagrangian
 from mtml_convex.solvers.first_order.per_task.pair_table import PairTable
 from mtml_convex.solvers.first_order.per_task.search import Search
@@ -38,7 +41,7 @@ def test_a_table_gives_the_envelope_and_its_gradient_at_any_width(dtype, error, 
     laplacian = np.diag((links + links.T).sum(axis=1)) - links - links.T
     assert envelope.alpha == pytest.approx(alpha, abs=error)
     assert envelope.linear == pytest.approx(2 * masses * alpha @ offsets + np.vdot(links, distances), abs=10 * error)
-    assert table.forces(rows.astype(dtype)) == pytest.approx(laplacian @ rows, abs=10 * error)
+    assert table.half_gradient(rows.astype(dtype)) == pytest.approx(laplacian @ rows, abs=10 * error)
 
 
 def begun(program, x):
@@ -61,9 +64,9 @@ def test_the_working_set_gives_the_objective_only_while_it_holds_all_that_counts
     assert len(calls) == searches
 
 
-@pytest.mark.parametrize("rank", [2, 30], ids=["over factors", "through the matrices"])
+@pytest.mark.parametrize("rank", [2, 70], ids=["over factors", "through the matrices"])
 @pytest.mark.parametrize("recipe", [F.mt_lmnn, F.mtmcml])
-def test_factors_in_spans_give_the_value_and_gradient_of_their_squares(recipe, rank):
+def test_factors_in_spans_give_the_value_and_gradient_of_their_squares(recipe, rank, monkeypatch):
     rng = np.random.default_rng(0)
     tasks = mc.Tasks.from_arrays(rng.standard_normal((32, 60)) / 8, np.arange(32) % 2, np.arange(32) // 8)
     program = RestrictToSpans().apply(lower(recipe(tasks))).program
@@ -72,7 +75,10 @@ def test_factors_in_spans_give_the_value_and_gradient_of_their_squares(recipe, r
     lagrangian = begun(program, lambda space: space.squares(factors))
     assert lagrangian.losses[0].factor_jobs(factors) is not None
     expected = lagrangian.space.half_gradients(lagrangian.gradient, factors)
+    through_matrices = Mock(wraps=task_metrics._through_matrices)
+    monkeypatch.setattr(task_metrics, "_through_matrices", through_matrices)
     value, halves = lagrangian.evaluate_factors(factors)
+    assert through_matrices.called == (rank == 70)
     assert value == pytest.approx(lagrangian.value)
     for name, half in halves.items():
         assert half == pytest.approx(expected[name], abs=1e-8)

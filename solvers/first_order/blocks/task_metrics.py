@@ -23,6 +23,11 @@ from mtml_convex.solvers.first_order.simd import padded
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
+# Past so many columns, the joined factors cost more than the matrix that they stand for.
+_COLUMNS_PER_FEATURE = 0.8
+_EXTRA_COLUMNS = 20
+_COLUMNS_PER_FEATURE_IN_SPANS = 2
+
 
 class _Summand(NamedTuple):
     """A matrix variable that the metric adds as it is, or as the tasks see it in their `spans`."""
@@ -75,7 +80,8 @@ class TaskMetrics:
         dtype = factors[summands[0].name].dtype
         order = self._tasks.n_features
         in_spans = any(spans for _, spans in summands)
-        is_wide = ends[-1] > (2 * order if in_spans else 0.8 * order + 20)
+        widest = _COLUMNS_PER_FEATURE_IN_SPANS * order if in_spans else _COLUMNS_PER_FEATURE * order + _EXTRA_COLUMNS
+        is_wide = ends[-1] > widest
         if is_wide and dtype.itemsize == 8 and not in_spans:
             return None
         joined = np.zeros((len(self._tasks), order, padded(ends[-1], dtype)), dtype)
@@ -201,6 +207,6 @@ def _through_matrices(group: TaskGroup, factors: Floats) -> float:
 
 def task_metrics(space: Space) -> TaskMetrics:
     metric = space.problem.metric
-    return (
-        LocalTaskMetrics(space, metric) if isinstance(metric, LocalMetric) else TaskMetrics(space, cast(Affine, metric))
-    )
+    if isinstance(metric, LocalMetric):
+        return LocalTaskMetrics(space, metric)
+    return TaskMetrics(space, cast(Affine, metric))

@@ -22,9 +22,9 @@ from mtml_convex.solvers.first_order.per_task.search import NO_TRIPLES
 from mtml_convex.solvers.first_order.per_task.task_loss import PulledTriples, TaskLoss
 from mtml_convex.solvers.first_order.per_task.working_set import SearchedSet, WorkingSet
 
-_DRIFT = 0.05
+_DRIFT = 0.05  # the relative change of the distances after which a list has to be checked
 _PAIR_COST = 25  # entries of a matrix whose product with a factor takes as long as one pair does
-_MOST_IN_BLOCKS = 50_000
+_MOST_IN_BLOCKS = 50_000  # curved comparisons, past which the Hessian's blocks are formed from a sample
 _NO_PULLS = np.empty(0)
 
 
@@ -132,15 +132,15 @@ class ComparisonLoss(TaskLoss):
         table = self.table
         table.measure(embedded, embedded)
         value = self._value_beside_linear(table)
-        forces = table.forces(embedded)
+        in_rows = table.half_gradient(embedded)
         linear = self._linear_gradient(factor.dtype)
         if linear is None:
-            rows.T.dot(forces, factor)
+            rows.T.dot(in_rows, factor)
             return value
         linear_half = linear.dot(factor)
         # One long sum in single precision would lose digits.
         linear_value = np.vdot(linear_half, factor) if is_double else np.vecdot(linear_half, factor).sum(dtype=float)
-        np.add(linear_half, rows.T.dot(forces), factor)
+        np.add(linear_half, rows.T.dot(in_rows), factor)
         return value + float(linear_value)
 
     @property

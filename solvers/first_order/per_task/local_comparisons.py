@@ -34,6 +34,8 @@ class _Listed(NamedTuple):
 
 
 class LocalComparisonLoss(ComparisonLoss):
+    """It takes factors only where a typical row is in few groups. Over matrices it is a plain `ComparisonLoss`."""
+
     geometry: LocalGeometry
     _listed: _Listed | None = None
 
@@ -80,11 +82,11 @@ class LocalComparisonLoss(ComparisonLoss):
         else:
             linear_half = np.concatenate([linear[0] @ of_base, linear[1:] @ local])
             value += float(np.vecdot(linear_half, factor).sum(dtype=float))
-        forces = np.zeros_like(under_layers)
-        _add_forces(*layout, table.weights, forces)
+        in_rows = np.zeros_like(under_layers)
+        _add_half_gradient(*layout, table.weights, in_rows)
         for layer_half, run in zip(local, gathered.runs[1:], strict=True):
-            np.dot(gathered.rows[run].T, forces[run], out=layer_half)
-        base_half = np.dot(rows.T, table.forces(under_base))
+            np.dot(gathered.rows[run].T, in_rows[run], out=layer_half)
+        base_half = np.dot(rows.T, table.half_gradient(under_base))
         of_base[:] = base_half.reshape(len(base), len(of_base), -1).swapaxes(0, 1)
         if linear_half is not None:
             factor += linear_half
@@ -148,7 +150,7 @@ def _add_distances(
 
 
 @compiled
-def _add_forces(
+def _add_half_gradient(
     embedded: Floats,
     slots: Ints,
     starts: Ints,
@@ -157,7 +159,7 @@ def _add_forces(
     is_unordered: bool,
     pairs: Ints,
     weights: Floats,
-    forces: Floats,
+    in_rows: Floats,
 ) -> None:
     """Add half the gradient of Σ weights · d(i, j) in the rows that the local layers embed."""
     for p in range(pairs.shape[0]):
@@ -170,5 +172,5 @@ def _add_forces(
                 second = slots[j, layers[place]]
                 pull = weights[p] * shares[place]
                 for near, far in ((first, second), (second, first)):
-                    add_row(forces, near, embedded, near, pull)
-                    add_row(forces, near, embedded, far, -pull)
+                    add_row(in_rows, near, embedded, near, pull)
+                    add_row(in_rows, near, embedded, far, -pull)

@@ -21,7 +21,13 @@ Ramp: TypeAlias = tuple[float, float, float]
 
 
 class Envelope(NamedTuple):
-    """By mass, Σ α·offset − f*(α), Σ α·r − f*(α) with any pulls, and Σ (α − old)²; and each comparison's r and α."""
+    """Sums over the comparisons, each counted by its mass, and each comparison's r and α.
+
+    Attributes:
+        constant: Σ α·offset − f*(α), for the shape's conjugate f*.
+        linear: Σ α·r − f*(α), with the pulled pairs' distances.
+        moved: Σ (α − old)².
+    """
 
     constant: float
     linear: float
@@ -32,6 +38,8 @@ class Envelope(NamedTuple):
 
 class PairTable:
     """Of comparisons (i, j, l) among `size` rows, and of `pulled` triples (i, j, i) whose distances are simply added.
+
+    One evaluation calls `measure`, `envelope` and `half_gradient`, in that order. Each reads what the one before set.
 
     Attributes:
         pairs: The distinct pairs (i, j) and (i, l), in runs by anchor, as triples (i, j, i).
@@ -61,15 +69,14 @@ class PairTable:
         residuals = np.empty(len(offsets))
         alpha = np.empty(len(offsets))
         terms = (offsets, masses, old, *ramp, weight, pulls)
-        return Envelope(
-            *_envelope(self._places, self.distances, *terms, self.weights, residuals, alpha), residuals, alpha
-        )
+        sums = _envelope(self._places, self.distances, *terms, self.weights, residuals, alpha)
+        return Envelope(*sums, residuals, alpha)
 
-    def forces(self, embedded: Floats) -> Floats:
+    def half_gradient(self, embedded: Floats) -> Floats:
         """Half the gradient of Σ weights · d in the embedded rows."""
-        forces = np.zeros(embedded.shape, embedded.dtype)
-        _add_laplacian(embedded, self.pairs, self.weights, self._active, self._by_row, forces)
-        return forces
+        in_rows = np.zeros(embedded.shape, embedded.dtype)
+        _add_laplacian(embedded, self.pairs, self.weights, self._active, self._by_row, in_rows)
+        return in_rows
 
 
 @compiled

@@ -77,15 +77,17 @@ class SoftmaxSum(TaskLoss):
             roles = (part.start, shares, codes, candidate_codes)
             total -= _shift_scores(scores, scores.max(axis=1), *roles)
             total += _to_gradients(np.exp(scores, out=scores), masses, *roles, degrees)
-        forces = _plus_transpose(links) @ embedded
-        forces -= degrees.T * embedded
-        forces *= self.weight
-        np.matmul(rows.T, forces, out=factor)
+        in_rows = _plus_transpose(links) @ embedded
+        in_rows -= degrees.T * embedded
+        in_rows *= self.weight
+        np.matmul(rows.T, in_rows, out=factor)
         return self.weight * total
 
     @cached_property
     def _roles(self) -> tuple[Floats, Floats, Ints, Ints, Floats]:
-        """Of each row as an anchor: its weight, that over its mates, and its class. As a candidate: class, handicap."""
+        """For each row: as an anchor, its weight, each class-mate's share of that, and its class; as a candidate, its
+        class, and a distance that is added to hide a row that is no candidate.
+        """
         sets = self._sets
         n = len(self.rows)
         masses = np.zeros(n)
