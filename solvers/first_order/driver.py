@@ -38,7 +38,7 @@ def solve(problem: Program, options: Options) -> Result:
 def _solve(problem: Program, options: Options) -> Result:
     settings = options.settings(threads=None, client=None)
     threads = None if settings["threads"] is None else checks.integer("threads", settings["threads"])
-    _check(problem)
+    _check_size(problem)
     if reason := unbounded_because(problem.declared):
         return Monitor(problem, options, 0).result(Status.UNBOUNDED, notes=(reason,))
     tasks = problem.tasks
@@ -61,11 +61,11 @@ def _solve(problem: Program, options: Options) -> Result:
             monitor.status = Status.INTERRUPTED
             lost = ClusterLost(str(error))  # without the traceback, which would keep the solver's arrays
     is_unstarted = monitor.status is Status.TIME_LIMIT and monitor.iteration == 0
-    notes = (lost.sentence,) if lost else (_NO_ITERATION,) * is_unstarted
+    notes = (lost.sentence,) if lost else (_NO_ITERATION,) if is_unstarted else ()
     return monitor.result(known_terms=declared, notes=notes, lost_cluster=lost)
 
 
-def _check(problem: Problem) -> None:
+def _check_size(problem: Problem) -> None:
     tasks = problem.tasks
     shapes = [variable.shape(tasks) for variable in problem.primary.values() if variable.is_matrix]
     stacks = {(len(tasks), tasks.n_features, tasks.n_features), *(shape for shape in shapes if len(shape) == 3)}
@@ -81,21 +81,25 @@ def _check(problem: Problem) -> None:
 
 
 def _run(monitor: Monitor, candidates: Candidates, pool: Workers) -> dict[str, float]:
-    """The result has those of the best point's terms that a cluster has recomputed."""
+    """Run the methods in turn, until the monitor has a status.
+
+    The interior-point method goes first where it should be the quicker, and last if the outer loop has stalled.
+    Returns those of the best point's terms that a cluster has evaluated.
+    """
     certificate = Certificate(monitor.problem)
     memory = monitor.options.memory
-    run = None
+    loop = None
     predictor = None if memory is None or pool.cluster else memory.setdefault("predictor", Predictor())
     try:
         if not pool.cluster:
             interior.attempt(monitor, candidates, certificate, predictor)
         if monitor.status is None:
-            run = OuterLoop(monitor, candidates, certificate, pool)
-            run.finish()
+            loop = OuterLoop(monitor, candidates, certificate, pool)
+            loop.run()
         if monitor.status is None and not pool.cluster:
             interior.take_over(monitor, candidates, certificate)
         if predictor:
             predictor.record(monitor)
     finally:
         candidates.fall_back()
-    return run.declared_on_workers(monitor.values) if run and pool.cluster and monitor.values else {}
+    return loop.declared_on_workers(monitor.values) if loop and pool.cluster and monitor.values else {}

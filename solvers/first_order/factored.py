@@ -81,8 +81,8 @@ class FactoredDescent:
         self._out_of_time = out_of_time
         self._scale = tuning.LBFGS_SCALE
         self._is_large = max(lagrangian.space.orders.values()) >= tuning.LARGE_ORDER
-        is_tall = max(len(task.rows) for task in lagrangian.space.tasks) >= tuning.SINGLE_ROWS
-        self._dtype = np.float32 if self._is_large or is_tall else np.float64
+        has_many_rows = max(len(task.rows) for task in lagrangian.space.tasks) >= tuning.SINGLE_ROWS
+        self._dtype = np.float32 if self._is_large or has_many_rows else np.float64
         self._error = 0.0
         self._gap = np.inf
         self._at: tuple[Floats | None, dict[str, Floats]] = None, {}
@@ -132,8 +132,8 @@ class FactoredDescent:
                     break
                 gains.append(descent.gain)
                 position = stepped
-                steps = steps - 1
-                unshifted = unshifted + 1
+                steps -= 1
+                unshifted += 1
                 if shifts and unshifted >= tuning.SHIFT_STEPS and steps >= tuning.SETTLING_STEPS and not is_exact:
                     lagrangian.shift_multipliers()
                     position = self._evaluate(False, position.at)

@@ -117,13 +117,14 @@ class Lagrangian:
                 blocks.append(ConstraintBlock(space, constraint, inner, lambda: self.size))
             else:
                 blocks += [MatrixInequalityBlock(space, atom, workers) for atom in atoms]
-        #: That of the objective, against which the limits' penalties are set.
+        #: That of the objective, against which the constraints' penalties are set.
         self.size = 1.0
         self.blocks = sorted(blocks, key=lambda block: block.uses_hessian_model)
         self.losses = [block for block in blocks if isinstance(block, LossBlock)]
         self.cones = [cone_penalty(space, v, workers, is_held=v in held) for v in space.variables.values()]
         neutral = problem.point(problem.start())
-        self._settled = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
+        #: The sum of the terms that no free variable moves.
+        self._constant = sum(term.weighted_value(neutral) for name, term in problem.terms.items() if name not in terms)
         self._others: tuple[Values | None, float, Values] = None, 0.0, {}
         self.evaluations = 0
         self.is_smooth = all(block.is_smooth for block in blocks)
@@ -138,7 +139,7 @@ class Lagrangian:
         """As `evaluate`, but without the cones' penalties."""
         self.x = x
         self.gradient = np.zeros_like(x)
-        self.value = self._settled
+        self.value = self._constant
         self.evaluations += 1
         for block in reversed(self.blocks):  # the cheap ones, which alone can be infinite, come first
             self.value += block.evaluate(x, self.gradient)
@@ -171,9 +172,10 @@ class Lagrangian:
         for name, half in (pair for work in direct for pair in work.halves):
             half = half if space.variables[name].is_stacked else np.add.reduce(half, 0, keepdims=True)
             halves[name] = halves[name] + half if name in halves else half
-        for name in () if rest else factors.keys() - halves.keys():
-            halves[name] = np.zeros_like(factors[name])
-        return self._settled + sum(values), halves
+        if not rest:
+            for name in factors.keys() - halves.keys():
+                halves[name] = np.zeros_like(factors[name])
+        return self._constant + sum(values), halves
 
     def centre_cones(self, rho: float) -> None:
         """After `evaluate_blocks`, have the cones hold a projected gradient step of length 1/rho and its multiplier."""
@@ -201,11 +203,11 @@ class Lagrangian:
 
     def exact_value(self, x: Floats) -> float:
         """The objective at a feasible point, over all pairs and triplets."""
-        return self._settled + sum(block.exact_value(x) for block in self.blocks)
+        return self._constant + sum(block.exact_value(x) for block in self.blocks)
 
     def estimated_value(self, x: Floats) -> float:
         """The objective at a feasible point, for which the losses may take a sample of their anchors."""
-        return self._settled + sum(block.estimated_value(x) for block in self.blocks)
+        return self._constant + sum(block.estimated_value(x) for block in self.blocks)
 
     @property
     def movement(self) -> float:
@@ -227,7 +229,7 @@ class Lagrangian:
                     cone.old = given.reshape(cone.old.shape) * cone.present
         self.x = x
         self.gradient = np.zeros_like(x)
-        self.value = self._settled
+        self.value = self._constant
         for place, block in enumerate(self.blocks):
             block.suit_scale(x)
             block.set_penalty(penalty, partial(self._hessian_model, place))
@@ -248,7 +250,10 @@ class Lagrangian:
         self.evaluate(self.x)
 
     def advance_blocks(self, penalty: float) -> None:
-        """As `advance` for the blocks alone, which are left to be evaluated."""
+        """As `advance` for the blocks alone, which are left to be evaluated.
+
+        The new penalties go by the last model of the Hessian, so over factors it must follow `centre_cones`.
+        """
         total = self.movement
         for block, before in zip(self.blocks, self._earlier_models, strict=True):
             block.balance(total)

@@ -67,7 +67,7 @@ class Newton:
         return -float(direction.step @ gradient) > tuning.LEAST_GAIN * abs(value)
 
     def _search(self, direction: Floats) -> tuple[float, Floats]:
-        """Move along `direction` to near the minimum.
+        """Move along `direction`, backtracking from a whole step until the value falls enough.
 
         Returns the length taken, and the change in gradient per unit length over the longest step tried.
         """

@@ -10,6 +10,7 @@ With multipliers y and penalty parameter σ, let L_σ(x, y) be the function of `
 
 The first iterations minimise over low-rank factors where the program allows it, and the rest by Newton's method.
 If no ridge makes the dual point strictly feasible, the last ones solve a perturbed program, in which one is.
+Once an iterate is near the optimum, the interior-point method may finish from it.
 """
 
 import numpy as np
@@ -35,6 +36,8 @@ from mtml_convex.solvers.reductions.perturbation import Perturb
 
 
 class OuterLoop:
+    """One solve. Its points and bounds go to the monitor, which holds the outcome."""
+
     def __init__(self, monitor: Monitor, candidates: Candidates, certificate: Certificate, pool: Workers) -> None:
         self._finisher = None if pool.cluster else Finisher(monitor, candidates, certificate)
         self._monitor = monitor
@@ -44,31 +47,27 @@ class OuterLoop:
         self._settling = Settling(monitor.problem)
         self._last_bound: tuple[float | None, Multipliers] = None, {}
 
-    def finish(self) -> None:
+    def run(self) -> None:
+        """Iterate until the monitor has a status. If it is left with none, the method has stalled."""
         lagrangian = self._lagrangian
         monitor = self._monitor
         options = self._monitor.options
         monitor.offer_bound(self._certificate.floor, {})
         start, estimate = self._start()
         known = monitor.multipliers or options.start_multipliers  # interior-point steps may have come first
-        is_cold = known is None
-        features = max(lagrangian.space.orders.values(), default=1)
-        rows = max(len(task.rows) for task in lagrangian.space.tasks)
-        is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
-        on_factors = lagrangian.allows_factors and not is_tall
-        schedule = Schedule(is_cold, on_factors, features, lagrangian.is_smooth, is_tall and lagrangian.allows_factors)
+        schedule = self._first_schedule(is_cold=known is None)
         lagrangian.size = abs(estimate) if 0 < abs(estimate) < np.inf else 1.0
         started = monitor.seconds
         if not self._is_out_of_time():
             lagrangian.begin(start, known, schedule.penalty)
-        self._offer(start)  # after `begin`, whose working sets give the objective without another search
+        self._offer_point(start)  # after `begin`, whose working sets give the objective without another search
         # A warm start's evaluation is the first, and may have waited for the compiler.
         work = (monitor.seconds - started) * (options.start is None) + _decomposition_seconds(monitor)
         monitor.reserve = (tuning.OPENING_WORK + tuning.CLOSING_WORK) * work
         if monitor.step():
             return
         monitor.reserve = tuning.CLOSING_WORK * work
-        if on_factors:
+        if schedule.starts_on_factors:
             self._factored_iterations(schedule)
             if monitor.status is not None:
                 return
@@ -83,8 +82,23 @@ class OuterLoop:
             self._perturbed_iterations(monitor.values)
 
     def declared_on_workers(self, values: Values) -> dict[str, float]:
+        """By name, the declared terms that a cluster can evaluate at these values."""
         x = self._lagrangian.space.flatten(values)
         return {name: value for loss in self._lagrangian.losses for name, value in loss.declared_on_workers(x).items()}
+
+    def _first_schedule(self, is_cold: bool) -> Schedule:
+        """It starts over factors if the program allows them, unless a task's rows make their searches too costly."""
+        lagrangian = self._lagrangian
+        features = max(lagrangian.space.orders.values(), default=1)
+        rows = max(len(task.rows) for task in lagrangian.space.tasks)
+        is_tall = rows > max(tuning.COSTLY_ROWS * features**2, tuning.TALL_ROWS) and not lagrangian.is_smooth
+        return Schedule(
+            is_cold,
+            on_factors=lagrangian.allows_factors and not is_tall,
+            features=features,
+            is_smooth=lagrangian.is_smooth,
+            is_tall=is_tall and lagrangian.allows_factors,
+        )
 
     def _perturbed_iterations(self, best: Values) -> None:
         monitor = self._monitor
@@ -105,7 +119,7 @@ class OuterLoop:
         before = self._lagrangian
         is_cold = self._has_diverged
         self._lagrangian = lagrangian = Lagrangian(problem, self._certificate.forms, before.workers)
-        schedule = Schedule(is_cold, False, problem.tasks.n_features)
+        schedule = Schedule(is_cold, on_factors=False, features=problem.tasks.n_features)
         lagrangian.size = before.size
         if is_cold:
             lagrangian.begin(lagrangian.space.flatten(best), None, schedule.penalty)
@@ -124,20 +138,19 @@ class OuterLoop:
                 return
             multipliers = lagrangian.multipliers()
             x = lagrangian.on_active_faces(lagrangian.x)
-            error = abs(self._offer(x, multipliers) - lagrangian.plain_value)
+            error = abs(self._offer_point(x, multipliers) - lagrangian.plain_value)
             allowed = monitor.options.allowance(monitor.objective)
             is_far = schedule.is_early and error > tuning.HOPELESS_ERROR * allowed
             if not is_far or monitor.may_stop_unproven:  # a bound costs as much as many steps
                 self._offer_sharpened(multipliers)
-            if self._step() or self._has_diverged or self._is_finished_from(x, multipliers, error):
+            if self._end_iteration() or self._has_diverged or self._is_finished_from(x, multipliers, error):
                 return
             bound = -np.inf if monitor.lower_bound is None else monitor.lower_bound
             gap = tuning.GAP_PER_ERROR * error if is_far else monitor.objective - bound
             unfinished = late_gain / max(lagrangian.movement, 1e-300)
             excess = gap / allowed if 0 < allowed < np.inf else np.inf
-            if not schedule.stays_on_factors(
-                Progress(lagrangian.plain_value, error, gap, unfinished, excess), descent.is_costly
-            ):
+            progress = Progress(lagrangian.plain_value, error, gap, unfinished, excess)
+            if not schedule.stays_on_factors(progress, descent.is_costly):
                 return
             descent.suit_gap(gap)
             lagrangian.advance_blocks(schedule.penalty)
@@ -155,11 +168,11 @@ class OuterLoop:
                 return
             multipliers = lagrangian.multipliers()
             x = lagrangian.on_active_faces(x)
-            objective = self._offer(x, multipliers)
+            objective = self._offer_point(x, multipliers)
             allowed = monitor.options.allowance(min(monitor.objective, objective))
-            self._certify(newton, allowed, multipliers)
+            self._offer_polished(newton, allowed, multipliers)
             error = abs(objective - lagrangian.plain_value)
-            if self._step() or self._is_finished_from(x, multipliers, error):
+            if self._end_iteration() or self._is_finished_from(x, multipliers, error):
                 return
             unproven += error + lagrangian.movement <= tuning.SETTLED_SHARE * allowed
             if may_perturb and unproven >= tuning.UNPROVEN_ITERATIONS:
@@ -169,14 +182,15 @@ class OuterLoop:
                 block.raise_barrier(schedule.barrier_gap)
             lagrangian.advance(schedule.penalty, schedule.rho)
 
-    def _step(self) -> bool:
+    def _end_iteration(self) -> bool:
         """End an outer iteration, and say whether to stop. Settled multipliers are the ones to report."""
         monitor = self._monitor
         bound, multipliers = self._last_bound
         slacks = np.concatenate(
             [[], *(block.slacks for block in self._lagrangian.blocks if isinstance(block, ConstraintBlock))]
         )
-        has_settled = self._settling.has_settled(multipliers, slacks, monitor.proven)
+        self._settling.follow(multipliers, slacks, monitor.proven)
+        has_settled = self._settling.has_settled
         if has_settled and monitor.proves(monitor.objective, bound):
             monitor.offer_bound(bound, multipliers, overrule=bool(monitor.problem.open_constraints))
             return monitor.step()
@@ -200,23 +214,28 @@ class OuterLoop:
         monitor.offer_point(chosen, np.inf)  # to fall back on, should there be no time to evaluate it
         return space.flatten(chosen), estimate
 
-    def _offer(self, x: Floats, multipliers: Multipliers | None = None) -> float:
+    def _offer_point(self, x: Floats, multipliers: Multipliers | None = None) -> float:
+        """Offer a feasible point near `x`, and give its objective in the program that is being minimised.
+
+        With multipliers `x` ends an iteration, and the size that the constraints' penalties go by is revised.
+        """
         lagrangian = self._lagrangian
-        space = self._lagrangian.space
-        is_own = space.problem is self._monitor.problem
-        quick = (lambda values: lagrangian.exact_value(space.flatten(values))) if is_own else None
-        objective = self._candidates.offer(space.views(x), multipliers, quick)
-        objective = (
-            objective
-            if is_own
-            else objective + lagrangian.exact_value(x) - self._monitor.problem.objective(space.views(x))
-        )
+        space = lagrangian.space
+        is_perturbed = space.problem is not self._monitor.problem
+        if is_perturbed:
+            objective = self._candidates.offer(space.views(x), multipliers)
+            objective = objective + lagrangian.exact_value(x) - self._monitor.problem.objective(space.views(x))
+        else:
+            objective = self._candidates.offer(
+                space.views(x), multipliers, lambda feasible: lagrangian.exact_value(space.flatten(feasible))
+            )
         if multipliers is not None and np.isfinite(objective):
             best = self._monitor.objective if np.isfinite(self._monitor.objective) else objective
-            lagrangian.size = max(abs(best), 0.1 * lagrangian.size)
+            lagrangian.size = max(abs(best), tuning.LEAST_SIZE_KEPT * lagrangian.size)
         return objective
 
     def _offer_bound(self, multipliers: Multipliers) -> float | None:
+        """Offer the bound of these multipliers, and keep both for `_end_iteration`."""
         lagrangian = self._lagrangian
         objective = self._monitor.objective
         is_near = not abs(objective - lagrangian.plain_value) > self._monitor.options.allowance(objective)
@@ -247,12 +266,13 @@ class OuterLoop:
             if not better:
                 return
             cones |= better
-            bound = self._offer_bound(multipliers := multipliers | better)
+            multipliers = multipliers | better
+            bound = self._offer_bound(multipliers)
 
     def _is_out_of_time(self) -> bool:
         return self._monitor.seconds_left <= 0
 
-    def _certify(self, newton: Newton, allowed: float, multipliers: Multipliers) -> None:
+    def _offer_polished(self, newton: Newton, allowed: float, multipliers: Multipliers) -> None:
         """Offer the bound. If only the gradient's not being zero keeps it from sufficing, step on until it does."""
         lagrangian = self._lagrangian
         monitor = self._monitor

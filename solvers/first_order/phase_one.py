@@ -57,7 +57,7 @@ def _while_progressing(problem: Program, iterations: _Iterations, least: int) ->
     for done, (values, multipliers) in enumerate(islice(iterations, tuning.MOST_MARGIN_ITERATIONS), 1):
         yield values, multipliers
         point = problem.point({**problem.start(), **values})
-        idle = idle + 1
+        idle += 1
         miss = sum(float(violations(one, point).sum()) for one in problem.open_constraints.values())
         if miss < tuning.PROGRESS * nearest:
             nearest = miss
@@ -72,7 +72,7 @@ def _while_progressing(problem: Program, iterations: _Iterations, least: int) ->
 def _iterations(problem: Program, workers: Workers, out_of_time: Callable[[], bool]) -> _Iterations:
     lagrangian = Lagrangian(problem, quadratic_forms(problem, problem.varying_terms), workers)
     space = lagrangian.space
-    schedule = Schedule(True, False, problem.tasks.n_features)
+    schedule = Schedule(is_cold=True, on_factors=False, features=problem.tasks.n_features)
     lagrangian.begin(space.flatten(problem.start()), None, schedule.penalty)
     lagrangian.penalise_cones(schedule.rho)
     newton = Newton(lagrangian, out_of_time)

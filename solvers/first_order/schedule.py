@@ -32,6 +32,7 @@ class Schedule:
     """The settings of the next outer iteration.
 
     Attributes:
+        is_cold: Whether the solve began with no multipliers.
         barrier_gap: What a further weight on any barrier may cost the objective. Newton's method crawls along a
             barrier of little weight, so once it has run out of steps it follows the central path.
         shifts: Whether the multipliers also move within an outer iteration over factors.
@@ -41,6 +42,7 @@ class Schedule:
         self, is_cold: bool, on_factors: bool, features: int, is_smooth: bool = False, is_tall: bool = False
     ) -> None:
         self.is_cold = is_cold
+        self.starts_on_factors = on_factors
         self.shifts = not is_cold
         self.barrier_gap = 0.0
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
@@ -74,7 +76,7 @@ class Schedule:
 
     @property
     def is_early(self) -> bool:
-        """Whether no decision on this iteration depends on its bound."""
+        """Whether this is one of a cold solve's first iterations, whose bound the schedule can do without."""
         return self.is_cold and len(self._iterations) < tuning.EARLY_ITERATIONS
 
     @property
@@ -111,7 +113,11 @@ class Schedule:
     def follow_newton(self, steps: int, plain: float, error: float, movement: float, allowed: float) -> None:
         """Set the next outer iteration after one of Newton's method. The arguments are as in `Progress`."""
         progressed = tuning.NEGLIGIBLE * allowed < error + movement < tuning.PROGRESS * self._least
-        self._least, self._stalled = (error + movement, 0) if progressed else (self._least, self._stalled + 1)
+        if progressed:
+            self._least = error + movement
+            self._stalled = 0
+        else:
+            self._stalled += 1
         # If the Lagrangian falls, the penalties hide how far off the minimum is.
         fell = plain < self._plain - 2 * error
         self._plain = plain

@@ -17,7 +17,11 @@ from mtml_convex.solvers.reductions.bounded_sums import FormerCone
 
 
 class Settling:
-    """Follows the multipliers from one outer iteration to the next."""
+    """Follows the declared constraints' multipliers from one outer iteration to the next.
+
+    Attributes:
+        has_settled: Whether those last followed have converged.
+    """
 
     def __init__(self, program: Program) -> None:
         self._names = [name for name, one in program.open_constraints.items() if not isinstance(one, FormerCone)]
@@ -25,8 +29,9 @@ class Settling:
         self._slacks: Floats | float = 0.0
         self._last_change = 0.0
         self._waited = 0
+        self.has_settled = False
 
-    def has_settled(self, multipliers: Multipliers, slacks: Floats, is_proven: bool) -> bool:
+    def follow(self, multipliers: Multipliers, slacks: Floats, is_proven: bool) -> None:
         """Call once an iteration, with the slack of every bound whose multiplier is zero, and ∞ for the others.
 
         A zero multiplier is believed only if the slack is large beside its own change.
@@ -43,7 +48,7 @@ class Settling:
         self._last_change = change
         self._slacks = slacks
         self._waited += is_proven
-        return are_still and bool(are_clear)
+        self.has_settled = are_still and bool(are_clear)
 
     def agrees_with(self, multipliers: Multipliers) -> bool:
         """Whether these are as good as the latest ones."""

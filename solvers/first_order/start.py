@@ -1,4 +1,7 @@
-"""Where the solver starts."""
+"""Chooses the starting point: a warm start, or else the best of a few plain metrics, each at its best scale.
+
+The candidates are made feasible where that is possible, and ranked by an objective that may be estimated on a sample.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -45,7 +48,11 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
     """
     space = lagrangian.space
     given = monitor.options.start
-    projected = {n: v.project(given[n], space.tasks) for n, v in space.variables.items() if given and n in given}
+    projected = {
+        name: variable.project(given[name], space.tasks)
+        for name, variable in space.variables.items()
+        if given and name in given
+    }
 
     def judged(x: Floats) -> tuple[Values | None, float]:
         feasible = feasibility.restored(space.views(x), tighten=True)
@@ -66,13 +73,13 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
     orders = [summands, summands[::-1]] if space.problem.constraints and len(summands) > 1 else [summands]
 
     def trial(family: Family, scale: float, order: list[Affine]) -> _Trial:
-        x = with_best_centres(space, space.flatten(_values(space, family(scale), order) | projected))
+        x = with_best_centres(space, space.flatten(_values_for(space, family(scale), order) | projected))
         return _Trial(family, scale, *judged(x))
 
     def best_trial(families: Iterable[Family], scale: float) -> _Trial:
         return min((trial(family, scale, order) for family in families for order in orders), key=_Trial.rank)
 
-    best = best_trial(chain([np.eye(space.tasks.n_features).__mul__], _fitted_metrics(lagrangian, monitor)), 1.0)
+    best = best_trial(chain([_multiples_of(np.eye(space.tasks.n_features))], _fitted_metrics(lagrangian, monitor)), 1.0)
     for factor in (0.5, 2.0):
         unscaled = best
         for _ in range(_RESCALINGS):
@@ -85,17 +92,24 @@ def choose_start(lagrangian: Lagrangian, monitor: Monitor, feasibility: Feasibil
     return best.values, best.estimate
 
 
+def _multiples_of(metric: Floats) -> Family:
+    return lambda scale: metric * scale
+
+
 def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Family]:
-    """The identity and a discriminant metric, by scale. At 1 they put near pairs at a distance that suits the loss."""
-    scatters = (
-        None if monitor.seconds_left <= 0 else next(filter(None, (p.scatters() for p in lagrangian.blocks)), None)
-    )
+    """The identity, a diagonal metric if there is a divergence, and a discriminant metric.
+
+    At the scale 1 they put near pairs at about the distance that suits the loss.
+    """
+    if monitor.seconds_left <= 0:
+        return
+    scatters = next(filter(None, (block.scatters() for block in lagrangian.blocks)), None)
     if scatters is None:
         return
     near, distance, covariance = (stack.mean(axis=0) for stack in scatters)
     if not np.trace(near) > 0:
         return
-    yield (np.eye(len(near)) * distance / np.trace(near)).__mul__
+    yield _multiples_of(np.eye(len(near)) * distance / np.trace(near))
     if any(atom.is_bregman for atom in lagrangian.space.problem.terms.values()):
         # A divergence keeps a feature that hardly varies near the prior, and Newton's method is slow to get there.
         yield lambda scale: np.diag(1 / (1 + np.diag(near) * len(near) / (scale * distance)))
@@ -107,10 +121,10 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Family
     floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))
     ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)
     metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** 2, directions) / scale
-    yield (metric * distance / np.vdot(metric, near)).__mul__
+    yield _multiples_of(metric * distance / np.vdot(metric, near))
 
 
-def _values(space: Space, metric: Floats, summands: list[Affine]) -> dict[str, Floats]:
+def _values_for(space: Space, metric: Floats, summands: list[Affine]) -> dict[str, Floats]:
     """Values that make every task's metric about `metric`, as far as possible through the first summand."""
     values: dict[str, Floats] = {
         name: np.zeros(variable.shape(space.tasks)) for name, variable in space.variables.items()

@@ -1,6 +1,7 @@
 """The solver's tuning constants. They decide how soon a solve ends, and never what is proven.
 
 They were tuned on `validation.benchmark`, `validation.random_problems` and parts of the USPS and sentiment data.
+`python -m validation.benchmark.ablations` counts the work that the heuristics save.
 An iteration is an outer iteration, and a step is one of the inner minimisation.
 """
 
@@ -19,6 +20,7 @@ CLOSING_WORK = 4  # any iteration's end, in the same unit
 THREADED_WORK = 2e6  # rows × features² of a task, from which threads gain more than they cost
 BYTES_PER_ENTRY = 8 * 40  # the solver holds about 40 copies of the matrices
 MOST_BYTES = 16e9
+LEAST_SIZE_KEPT = 0.1  # of the objective's size in one iteration, so that the constraints' penalties fall gradually
 TARGET_DISTANCE = 2.0  # of a pair that should be close, at the start
 
 # Small tasks are stacked. Beyond these sizes a task's work outweighs the calls, and a search skips most comparisons
@@ -49,9 +51,9 @@ FACTORED_ITERATIONS = 12  # at most, since the last digits come slowly
 LONG_SHARE = 0.5  # of a matrix's entries: once an iteration takes more steps, factoring the Hessian is cheaper
 COSTLY_ROWS = 4  # the rows per feature² from which Newton's steps gain more for less,
 COSTLY_ITERATIONS = 2  # and the iterations over factors in that case
-TALL_ROWS = 8000  # past these too, the searches that such steps need cost more than Newton's method from the start
+TALL_ROWS = 8000  # if such a task also has more rows than these, Newton's method runs from the start, to save searches
 PLAIN_ITERATIONS = 2  # far from the optimum, frequent updates only chase comparisons that will not stay violated
-EARLY_ITERATIONS = 2  # of a cold solve. They get no bound
+EARLY_ITERATIONS = 2  # so many first iterations of a cold solve get no bound
 HOPELESS_ERROR = 10  # if the multipliers' error alone is so many tolerances,
 GAP_PER_ERROR = 3  # and their gap is taken to be this multiple of it
 USUAL_UNFINISHED = 0.12  # `Progress.unfinished` in an iteration of usual hardness
@@ -94,8 +96,8 @@ MOST_KEPT = 0.5
 FIRST_INTERVAL = {"cold": 2, "warm": 4}  # steps between searches: a cold working set goes stale sooner
 FACTORED_INTERVAL = 64  # at most
 NEWTON_INTERVAL = 16  # at most, since Newton's steps are the longer ones
-LITTLE_MISSED = 0.01  # if less of the gain was false, searches get rarer,
-MUCH_MISSED = 0.1  # and if more, commoner
+MUCH_MISSED = 0.1  # if more of the gain was false, searches get commoner. If less, those of Newton's method get rarer,
+LITTLE_MISSED = 0.01  # and below this share so do those over factors
 EXACT_STEPS = 4  # that search at every evaluation, after the working set has led uphill
 
 # Screening a given list of comparisons
@@ -110,8 +112,8 @@ DAMPING = (1e-12, 1e6)  # its bounds,
 DAMPING_CHANGE = (0.1, 10)  # and those of its change, since one step is weak evidence
 LEAST_GAIN = 1e-24  # a predicted gain below this share of the value is nothing
 ROUNDING = 1e-13  # a rise below this share of the value is noise
-NEWTON_TRIALS = 25  # a direction is costly, so its line is searched with care
-NEWTON_ARMIJO = 0.05
+NEWTON_TRIALS = 25  # of the backtracking line search; a direction costs too much to be given up early
+NEWTON_ARMIJO = 0.05  # the share of the predicted fall that suffices
 OVERSHOOT = 0.5  # the share of the first derivative's size that an uphill one may have
 RETREAT = 0.4  # the share of a step that is kept when it leaves the domain, where there is nothing to fit
 KEPT_SHARES = (0.1, 0.8)  # of a step that is too long, so that each trial shortens it, but not to nothing
@@ -133,7 +135,7 @@ ROUND_TRIP_COST = 5e8  # to a cluster: about 20 ms, for every product but only o
 LIFT_EXPONENTS = (-14, 20, 2)  # an indefinite block's diagonal is raised by these powers of ten in turn,
 LEAST_LIFT = 1e-6  # and by this share of its mean where it is zero
 
-# The Moreau envelopes
+# The Moreau envelopes, matrix inequalities and barriers
 ENVELOPE_GROWTH = 0.3  # the power of σ in a prox's penalty parameter, since the Hessian's model already follows σ
 ODD_UNITS = 30  # how far above the lower quartile a feature's curvature counts towards the typical one
 ENVELOPE_AS_CONE = 20  # a factor on the penalty of a prox that stands for a cone too
@@ -169,4 +171,4 @@ MARGINS = (0.05, 2e-3, 1e-4, 1e-6, 0.0)  # the slack sought inside the constrain
 MARGIN_ITERATIONS = 8  # at least, for a margin
 LAST_MARGIN_ITERATIONS = 30  # at least, for the last, where a proof of infeasibility may take longer
 MARGIN_PATIENCE = 4  # iterations without progress before less slack is sought
-MOST_MARGIN_ITERATIONS = 80
+MOST_MARGIN_ITERATIONS = 80  # for any one margin

@@ -1,12 +1,14 @@
 """The interface of a block of the augmented Lagrangian.
 
-A solve calls `start_from` and `suit_scale` once. Each outer iteration then calls, in this order:
+A solve ranks its starting points by `scatters` and `estimated_value`, and calls `start_from` and `suit_scale` once.
+Each outer iteration then calls, in this order:
 
 1. `set_penalty`, which fixes the function.
 2. `evaluate` or `factor_jobs` at every trial point; `product` and `add_to` for the Hessian at the last of them; and
-   now and then `expire` or `refresh`, to renew a working set.
+   now and then `expire` or `refresh`, to renew a working set. Over factors, `shift_multipliers` comes every few steps.
 3. `multipliers`, `minorants`, `settle` and `exact_value`, for the certificate.
-4. `add_to_model`, `balance` and `update_multipliers`, to prepare the next iteration.
+4. `raise_barrier` after Newton's steps, and then `add_to_model`, `balance` and `update_multipliers`, to prepare the
+   next iteration.
 """
 
 from abc import ABC, abstractmethod
@@ -35,7 +37,10 @@ Product = Callable[[Floats, Floats], None]
 
 
 class FactorJobs(NamedTuple):
-    """Jobs that each give part of a value, and leave half its gradient in `halves`, by variable and task."""
+    """Jobs that each give part of a value, and leave half its gradient in `halves`, by variable and task.
+
+    `halves` may be read only after all the jobs have run, since until then it holds the factors themselves.
+    """
 
     jobs: list[Callable[[], float]]
     halves: list[tuple[str, Floats]]
@@ -224,9 +229,8 @@ class Block(ABC):
     def balance(self, total: float) -> None:  # noqa: B027
         """Between outer iterations, set the block's movement against the `total` of all."""
 
-    def raise_barrier(self, gap: float) -> None:
+    def raise_barrier(self, gap: float) -> None:  # noqa: B027
         """If the block is a barrier, give it the further weight that moves the minimiser's objective by `gap`."""
-        return
 
     def update_multipliers(self) -> None:  # noqa: B027
         """Centre the envelope on its current multipliers."""

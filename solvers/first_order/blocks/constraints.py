@@ -53,10 +53,10 @@ class ConstraintBlock(Block):
         self._sizes: Floats | None = None
         # What is fixed, or has no weight, has no block.
         moving = {block.name for block in inner}
-        settled = replace(
+        unmoved = replace(
             constraint, terms=tuple(term for term in constraint.terms if term.name not in moving), is_total=True
         )
-        self._settled = float(settled.values(space.problem.point(space.problem.start()))[0])
+        self._constant = float(unmoved.values(space.problem.point(space.problem.start()))[0])
         spans_tasks = any(v.per_task for term in constraint.terms for v in term.depends_on(space.problem.metric))
         self._spans_tasks = (len(self._bounds) == 1 and spans_tasks) or any(
             block.values_couple_tasks for block in inner
@@ -70,7 +70,7 @@ class ConstraintBlock(Block):
         self.allows_factors = all(block.allows_factors for block in inner)
 
     def evaluate(self, x: Floats, gradient: Floats) -> float:
-        self._values = self._settled + self._gathered(block.measure(x) for block in self._inner)
+        self._values = self._constant + self._gathered(block.measure(x) for block in self._inner)
         if not np.isfinite(self._values).all():
             return np.inf
         excess = self._constraint.sign * (self._values + self._lacking - self._bounds)
@@ -89,6 +89,7 @@ class ConstraintBlock(Block):
         return self._value
 
     def factor_jobs(self, factors: Values) -> None:
+        """There are none, but the call shows that the steps are over factors. That holds until `set_penalty`."""
         self._is_over_factors = True
 
     def exact_value(self, x: Floats) -> float:
@@ -130,7 +131,7 @@ class ConstraintBlock(Block):
             matrix.add_by_probing(self._penalty_product(self._curvatures, np.float64))
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
-        if not hasattr(self, "_value"):
+        if not hasattr(self, "_value"):  # it has not been evaluated yet
             return
         for block in self._inner:
             block.add_to_model(hessian_model)

@@ -27,6 +27,8 @@ from mtml_convex.solvers.reductions.bounded_sums import FormerCone
 class MatrixInequalityBlock(Block):
     """Arrays have a first axis over the slack's matrices, which may be of length 1.
 
+    `set_penalty` finds the congruence L, so it must come before the first evaluation.
+
     Attributes:
         curvatures: For each matrix variable of the slack, a typical curvature of the other blocks in it.
     """
@@ -53,7 +55,7 @@ class MatrixInequalityBlock(Block):
     @property
     def ranks(self) -> Ints:
         """Those of the multiplier's matrices: in so many directions the inequality is active."""
-        return (self._values < 0).sum(axis=1)
+        return (self._eigenvalues < 0).sum(axis=1)
 
     def relative_lengths(self, vectors: Floats) -> Floats:
         """For each column v, the size of v vᵀ as a multiple of the distance from the slack to its projection."""
@@ -70,11 +72,11 @@ class MatrixInequalityBlock(Block):
         shifted = self._scaling.mT @ slack @ self._scaling - self._centre
         if not np.isfinite(shifted).all():
             return np.inf
-        self._values, self._vectors = np.linalg.eigh(shifted)
+        self._eigenvalues, self._eigenvectors = np.linalg.eigh(shifted)
         # Only the negative eigenpairs make up the multiplier.
         count = self.ranks.max()
-        below = np.maximum(-self._values[:, :count], 0.0)
-        halves = self._scaling @ (self._vectors[:, :, :count] * np.sqrt(below)[:, None])
+        below = np.maximum(-self._eigenvalues[:, :count], 0.0)
+        halves = self._scaling @ (self._eigenvectors[:, :, :count] * np.sqrt(below)[:, None])
         self._new = halves @ halves.mT
         value = float(np.vdot(below, below) - np.vdot(self._centre, self._centre)) / 2
         self.movement = max(-value - float(np.vdot(self._new, slack)), 0.0)
@@ -87,12 +89,12 @@ class MatrixInequalityBlock(Block):
     def product(self, dtype: type) -> Product:
         """In the scaled eigenbasis the Hessian is diagonal, and zero between two positive eigenvalues."""
         count = self.ranks.max()
-        below = np.maximum(-self._values, 0.0)
-        sizes = np.abs(self._values) + 1e-300
+        below = np.maximum(-self._eigenvalues, 0.0)
+        sizes = np.abs(self._eigenvalues) + 1e-300
         shares = (below[:, :, None] + below[:, None, :count]) / (sizes[:, :, None] + sizes[:, None, :count])
         shares[:, :count] /= 2  # that corner is met twice
         shares = shares.astype(dtype)
-        basis = (self._scaling @ self._vectors).astype(dtype)
+        basis = (self._scaling @ self._eigenvectors).astype(dtype)
         active = basis[:, :, :count]
 
         def apply(direction: Floats, out: Floats) -> None:
@@ -134,7 +136,7 @@ class MatrixInequalityBlock(Block):
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
         """The active directions change too often to be modelled, so all directions get a share of the penalty."""
-        if not hasattr(self, "_values"):
+        if not hasattr(self, "_eigenvalues"):  # it has not been evaluated yet
             return
         space = self.space
         roots = self._scaling @ self._scaling.mT / np.sqrt(self._old.shape[-1])

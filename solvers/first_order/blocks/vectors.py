@@ -27,8 +27,8 @@ class VectorBlock(AtomBlock):
         self._map = VectorMap(atom.r, space)
         self._weights = atom.weights(space.tasks)
         self._squared_mixing = self._map.mixing.power(2)
-        has_own_variables = any(variable.per_task for variable in atom.variables)
-        self._entries_couple_tasks = has_own_variables and bool((atom.r.owners == NO_TASK).any())
+        has_task_variables = any(variable.per_task for variable in atom.variables)
+        self._entries_couple_tasks = has_task_variables and bool((atom.r.owners == NO_TASK).any())
 
     def scatters(self) -> tuple[Floats, Floats, Floats] | None:
         """The pairs that the vector increases with are those that should be close."""
