@@ -166,9 +166,11 @@ def path(problem: Problem, /, **settings: Any) -> list[Result]:
         )
     steps = (weights | dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True))
     results: list[Result] = []
-    settings["warm_start"] = _OnPath(settings.get("warm_start"), memory := dict[str, Any]())
+    memory: dict[str, Any] = {}
+    settings["warm_start"] = _OnPath(settings.get("warm_start"), memory)
     for step in [problem.reweight(**step) for step in steps]:  # a bad value is refused before any solve
-        results.append(result := solve(step, **settings))
+        result = solve(step, **settings)
+        results.append(result)
         if result.status is Status.INTERRUPTED:
             break
         settings["warm_start"] = _OnPath(result if result.variables is not None else None, memory)

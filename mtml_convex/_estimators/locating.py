@@ -101,8 +101,8 @@ class Locator(GrowingLearner):
             if not is_fitted:
                 self._check_unseen(name, rows)
             home = index.homes.get(name, self.result_)
-            has_own_classes = is_fitted and index.has_label_columns
-            classes = home.problem.tasks[name].labels.classes if has_own_classes else index.classes
+            has_task_classes = is_fitted and index.has_label_columns
+            classes = home.problem.tasks[name].labels.classes if has_task_classes else index.classes
             groups.append(Group(name, rows, home, classes, is_fitted))
         return groups
 

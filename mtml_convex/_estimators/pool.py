@@ -163,9 +163,9 @@ class Pool:
         classes independently have equal labels too, so the class means must also agree. That test is waived for an
         outcome of two values: a task with one of them can only lack the other, and a weak signal would fail the test.
         """
-        is_own = self._cell_owner == index
-        seen = self._cell_code[is_own]
-        peers = np.unique(self._cell_owner[np.isin(self._cell_code, seen) & ~is_own])
+        of_task = self._cell_owner == index
+        seen = self._cell_code[of_task]
+        peers = np.unique(self._cell_owner[np.isin(self._cell_code, seen) & ~of_task])
         of_peers = np.isin(self._cell_owner, peers)
         known, holders = np.unique(self._cell_code[of_peers], return_counts=True)
         if 2 * np.isin(seen, known).sum() <= len(seen):
