@@ -64,8 +64,15 @@ def test_the_working_set_gives_the_objective_only_while_it_holds_all_that_counts
     assert len(calls) == searches
 
 
-@pytest.mark.parametrize("rank", [2, 70], ids=["over factors", "through the matrices"])
-@pytest.mark.parametrize("recipe", [F.mt_lmnn, F.mtmcml])
+def shared_mcml(tasks):
+    """The shared matrix is larger than the tasks' spans, so each task sees it through its own basis."""
+    M0 = F.PSD("M0")
+    M = F.PSD("M", per_task=True)
+    return F.Problem(tasks, M0 + M, F.MCMLLoss() + F.Frobenius(M0) + F.Frobenius(M))
+
+
+@pytest.mark.parametrize("rank", [2, 30], ids=["over factors", "through the matrices"])
+@pytest.mark.parametrize("recipe", [F.mt_lmnn, shared_mcml])
 def test_factors_in_spans_give_the_value_and_gradient_of_their_squares(recipe, rank, monkeypatch):
     rng = np.random.default_rng(0)
     tasks = mc.Tasks.from_arrays(rng.standard_normal((32, 60)) / 8, np.arange(32) % 2, np.arange(32) // 8)
@@ -78,7 +85,7 @@ def test_factors_in_spans_give_the_value_and_gradient_of_their_squares(recipe, r
     through_matrices = Mock(wraps=task_metrics._through_matrices)
     monkeypatch.setattr(task_metrics, "_through_matrices", through_matrices)
     value, halves = lagrangian.evaluate_factors(factors)
-    assert through_matrices.called == (rank == 70)
+    assert through_matrices.called == (rank == 30)
     assert value == pytest.approx(lagrangian.value)
     for name, half in halves.items():
         assert half == pytest.approx(expected[name], abs=1e-8)
