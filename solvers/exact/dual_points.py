@@ -25,7 +25,7 @@ _TIGHT = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-13}
 _SHARES = (0.0, *np.logspace(-15, 0, 31))
 _VANISHED = 1e-7
 _SHORTENING = 1e3
-#: A line has missed the wanted gradient if its own differs by more than this share.
+#: A minorant has missed the wanted gradient if its own differs by more than this share.
 _MISSED = 1e-6
 #: A point of a smaller norm may be zero but for a solver's error.
 _NEAR_ZERO = 1e-3
@@ -63,29 +63,30 @@ class DualPoints:
 
     @property
     def has_interior(self) -> bool:
-        """Whether there is a strictly feasible dual point, without which `line` gives nothing."""
+        """Whether there is a strictly feasible dual point, without which `minorant` gives nothing."""
         return self._centre is not None
 
-    def line(self, at: Floats, gradient: Floats) -> tuple[float, Floats] | None:
+    def minorant(self, at: Floats, gradient: Floats) -> tuple[float, Floats] | None:
         """An affine minorant of g, as a constant and a gradient, near any tangent at `at` that has `gradient`."""
         if self._centre is None:
             return None
         size = float(np.linalg.norm(at)) or 1.0
         steepness = float(np.linalg.norm(gradient))
-        if not steepness:  # with no gradient to aim at, a short step keeps the line nearly a tangent at `at`
+        if not steepness:  # with no gradient to aim at, a short step keeps the minorant nearly a tangent at `at`
             typical = float(np.linalg.norm(self._gradient(self._centre))) or 1.0
-            return self._proximal_line(at, gradient, _SHORTENING * typical / size)
+            return self._proximal_minorant(at, gradient, _SHORTENING * typical / size)
         if size >= _NEAR_ZERO:
-            return self._proximal_line(at, gradient, steepness / size)
+            return self._proximal_minorant(at, gradient, steepness / size)
         # A point that is zero but for the solver's error has no scale of its own. A step of its size is lost in the
-        # tolerances, and at a kink it then gives any of the subgradients. So a step of unit length is tried first.
-        line = self._proximal_line(at, gradient, steepness)
-        if line is not None and np.linalg.norm(line[1] - gradient) <= _MISSED * steepness:
-            return line
-        lines = [one for one in (line, self._proximal_line(at, gradient, steepness / size)) if one is not None]
-        return max(lines, key=lambda one: one[0] + one[1] @ at - np.linalg.norm(one[1] - gradient), default=None)
+        # tolerances, and at a corner it then gives any of the subgradients. So a step of unit length is tried first.
+        minorant = self._proximal_minorant(at, gradient, steepness)
+        if minorant is not None and np.linalg.norm(minorant[1] - gradient) <= _MISSED * steepness:
+            return minorant
+        second = self._proximal_minorant(at, gradient, steepness / size)
+        minorants = [one for one in (minorant, second) if one is not None]
+        return max(minorants, key=lambda one: one[0] + one[1] @ at - np.linalg.norm(one[1] - gradient), default=None)
 
-    def _proximal_line(self, at: Floats, gradient: Floats, penalty: float) -> tuple[float, Floats] | None:
+    def _proximal_minorant(self, at: Floats, gradient: Floats, penalty: float) -> tuple[float, Floats] | None:
         """The minorant from the dual of: minimise g(x) − gradient·x + penalty/2 ‖x − at‖²."""
         assert self._centre is not None
         b = self._data["b"]

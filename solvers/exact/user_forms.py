@@ -183,8 +183,8 @@ class _ConeData:
         if (question := at.tobytes() + target.tobytes()) not in self._answers:
             if len(self._answers) == _REMEMBERED:
                 del self._answers[next(iter(self._answers))]
-            line = self.points.line(at, target)
-            self._answers[question] = None if line is None else self._as_minorant(*line, at, point.tasks)
+            minorant = self.points.minorant(at, target)
+            self._answers[question] = None if minorant is None else self._as_minorant(*minorant, at, point.tasks)
         return self._answers[question]
 
     def _as_minorant(self, constant: float, gradient: Floats, at: Floats, tasks: Tasks) -> Minorant:
@@ -210,9 +210,9 @@ class _UserForm(FormOffers):
         total = Minorant()
         for row in np.flatnonzero(weights).tolist():
             of_row = {name: np.split(stack, len(weights))[row] / weights[row] for name, stack in wanted.items()}
-            if (line := self._cone_data(row, fixed).minorant(point, of_row)) is None:
+            if (minorant := self._cone_data(row, fixed).minorant(point, of_row)) is None:
                 return None
-            total += float(weights[row]) * line
+            total += float(weights[row]) * minorant
         return total
 
     def missed_by(self, point: Point, fixed: Point) -> float:
