@@ -1,16 +1,20 @@
-"""Runs the benchmark and writes its tables: `python -m validation.benchmark [SECTION ...]`."""
+"""Runs the benchmark and writes its tables: `python -m validation.benchmark [SECTION ...]`.
+
+The section `release` times every instance beside the last release. Its table is printed, and is no part of the manual.
+"""
 
 import warnings
 from argparse import ArgumentParser
 from pathlib import Path
 
 from mtml_convex import DataWarning
+from validation.benchmark import against_release
 from validation.benchmark.instances import Instances
 from validation.benchmark.measure import compile_kernels
 from validation.benchmark.sections import Benchmark
 from validation.data import add_data_argument
 
-SECTIONS = ("grid", "literature", "machine", "use", "scale", "cluster", "peers")
+SECTIONS = ("grid", "literature", "machine", "use", "scale", "cluster", "peers", "release")
 TABLES = Path(__file__).resolve().parents[2] / "docs" / "generated"
 
 
@@ -27,6 +31,9 @@ def main() -> None:
     compile_kernels()
     benchmark = Benchmark(Instances(arguments.data))
     for section in arguments.sections or SECTIONS:
+        if section == "release":
+            against_release.main(["--data", str(arguments.data)] if arguments.data else [])
+            continue
         lines = []
         for cells in getattr(benchmark, section)():
             lines.append(f"| {' | '.join(cells)} |")

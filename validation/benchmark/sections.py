@@ -85,6 +85,8 @@ class Benchmark:
         yield "Its model file ÷ rows", figure(many.file_over_rows)
         yield "Time ÷ that of 100 tasks", figure(many.seconds / few.seconds)
         yield "Peak memory ÷ that of 100 tasks", figure(many.megabytes / few.megabytes)
+        status, _, megabytes = tenants.with_one_large_task(self._instances)
+        yield f"999 such tasks and one of 400 rows ({status}): MB", figure(megabytes)
         accuracies = (*tenants.baselines(self._instances, 1000), many.accuracy)
         yield "Test accuracy: Euclidean, one shared metric, mt-LMNN", ", ".join(f"{one:.1%}" for one in accuracies)
 

@@ -54,6 +54,24 @@ def _fit(instances: Instances, count: int) -> Fit:
         )
 
 
+def with_one_large_task(instances: Instances) -> tuple[str, float, float]:
+    """The status, seconds and peak megabytes of a fit to 999 small tasks and one of 400 rows, in a new process."""
+    with ProcessPoolExecutor(1, get_context("spawn"), compile_kernels) as pool:
+        return pool.submit(_fit_with_one_large_task, instances).result()
+
+
+def _fit_with_one_large_task(instances: Instances) -> tuple[str, float, float]:
+    (X, y, task), _ = instances.tenant_rows(999, tests=0)
+    domain = instances.intents(27)
+    rows = domain.members[0].rows[:400]
+    labels = domain.members[0].labels.codes[:400] + y.max() + 1
+    model = mc.MTLMNN(k=2, gamma0=GAMMA0, gamma=GAMMA)
+    started = time.process_time()
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        model.fit(np.vstack([X, domain.X[rows]]), np.append(y, labels), np.append(task, np.full(len(rows), 999)))
+    return model.result_.status.value, time.process_time() - started, peak_megabytes()
+
+
 def baselines(instances: Instances, count: int) -> tuple[float, float]:
     """The test accuracy of Euclidean distance, and of the same model without the task-specific parts."""
     (train, labels, owners), (X, y, task) = instances.tenant_rows(count)
