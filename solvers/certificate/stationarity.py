@@ -104,6 +104,7 @@ class Stationarity:
     def _solve(self, residual: Floats, noise: Floats, steps: Floats, down: Floats, up: Floats) -> Floats:
         jacobian = self._jacobian
         is_active = ~self._is_signed
+        scales = np.where(noise > 0, noise, 1.0)  # their squares could underflow
         for _ in range(_ITERATIONS):
             left = residual + steps @ jacobian
             is_active |= left < 0
@@ -114,7 +115,7 @@ class Stationarity:
             above = np.maximum(up - steps, 0.0)
             two_sided = np.minimum(self._down + steps, self._up - steps)
             two_sided = np.where(np.isinf(two_sided), np.maximum(below, above), two_sided)
-            direction = -(active @ (left / np.where(noise > 0, noise, 1.0) ** 2)[is_active])
+            direction = -(active @ (left / scales / scales)[is_active])
             for _ in range(2):  # which side of its box a step heads for is known only once it has been computed
                 weights = two_sided + _ONE_SIDED * np.where(direction > 0, above, below)
                 direction = -(active @ _solve_normal_equations(active, weights, left[is_active]))

@@ -149,11 +149,12 @@ class Monitor(Generic[AnyProblem]):
         self.history.append(iterate)
         self._show(iterate)
         stop_asked = self.options.callback is not None and self.options.callback(iterate)
+        stop_asked = isinstance(stop_asked, bool | np.bool_) and stop_asked
         if self._interrupt.made:
             self.status = Status.INTERRUPTED
         elif self.proven and has_settled:
             self.status = Status.OPTIMAL
-        elif isinstance(stop_asked, bool | np.bool_) and stop_asked:
+        elif stop_asked or (self.options.hand_over is not None and self.options.hand_over(iterate)):
             self.status = Status.INTERRUPTED
         elif self.seconds_left <= 0:
             self.status = Status.TIME_LIMIT

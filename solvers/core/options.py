@@ -29,6 +29,8 @@ class Options:
     start_multipliers: Multipliers | None = None
     random_state: Seed | np.random.Generator = None
     callback: Callable[[Iterate], object] | None = None
+    #: Stops the solve as `callback` does, so that another solver can go on. It needs no early bounds.
+    hand_over: Callable[[Iterate], object] | None = None
     progress: bool | None = None
     device: str | None = None
     solver_options: Mapping[str, object] = field(default_factory=dict)

@@ -115,15 +115,20 @@ class _Relay:
         before = self._best
         began = self._seconds
 
-        def callback(iterate: Iterate) -> bool:
-            wants_to_stop = options.callback and options.callback(sequel.continued(before, began, iterate))
-            if isinstance(wants_to_stop, bool | np.bool_) and wants_to_stop:
-                return True
-            is_proven = options.proves(iterate.objective, iterate.lower_bound)
-            self._is_handed_over = may_hand_over and not is_proven and self._is_slow(iterate)
+        def callback(iterate: Iterate) -> object:
+            return options.callback and options.callback(sequel.continued(before, began, iterate))
+
+        def hand_over(iterate: Iterate) -> bool:
+            self._is_handed_over = not options.proves(iterate.objective, iterate.lower_bound) and self._is_slow(iterate)
             return self._is_handed_over
 
-        remaining = replace(options.after(began, before.iterations if before else 0), solver=solver, callback=callback)
+        self._is_handed_over = False
+        remaining = replace(
+            options.after(began, before.iterations if before else 0),
+            solver=solver,
+            callback=options.callback and callback,
+            hand_over=hand_over if may_hand_over else None,
+        )
         if before is not None and before.variables is not None:
             start = {name: before.variables[name] for name in self._program.declared.primary}
             remaining = replace(remaining, start=start, start_multipliers=before.multipliers)

@@ -39,10 +39,10 @@ class Newton:
         self._interval = 1
         self._longest_interval = tuning.NEWTON_INTERVAL
 
-    def minimise(self) -> int:
+    def minimise(self, looseness: float) -> int:
         """Step until the gradient is small beside the multipliers' movement, and say how many steps that took."""
         for steps in range(1, tuning.NEWTON_STEPS):
-            if not self.step() or self._finder.gradient_size() <= tuning.LOOSENESS * self._lagrangian.movement:
+            if not self.step() or self._finder.gradient_size() <= looseness * self._lagrangian.movement:
                 return steps
         return tuning.NEWTON_STEPS
 

@@ -162,7 +162,7 @@ class OuterLoop:
         unproven = 0  # outer iterations that ended at the optimum, with the bound still far from it
         # Rounding can put a start outside an atom's domain, where there is no Hessian.
         while np.isfinite(lagrangian.value) and not schedule.has_stalled:
-            steps = newton.minimise()
+            steps = newton.minimise(schedule.looseness)
             x = lagrangian.feasible_point()
             if not np.isfinite(x).all():  # a perturbed problem may be unbounded
                 return

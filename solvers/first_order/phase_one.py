@@ -77,7 +77,7 @@ def _iterations(problem: Program, workers: Workers, out_of_time: Callable[[], bo
     lagrangian.penalise_cones(schedule.rho)
     newton = Newton(lagrangian, out_of_time)
     while not out_of_time():
-        steps = newton.minimise()
+        steps = newton.minimise(schedule.looseness)
         if not np.isfinite(lagrangian.value):  # diverging multipliers have overflowed
             return
         x = lagrangian.feasible_point()

@@ -35,6 +35,7 @@ class Schedule:
         is_cold: Whether the solve began with no multipliers.
         barrier_gap: What a further weight on any barrier may cost the objective. Newton's method crawls along a
             barrier of little weight, so once it has run out of steps it follows the central path.
+        looseness: How large the gradient may stay in a Newton iteration, beside the multipliers' movement.
         shifts: Whether the multipliers also move within an outer iteration over factors.
     """
 
@@ -43,6 +44,7 @@ class Schedule:
     ) -> None:
         self.is_cold = is_cold
         self.starts_on_factors = on_factors
+        self.looseness = max(tuning.LOOSENESS)
         self.shifts = not is_cold
         self.barrier_gap = 0.0
         starts = tuning.FACTORED_START if on_factors else tuning.NEWTON_START
@@ -121,6 +123,7 @@ class Schedule:
         # If the Lagrangian falls, the penalties hide how far off the minimum is.
         fell = plain < self._plain - 2 * error
         self._plain = plain
+        self.looseness = float(np.clip(self.looseness / 10 if fell else 2 * self.looseness, *tuning.LOOSENESS))
         raises_penalty = not fell and steps <= tuning.EASY_STEPS and error > tuning.LARGE_ERROR * allowed
         change = -1 if steps > tuning.HARD_STEPS else int(raises_penalty)
         self._level = float(np.clip(self._level + change, *tuning.LEVELS))

@@ -44,7 +44,7 @@ MOST_RHO = 1e3
 EASY_STEPS = 9  # Newton steps in an iteration, up to which the level rises
 HARD_STEPS = 22  # and past which it falls
 LARGE_ERROR = 0.3  # share of the tolerance that the multipliers must lack, for a larger σ to be worth it
-LOOSENESS = 0.1  # the gradient that may stay beside the multipliers' movement, which soon undoes anything finer
+LOOSENESS = (1e-6, 0.1)  # the gradient that may stay beside the multipliers' movement, which soon undoes anything finer
 
 # The schedule of the iterations over factors
 FACTORED_ITERATIONS = 12  # at most, since the last digits come slowly

@@ -6,7 +6,7 @@ is one of the problem. Its solution is projected back onto the cone. That costs 
 which case it is a warm start.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from mtml_convex.formulations.metrics.variables import PSD, Symmetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
 from mtml_convex.formulations.program import Program
 from mtml_convex.solvers.core.options import Options
-from mtml_convex.solvers.core.solution import AnySolution
+from mtml_convex.solvers.core.solution import AnySolution, Iterate
 from mtml_convex.solvers.reductions.reduction import PrimalDual, Reduced, Reduction
 from mtml_convex.solvers.reductions.spans import RestrictToSpans
 
@@ -119,11 +119,14 @@ class _Relaxed(Reduced):
         return PrimalDual(values, self.restrict(PrimalDual(None, multipliers)).multipliers)
 
     def restrict_options(self, options: Options) -> Options:
-        restricted = super().restrict_options(options)
-        callback = options.callback
-        if callback is None:
-            return restricted
-        return replace(restricted, callback=lambda iterate: callback(replace(iterate, objective=np.inf)))
+        def without_objective(function: Callable[[Iterate], object] | None) -> Callable[[Iterate], object] | None:
+            return function and (lambda iterate: function(replace(iterate, objective=np.inf)))
+
+        return replace(
+            super().restrict_options(options),
+            callback=without_objective(options.callback),
+            hand_over=without_objective(options.hand_over),
+        )
 
     def invert_result(self, result: AnySolution, options: Options) -> AnySolution | None:
         """The relaxation's objectives are not those of feasible points, so the history has only the last."""

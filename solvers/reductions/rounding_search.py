@@ -147,6 +147,7 @@ class RoundingSearch:
             start=start.variables,
             start_multipliers=start.multipliers,
             callback=None,
+            hand_over=None,
             progress=False,
             memory=None,
             solver_options=without_client(options.solver_options),

@@ -39,6 +39,7 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "steps without an update at the end": {"SETTLING_STEPS": 0},
     "exact steps after a stale list": {"EXACT_STEPS": 1},
     "polishing for the bound": {"POLISHING_STEPS": 1},
+    "tighter inner solves": {"LOOSENESS": (0.1, 0.1)},
     "the cones' growing penalty": {"RHO_GROWTH": 1.0},
     "boosted penalties": {"BOOST": 1},
     "boosts that fall again": {"IDLE_SHARE": 0.0},
@@ -62,6 +63,7 @@ _WORK: list[tuple[type, str, float]] = [
 _MOST_ITERATIONS = 30
 _UNCERTIFIED = 3  # a factor on the work of a solve that ends without its proof
 _NASTY_PROBLEMS = 40
+_WEAK_PRIORS = (218, 2218, 2418)  # nasty problems with a strongly coupled divergence, which the first ones lack
 _RANDOM_MODELS = 36
 
 
@@ -77,7 +79,7 @@ def problems(data: Instances) -> Iterator[mc.Problem]:
     yield from grid.models(data.grid_parts()["raw-units"][0](), 1, 10).values()
     yield from (make() for make in literature_models.models(*data.dense_rows(3, 60, 8)))
     yield from map(random_model, range(_RANDOM_MODELS))
-    yield from (nasty_problem(seed).problem for seed in range(_NASTY_PROBLEMS))
+    yield from (nasty_problem(seed).problem for seed in [*range(_NASTY_PROBLEMS), *_WEAK_PRIORS])
 
 
 def work(problem: mc.Problem) -> float:
