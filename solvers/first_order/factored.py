@@ -94,7 +94,8 @@ class FactoredDescent:
         value = lagrangian.value
         lagrangian.centre_cones(tuning.OPENING_RHO)
         self._position: Position | None = self._begin(tuning.COLD_CUT if is_cold else 0.0)
-        if not self._position.value <= value + abs(value) / 2:  # far from the breakpoints, the curvature is understated
+        # Far from the breakpoints the curvature is understated, so the step may overshoot.
+        if not self._position.value <= value + tuning.OVERSHOT_RISE * abs(value):
             self._dtype = self._dtype if np.isfinite(self._position.value) else np.float64
             lagrangian.expire(insist=True)
             lagrangian.evaluate_blocks(x)
