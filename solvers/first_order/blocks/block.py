@@ -150,6 +150,8 @@ class Block(ABC):
     movement = 0.0
     #: What the value lacks of the plain Lagrangian at the updated multipliers, besides `movement`.
     shortfall = 0.0
+    #: For the blocks that have a curvature only at a point: whether they have been at one.
+    _is_evaluated = False
 
     def __init__(self, space: Space) -> None:
         self.space = space

@@ -86,6 +86,7 @@ class ConstraintBlock(Block):
         gradient += self._gradient
         self.movement = self._moved + sum(abs(block.movement) for block in self._inner)
         self._value = float(self._new @ excess) - self._moved
+        self._is_evaluated = True
         return self._value
 
     def factor_jobs(self, factors: Values) -> None:
@@ -131,7 +132,7 @@ class ConstraintBlock(Block):
             matrix.add_by_probing(self._penalty_product(self._curvatures, np.float64))
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
-        if not hasattr(self, "_value"):  # it has not been evaluated yet
+        if not self._is_evaluated:
             return
         for block in self._inner:
             block.add_to_model(hessian_model)

@@ -72,8 +72,9 @@ class DivergenceBlock(AtomBlock):
             return np.full(len(self._weights), np.inf)
         self._x = x
         self._b = b
+        self._is_evaluated = True
         self._of_b = of_b
-        self._gradients = log_differences(b)
+        self._log_differences = log_differences(b)
         log_second = compose(np.log(b), of_b)
         kappa = self._kappa
         if self._moves:
@@ -87,7 +88,7 @@ class DivergenceBlock(AtomBlock):
         image = compose(self._a, self._of_a)
         self._new = compose(logs, self._of_a) - log_second
         self._image = of_b.mT @ image @ of_b
-        in_second = self._identity - of_b @ (self._gradients * self._image) @ of_b.mT
+        in_second = self._identity - of_b @ (self._log_differences * self._image) @ of_b.mT
         weights = self._weights[:, None, None]
         self.operand_gradients = [(self._term.B, weights * in_second), (self._term.A, weights * self._new)]
         del self.operand_gradients[1 + self._moves :]
@@ -104,7 +105,7 @@ class DivergenceBlock(AtomBlock):
         term = self._term
         b = self._b
         of_b = self._of_b
-        gradients = self._gradients
+        gradients = self._log_differences
         image = self._image
         apart = b[:, :, None] - b[:, None, :]
         close = np.abs(apart) <= _CLOSE * b[:, :, None]
@@ -137,7 +138,7 @@ class DivergenceBlock(AtomBlock):
         if self._moves:
             others = hessian_model()
             level = max(others.level(v.name) for v in self._term.A.variables if v.name in others.roots)
-            least, mean = (self._b.min(), self._b.mean()) if hasattr(self, "_b") else (1.0, 1.0)
+            least, mean = (self._b.min(), self._b.mean()) if self._is_evaluated else (1.0, 1.0)
             curvature_of_log = 1 / (mean if mean < tuning.GRADED_CENTRE * least else least)
             self._kappa = (
                 30 * (level / np.where(self._weights > 0, self._weights, 1.0) + curvature_of_log * penalty)[:, None]
@@ -154,7 +155,7 @@ class DivergenceBlock(AtomBlock):
         self._offsets = plain - self.measure(self._x)
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
-        if not hasattr(self, "_b"):
+        if not self._is_evaluated:
             return
         weights = (self.coefficients * self._weights)[:, None]
         of_b = self._of_b

@@ -73,6 +73,7 @@ class MatrixInequalityBlock(Block):
         if not np.isfinite(shifted).all():
             return np.inf
         self._eigenvalues, self._eigenvectors = np.linalg.eigh(shifted)
+        self._is_evaluated = True
         # Only the negative eigenpairs make up the multiplier.
         count = self.ranks.max()
         below = np.maximum(-self._eigenvalues[:, :count], 0.0)
@@ -136,7 +137,7 @@ class MatrixInequalityBlock(Block):
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
         """The active directions change too often to be modelled, so all directions get a share of the penalty."""
-        if not hasattr(self, "_eigenvalues"):  # it has not been evaluated yet
+        if not self._is_evaluated:
             return
         space = self.space
         roots = self._scaling @ self._scaling.mT / np.sqrt(self._old.shape[-1])

@@ -233,6 +233,7 @@ class EnvelopeBlock(AtomBlock):
 
     def measure(self, x: Floats) -> Floats:
         self._at = at = self.space.point(x)[self._operand]
+        self._is_evaluated = True
         shifted = at + self._old / self._rho
         self._image, self._derivative = self.proximal.linearised(shifted, 1 / self._rho)
         self._new = self._rho * (shifted - self._image)
@@ -258,23 +259,20 @@ class EnvelopeBlock(AtomBlock):
         self._rho = penalty**tuning.ENVELOPE_GROWTH
         others = hessian_model()
         if self.unit is not None:
-            at = getattr(
-                self,
-                "_at",
-                self._operand.evaluate(self.space.problem.fixed | self.space.problem.start(), self.space.tasks),
+            problem = self.space.problem
+            at = (
+                self._at
+                if self._is_evaluated
+                else self._operand.evaluate(problem.fixed | problem.start(), problem.tasks)
             )
-            self._rho = (
-                tuning.CONSTRAINED_PROX_PENALTY
-                * penalty
-                * self.unit
-                / (np.vdot(at, at) / len(self.coefficients) or 1.0)
-            )
+            mean_square = np.vdot(at, at) / len(self.coefficients) or 1.0
+            self._rho = tuning.CONSTRAINED_PROX_PENALTY * penalty * self.unit / mean_square
         elif self.proximal.keeps_feasible:  # on raw features the groups' curvatures lie far apart
             groups = np.square(others.roots[self._moved[0]]).mean(axis=0)
             self._rho *= tuning.ENVELOPE_AS_CONE * np.maximum(groups, 1e-12 * groups.max() or 1.0)
         else:
             self._rho *= min(map(others.level, self._moved)) or max(map(others.level, self._moved)) or 1.0
-            if hasattr(self, "_at") and (value := self.proximal.values(self._at).sum()) > 0:
+            if self._is_evaluated and (value := self.proximal.values(self._at).sum()) > 0:
                 self._rho = min(self._rho, tuning.RESOLVED_PENALTY * value / np.vdot(self._at, self._at))
         self._rho *= self._boost.factor
 
@@ -282,7 +280,7 @@ class EnvelopeBlock(AtomBlock):
         self._boost.follow(self.movement, total)
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
-        if hasattr(self, "_image") and not self.proximal.keeps_feasible:
+        if self._is_evaluated and not self.proximal.keeps_feasible:
             self._levels = sampled_curvature(self.space, self.product(np.float64), self._moved)
             for name, level in self._levels.items():
                 hessian_model.add_level(name, level)

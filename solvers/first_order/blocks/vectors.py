@@ -132,6 +132,7 @@ class VectorLossBlock(VectorBlock):
         if not np.isfinite(z).all():
             return np.full(len(self._weights), np.inf)
         self._envelope = self._atom.envelope(z, self._old, self._sigma)
+        self._is_evaluated = True
         if self.is_smooth:
             return self._weights * self._atom.values(z, tasks)
         moved = self._envelope.multipliers - self._old
@@ -175,7 +176,7 @@ class VectorLossBlock(VectorBlock):
             matrix.add_by_probing(lambda unit, out: part.add_adjoint(curvatures[entries] * part.change(unit), out))
 
     def add_to_model(self, hessian_model: HessianModel) -> None:
-        if hasattr(self, "_envelope"):
+        if self._is_evaluated:
             weights = self._weighted(self.coefficients)
             curvatures = weights * self._envelope.curvatures
             typical = np.mean(curvatures if self.is_smooth else weights * self._sigma * self._atom.penalty_scales)
