@@ -197,3 +197,10 @@ def test_a_problem_is_proven_beyond_floats_only_if_it_is_not_certified(seed, is_
     nasty = nasty_problems.nasty_problem(seed)
     assert float_limit.is_beyond_floats(nasty) == is_beyond
     assert (mc.solve(nasty.problem).status == "optimal") != is_beyond
+
+
+def test_a_graded_gradient_gives_the_divergence_no_bound_above_the_optimum():
+    """Its eigenvalues reach 1e22, and rounding sent the one that matters far below zero."""
+    result = mc.solve(nasty_problems.nasty_problem(2823).problem, max_iter=64)
+    assert max(step.lower_bound for step in result.history) <= result.objective
+    assert result.status == "optimal"

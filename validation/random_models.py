@@ -99,6 +99,10 @@ def main(command_line: list[str] | None = None) -> int:
     statuses = {solver: [record["statuses"][solver] for record in records] for solver in SOLVERS}
     faults = sum(bool(record["faults"]) for record in records)
     lines = ["| Solver | Models | Proven to 1e-4 | Proven infeasible | Neither |", "|---|---|---|---|---|"]
+    settled = {mc.Status.OPTIMAL, mc.Status.INFEASIBLE}
+    statuses["either"] = [
+        next((one for one in both if one in settled), both[0]) for both in zip(*statuses.values(), strict=True)
+    ]
     shares = {}
     for solver, reached in statuses.items():
         optimal = reached.count(mc.Status.OPTIMAL)

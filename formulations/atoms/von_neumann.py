@@ -132,6 +132,8 @@ class VonNeumann(MatrixTerm, Atom):
         gradient = as_stack(gradients[self.A.variables[0].name]) / weights[:, None, None]
         powers, logs = np.broadcast_arrays(second.log - symmetrise(gradient), second.log)
         exponents, vectors = np.linalg.eigh(np.array(list(map(_clipped_below, powers, logs))))
+        # Where clipping has failed, rounding may have put a large eigenvalue far below zero.
+        exponents = exponents + 4 * exponents.shape[1] * EPSILON * np.abs(exponents).max(axis=1, keepdims=True)
         if exponents.max() > _LARGEST_EXPONENT:
             return -np.inf
         # The gradient in A cancels only to the precision of the logarithms.
