@@ -117,7 +117,7 @@ NEWTON_TRIALS = 25  # of the backtracking line search; a direction costs too muc
 NEWTON_ARMIJO = 0.05  # the share of the predicted fall that suffices
 OVERSHOOT = 0.5  # the share of the first derivative's size that an uphill one may have
 RETREAT = 0.4  # the share of a step that is kept when it leaves the domain, where there is nothing to fit
-KEPT_SHARES = (0.1, 0.8)  # of a step that is too long, so that each trial shortens it, but not to nothing
+KEPT_SHARES = (0.25, 0.8)  # of a step that is too long, so that each trial shortens it, but not to nothing
 
 # Conjugate gradients. Costs are in floating-point operations
 MOST_ITERATIONS = 100  # an unfinished direction still descends
@@ -161,7 +161,7 @@ FIRST_RAMP = 1e-3  # a constraint may matter little, so its penalty starts at th
 RAMP_GROWTH = 5  # and is raised by this factor
 FAR_MISS = 0.01  # while its bound is missed by this share, and that does not halve in an iteration
 ACTIVE_PENALTY = 30.0  # times an active constraint's multiplier over its bound, so that this converges quickly
-WILD_MOVEMENT = 1.0  # times the objective, past which steps over factors leave a multiplier as it was
+WILD_MOVEMENT = 0.1  # of the objective, past which steps over factors leave a multiplier as it was
 SETTLED_CHANGE = 0.01  # a multiplier has converged if its change in an iteration is below this share,
 EARLIER_CHANGE_WEIGHT = 0.1  # with the change before that counted at this weight
 SETTLING_ITERATIONS = 12  # the longest wait for that, once the gap is proven

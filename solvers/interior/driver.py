@@ -75,16 +75,17 @@ class Finisher:
         self._candidates = candidates
         self._certificate = certificate
         self._last: Values | None = None
-        self._has_tried = False
+        # Without a ridge its multipliers lie too near the dual cone's boundary to be certified.
+        self._is_done = certificate.has_restricted_domain
 
     def ends_solve(self, values: Values, multipliers: Multipliers, error: float) -> bool:
         """Take an iterate whose objective is about `error` from the optimum, and say whether the solve has ended."""
         monitor = self._monitor
         last = self._last
         self._last = values
-        if last is None or self._has_tried or not error < _FINISHING_ERROR * abs(monitor.objective):
+        if last is None or self._is_done or not error < _FINISHING_ERROR * abs(monitor.objective):
             return False
-        self._has_tried = True
+        self._is_done = True
         if not cost.could_finish(monitor.problem, monitor.options.digits):
             return False
         still_wrong = {name: _ERROR_PER_CHANGE * (value - last[name]) for name, value in values.items()}

@@ -16,6 +16,7 @@ from mtml_convex.solvers.exact.model import Model
 from mtml_convex.solvers.first_order.blocks.regularisers import QuadraticBlock
 from mtml_convex.solvers.first_order.cones import MatrixCone
 from mtml_convex.solvers.first_order.per_task.comparison_loss import ComparisonLoss
+from mtml_convex.solvers.interior import cost
 from validation import audit, cross_check, random_problems, transcriptions
 from validation.cases import all_cases
 from validation.random_instances import WEIGHTS, instance
@@ -90,6 +91,7 @@ def first_order_cone(patch):
         cone.unprojected = x.copy()
         return evaluate(cone, x + 100 * np.eye(x.shape[-1]))
 
+    patch.setattr(cost, "MOST_COMPARISONS", 0)  # or interior-point steps, with cones of their own, would finish
     patch.setattr(MatrixCone, "evaluate", never_binding)
     patch.setattr(MatrixCone, "feasible", lambda cone: cone.unprojected)
 
