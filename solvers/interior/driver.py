@@ -38,6 +38,7 @@ from mtml_convex.solvers.interior.starts import even_point
 
 _MOST_STEPS = 100
 _MOST_WORKING_SETS = 4
+_MOST_UNPROVEN = 4  # from a prediction: each counts as an iteration, which the other method could use
 _STEPS_BETWEEN_CERTIFICATES = 12
 _NEAR = 1.0  # the method's gap, in tolerances, from which every step is certified
 _SETTLED = 1e-3  # that from which the constraints' multipliers are accurate
@@ -199,6 +200,7 @@ class _Solve:
         spans = self._form.layout.spans
         losses = [ReducedLoss(*parts, spans) for parts in zip(self._losses, partitions, strict=True)]
         method = InteriorPoint(self._form, self._metric, self._system(), losses, start, barrier_weight)
+        unproven = 0  # steps that should have given a proof
         for steps in range(1, _MOST_STEPS + 1):
             try:
                 method.step()
@@ -222,7 +224,8 @@ class _Solve:
                 return None
             if misjudged > max(method.gap, accuracy):
                 return [of_loss > 0 for of_loss in gaps]
-            if method.gap <= _FUTILE * allowance:
+            unproven += is_near and not monitor.proven
+            if method.gap <= _FUTILE * allowance or (start.duals is not None and unproven >= _MOST_UNPROVEN):
                 return None
         return None
 
