@@ -214,8 +214,12 @@ class ConstraintBlock(Block):
             block.shift_multipliers()
 
     def _take_new_multipliers(self) -> None:
-        """A few steps over factors may leave a steep penalty far from its minimum, which says nothing of these."""
-        if not (self._is_over_factors and self._moved > tuning.WILD_MOVEMENT * self._objective_size()):
+        """A few steps over factors may leave a steep penalty far from its minimum, which says nothing of these.
+
+        A scalar in the constraint takes up any miss at once, so a large movement is then a real one.
+        """
+        is_wild = self._moved > tuning.WILD_MOVEMENT * self._objective_size()
+        if not (is_wild and self._is_over_factors and not self._scalars):
             self._old = self._new
 
     def expire(self, insist: bool = False) -> None:
