@@ -14,7 +14,13 @@ from mtml_convex import formulations as F
 from mtml_convex._proof.writer import bracket
 from mtml_convex.formulations.atoms.von_neumann import _Spectrum
 from mtml_convex.formulations.numerics.linalg import symmetrise
-from mtml_convex.formulations.numerics.rounding import dominating_diagonal, is_psd, least_log_det, spanning_columns
+from mtml_convex.formulations.numerics.rounding import (
+    dominating_diagonal,
+    is_psd,
+    least_log_det,
+    least_shares,
+    spanning_columns,
+)
 from tests.support import swept
 from validation import float_limit, nasty_problems, sweeps
 
@@ -204,3 +210,7 @@ def test_a_graded_gradient_gives_the_divergence_no_bound_above_the_optimum():
     result = mc.solve(nasty_problems.nasty_problem(2823).problem, max_iter=64)
     assert max(step.lower_bound for step in result.history) <= result.objective
     assert result.status == "optimal"
+
+
+def test_no_share_is_found_where_whitening_overflows():
+    assert least_shares(-1e305 * np.eye(3)[None], np.ones((1, 3, 3))).tolist() == [np.inf]

@@ -82,7 +82,11 @@ def least_shares(start: Floats, end: Floats) -> Floats:
         return np.where(fails, np.inf, 0.0)
     values, vectors = np.linalg.eigh(end)
     whitener = vectors / np.sqrt(np.maximum(values, EPSILON))[:, None]
-    relative = np.linalg.eigvalsh(whitener.mT @ start @ whitener)
+    with np.errstate(over="ignore", invalid="ignore"):
+        whitened = whitener.mT @ start @ whitener
+    if not np.isfinite(whitened).all():
+        return np.where(fails, np.inf, 0.0)
+    relative = np.linalg.eigvalsh(whitened)
     deficit = 1.01 * np.maximum(-relative[:, 0], 0.0) + 4 * EPSILON * np.abs(relative).max(axis=-1)
     shares[fails] = np.where(values[:, 0] > 0, deficit / (1 + deficit), np.inf)
     return shares
