@@ -10,11 +10,14 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import scipy.linalg
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mtml_convex as mc
 from mtml_convex import formulations as F
+from mtml_convex._auto import rules
 from mtml_convex.formulations.errors import silenced
+from mtml_convex.formulations.numerics.linalg import generalised_eigh
 from mtml_convex.solvers.first_order import blas
 from tests.estimators.support import small, stops_early
 from tests.support import base_data
@@ -56,6 +59,32 @@ def test_solves_that_overlap_leave_filters_and_blas_limits():
         assert list(pool.map(solve, solvers)) == pytest.approx(alone, rel=1e-4)
         out_of_turn(lambda: blas.BLAS.limited(1))
         assert (warnings.filters, threadpool_info()) == before
+
+
+def test_the_automatic_model_calls_scipys_blas_on_one_thread_and_restores_the_limit(monkeypatch):
+    def most_threads():
+        return max(one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas")
+
+    def factor(*arguments, **options):
+        seen.add(most_threads())
+        return scipy.linalg.cho_factor(*arguments, **options)
+
+    seen = set()
+    monkeypatch.setattr(rules, "cho_factor", factor)
+    with threadpool_limits(2):
+        if not any(one["user_api"] == "blas" and one["num_threads"] == 2 for one in threadpool_info()):
+            pytest.skip("threadpoolctl cannot set this BLAS's threads")
+        mc.AutoMetric(families=["euclidean"], vote="ridge", cv=2).fit(X, Y)
+        assert (seen, most_threads()) == ({1}, 2)
+
+
+def test_generalised_eigenvectors_from_numpy_alone_are_scipys():
+    rng = np.random.default_rng(0)
+    matrix, positive = (rows.T @ rows for rows in rng.standard_normal((2, 9, 6)))
+    values, vectors = generalised_eigh(matrix, positive)
+    expected_values, expected_vectors = scipy.linalg.eigh(matrix, positive)
+    assert values == pytest.approx(expected_values)
+    assert np.abs(vectors) == pytest.approx(np.abs(expected_vectors))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve
 
 from mtml_convex.formulations.data.clusters import kmeans_centres, nearest_to
 from mtml_convex.formulations.data.comparisons import listed_pairs
@@ -138,7 +137,7 @@ def _whiten(within: Floats, directions: Floats, spread: Floats) -> Floats:
     scale = np.sqrt(np.where(spread > 0, spread, 1.0))
     scatter = (within / scale).T @ (within / scale) / max(count, 1)
     scatter += np.diag(np.diag(scatter) * d / max(count, 1) + 1e-3)
-    return solve(scatter, (directions / scale).T, assume_a="pos").T / scale
+    return np.linalg.solve(scatter, (directions / scale).T).T / scale
 
 
 def _discriminants(within: Floats, between: Floats, spread: Floats, count: int) -> Floats:

@@ -18,6 +18,16 @@ def compose(values: Floats, vectors: Floats) -> Floats:
     return symmetrise((vectors * values[..., None, :]) @ vectors.mT)
 
 
+def generalised_eigh(matrix: Floats, positive: Floats) -> tuple[Floats, Floats]:
+    """The ascending λ and the columns v of `matrix` v = λ `positive` v, with vᵀ `positive` v = 1.
+
+    SciPy has this, but it brings a BLAS of its own, whose threads fight NumPy's for the cores.
+    """
+    whitening = np.linalg.inv(np.linalg.cholesky(positive))
+    values, vectors = np.linalg.eigh(whitening @ matrix @ whitening.T)
+    return values, whitening.T @ vectors
+
+
 def project_psd(matrices: Floats) -> Floats:
     """The nearest positive semidefinite matrices in the Frobenius norm."""
     values, vectors = np.linalg.eigh(symmetrise(matrices))

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh
 
 from mtml_convex._auto import candidates, supervision
 from mtml_convex._auto.candidates import Candidate, Convex, Covariance, Discriminant, Sparse
@@ -17,6 +16,7 @@ from mtml_convex.formulations import Problem, Task
 from mtml_convex.formulations.data.columns import Labels
 from mtml_convex.formulations.data.tasks import Tasks
 from mtml_convex.formulations.numerics.arrays import Floats, Ints
+from mtml_convex.formulations.numerics.linalg import generalised_eigh
 from mtml_convex.solvers.core.result import Result
 
 #: Past this many entries over all tasks' matrices, the tasks share one.
@@ -144,7 +144,8 @@ class Metrics:
     def _discriminant(self, candidate: Discriminant) -> Floats:
         if self._sources is not None:
             return self._sources._discriminant(candidate)
-        between, directions = eigh(self._total - self._pooled, _shrunk(self._pooled[None], candidate.shrinkage)[0])
+        within = _shrunk(self._pooled[None], candidate.shrinkage)[0]
+        between, directions = generalised_eigh(self._total - self._pooled, within)
         between = np.maximum(between, 0.0) + candidate.floor
         root = directions * np.sqrt(between / (between + _HALF_WEIGHT))
         return (root @ root.T)[None]

@@ -12,6 +12,7 @@ from mtml_convex._estimators.neighbour_rules import NeighbourRule, class_scores
 from mtml_convex._estimators.pool import ReferenceRows
 from mtml_convex._estimators.sampling import stratified_sample
 from mtml_convex.formulations.numerics.arrays import Floats, Ints, row_blocks
+from mtml_convex.solvers.first_order.blas import BLAS
 
 KINDS = ("auto", "mean", "soft", "ridge")
 _SOFT_WIDTHS = (1.0, 0.3, 0.1)
@@ -156,7 +157,9 @@ class _Regressions:
     def scores(self, rules: Sequence[Ridge], queries: Floats) -> Floats:
         keys = [(rule.width, rule.ridge, rule.borrow) for rule in rules]
         if unfitted := [key for key in keys if key not in self._coefficients]:
-            self._fit(unfitted)
+            # NumPy and SciPy each bring a BLAS, whose threads fight for the cores when calls alternate between them.
+            with BLAS.limited(1):
+                self._fit(unfitted)
         scores = np.empty((len(rules), len(queries), self._classes))
         for part in row_blocks(len(queries), len(self._rows)):
             kernels = self._kernels((queries[part] - self._centre) / self._unit, {rule.width for rule in rules})

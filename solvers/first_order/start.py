@@ -8,14 +8,13 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from mtml_convex.formulations.data.spans import TaskSpans
 from mtml_convex.formulations.maps.local import LocalMetric
 from mtml_convex.formulations.metrics.expressions import Affine
 from mtml_convex.formulations.metrics.variables import BasisMetric
 from mtml_convex.formulations.numerics.arrays import Floats, Values
-from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale
+from mtml_convex.formulations.numerics.linalg import compose, diagonal_scale, generalised_eigh
 from mtml_convex.solvers.core.feasibility import Feasibility
 from mtml_convex.solvers.core.monitor import Monitor
 from mtml_convex.solvers.core.pace import seconds_to_decompose
@@ -119,7 +118,7 @@ def _fitted_metrics(lagrangian: Lagrangian, monitor: Monitor) -> Iterator[Family
     spread = 2 * covariance
     scale = diagonal_scale(spread + np.diag(np.where(np.diag(spread) > 0, 0.0, np.trace(spread))))
     floor = 0.1 * np.trace(near / scale) / len(near) * np.eye(len(near))
-    ratios, directions = scipy.linalg.eigh(spread / scale + floor, near / scale + floor)
+    ratios, directions = generalised_eigh(spread / scale + floor, near / scale + floor)
     metric = compose(np.maximum(1 - 1 / ratios, 0.05) ** 2, directions) / scale
     yield _multiples_of(metric * distance / np.vdot(metric, near))
 
