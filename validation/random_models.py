@@ -9,7 +9,6 @@ infeasibility.
 import sys
 import warnings
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -79,11 +78,8 @@ def _sizes(constraint: ScalarConstraint, point: F.Point) -> np.ndarray:
     return np.where(bounds > 0, bounds, max(np.abs(term.weighted_values(point)).max() for term in constraint.terms))
 
 
-_compile_once = cache(compile_kernels)
-
-
 def _record(seed: int) -> sweeps.Record:
-    _compile_once()  # or the first model would spend its time limit on that
+    compile_kernels()  # or the first model would spend its time limit on that
     outcome = compare_solvers(random_model(seed))
     statuses = {solver: result.status.value for solver, result in outcome.results.items()}
     return {"seed": seed, "statuses": statuses, "faults": outcome.faults}

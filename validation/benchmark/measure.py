@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class Run:
     metrics: dict[Any, np.ndarray] | None = None
 
 
+@cache
 def compile_kernels() -> None:
     """Load or compile the kernels of both precisions, which no timing includes."""
     rng = np.random.default_rng(0)
