@@ -78,9 +78,10 @@ def test_the_automatic_model_calls_scipys_blas_on_one_thread_and_restores_the_li
         assert (seen, most_threads()) == ({1}, 2)
 
 
-def test_generalised_eigenvectors_from_numpy_alone_are_scipys():
+@pytest.mark.parametrize("order", [6, 71], ids=["inverted whole", "inverted by halves"])
+def test_generalised_eigenvectors_from_numpy_alone_are_scipys(order):
     rng = np.random.default_rng(0)
-    matrix, positive = (rows.T @ rows for rows in rng.standard_normal((2, 9, 6)))
+    matrix, positive = (rows.T @ rows for rows in rng.standard_normal((2, order + 3, order)))
     values, vectors = generalised_eigh(matrix, positive)
     expected_values, expected_vectors = scipy.linalg.eigh(matrix, positive)
     assert values == pytest.approx(expected_values)

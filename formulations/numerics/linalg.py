@@ -1,4 +1,4 @@
-"""Functions of symmetric matrices. Each takes one matrix or a stack of them."""
+"""Functions of symmetric matrices and their factors. Each takes one matrix or a stack of them."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import numpy as np
 from mtml_convex.formulations.numerics.arrays import Floats
 
 EPSILON = float(np.finfo(np.float64).eps)
+_LEAST_HALF = 32
 
 
 def symmetrise(matrices: Floats) -> Floats:
@@ -18,14 +19,26 @@ def compose(values: Floats, vectors: Floats) -> Floats:
     return symmetrise((vectors * values[..., None, :]) @ vectors.mT)
 
 
+def lower_inverse(lower: Floats) -> Floats:
+    """By halves, since NumPy's inverse takes eight times the work that a triangle needs, and SciPy's holds the GIL."""
+    half = lower.shape[-1] // 2
+    if half < _LEAST_HALF:
+        return np.linalg.inv(lower)
+    inverse = np.zeros_like(lower)
+    first = inverse[..., :half, :half] = lower_inverse(lower[..., :half, :half])
+    second = inverse[..., half:, half:] = lower_inverse(lower[..., half:, half:])
+    inverse[..., half:, :half] = -second @ lower[..., half:, :half] @ first
+    return inverse
+
+
 def generalised_eigh(matrix: Floats, positive: Floats) -> tuple[Floats, Floats]:
     """The ascending λ and the columns v of `matrix` v = λ `positive` v, with vᵀ `positive` v = 1.
 
     SciPy has this, but it brings a BLAS of its own, whose threads fight NumPy's for the cores.
     """
-    whitening = np.linalg.inv(np.linalg.cholesky(positive))
-    values, vectors = np.linalg.eigh(whitening @ matrix @ whitening.T)
-    return values, whitening.T @ vectors
+    whitening = lower_inverse(np.linalg.cholesky(positive))
+    values, vectors = np.linalg.eigh(whitening @ matrix @ whitening.mT)
+    return values, whitening.mT @ vectors
 
 
 def project_psd(matrices: Floats) -> Floats:

@@ -15,13 +15,12 @@ import numpy as np
 from mtml_convex.formulations.metrics.base import Cone, Variable
 from mtml_convex.formulations.numerics.arrays import Floats
 from mtml_convex.formulations.numerics.context import Context
-from mtml_convex.formulations.numerics.linalg import symmetrise
+from mtml_convex.formulations.numerics.linalg import lower_inverse, symmetrise
 from mtml_convex.solvers.first_order.arrow_matrix import ArrowMatrix
 from mtml_convex.solvers.first_order.kernels import packed_products
 from mtml_convex.solvers.first_order.space import Space
 from mtml_convex.solvers.first_order.workers import Workers
 
-_LEAST_HALF = 32
 _LEAST_DIAGONAL = 1e-28
 _LEAST_ROOT = 1e-6  # relative to the largest, once the features' units are taken out
 
@@ -153,19 +152,7 @@ def scalings(roots: Floats, context: Context, least: float = _LEAST_ROOT) -> tup
     floor = least * np.maximum(np.sqrt(np.vecdot(plain, plain).sum(axis=1)), 1.0)
     np.einsum("tii->ti", plain)[:] += floor[:, None]
     lower = context.by_matrix(np.linalg.cholesky, plain)
-    return units * lower, context.by_matrix(_lower_inverse, lower).mT / units
-
-
-def _lower_inverse(lower: Floats) -> Floats:
-    """By halves, since NumPy's inverse takes eight times the work that a triangle needs, and SciPy's holds the GIL."""
-    half = lower.shape[-1] // 2
-    if half < _LEAST_HALF:
-        return np.linalg.inv(lower)
-    inverse = np.zeros_like(lower)
-    first = inverse[..., :half, :half] = _lower_inverse(lower[..., :half, :half])
-    second = inverse[..., half:, half:] = _lower_inverse(lower[..., half:, half:])
-    inverse[..., half:, :half] = -second @ lower[..., half:, :half] @ first
-    return inverse
+    return units * lower, context.by_matrix(lower_inverse, lower).mT / units
 
 
 class VectorCone(ConePenalty):
